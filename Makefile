@@ -1,0 +1,37 @@
+# Each target makes the environment that it needs, in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+# gpu installs all four backends; cpu installs torch alone.
+STACK ?= $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo gpu || echo cpu)
+SUITE ?= $(if $(filter gpu,$(STACK)),suites/decode.yaml,suites/smoke.yaml)
+
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet
+RUNTIME := $(VENV)/.runtime-$(STACK)
+TOOLS := $(VENV)/.tools-$(STACK)
+
+.PHONY: bench test lint install
+
+bench: $(RUNTIME)
+	$(BIN)/gemmbench run $(SUITE) $(ARGS)
+
+test: $(TOOLS)
+	$(BIN)/python -m pytest $(if $(filter cpu,$(STACK)),-n auto --maxprocesses 4) $(ARGS)
+
+lint: $(TOOLS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+install: $(RUNTIME)
+
+$(RUNTIME): pyproject.toml $(wildcard requirements/$(STACK)*.txt)
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gemmbench needs Python 3.11 or later; try make PYTHON=python3.12")'
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(PIP) -r requirements/$(STACK).txt -e .
+	$(if $(filter gpu,$(STACK)),$(PIP) --no-deps -r requirements/gpu-no-deps.txt)
+	touch $@
+
+$(TOOLS): $(RUNTIME) requirements/test.txt
+	$(PIP) -r requirements/$(STACK).txt -r requirements/test.txt -e '.[dev]'
+	touch $@

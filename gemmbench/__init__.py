@@ -1,0 +1,87 @@
+"""Checked, fair GEMM benchmarks. docs/python.md describes these names.
+
+They are imported on first use, so that reading results needs no torch and `--help` is quick.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gemmbench.api import cases, compare, providers, run
+    from gemmbench.device import Device
+    from gemmbench.dtypes import DTYPES, ELEMENTS, SCALE_BLOCK
+    from gemmbench.errors import GemmbenchError, InputError, NothingMeasuredError
+    from gemmbench.groups import GROUP_ALIGNMENT, Groups
+    from gemmbench.operands import Grouped, Scaled, Sparse, data_and_scale, torch_dtype
+    from gemmbench.problem import Problem, cdiv
+    from gemmbench.provider import Config, Provider, Unsupported, apply_pins
+    from gemmbench.report.comparison import geometric_means
+    from gemmbench.runner.session import Observer
+    from gemmbench.settings import Settings
+    from gemmbench.store.reader import Run, load_run
+    from gemmbench.suite.load import load_suite
+    from gemmbench.suite.model import Case, Suite
+
+_HOMES = {
+    "api": "cases compare providers run",
+    "device": "Device",
+    "dtypes": "DTYPES ELEMENTS SCALE_BLOCK",
+    "errors": "GemmbenchError InputError NothingMeasuredError",
+    "groups": "GROUP_ALIGNMENT Groups",
+    "operands": "Grouped Scaled Sparse data_and_scale torch_dtype",
+    "problem": "Problem cdiv",
+    "provider": "Config Provider Unsupported apply_pins",
+    "report.comparison": "geometric_means",
+    "runner.session": "Observer",
+    "settings": "Settings",
+    "store.reader": "Run load_run",
+    "suite.load": "load_suite",
+    "suite.model": "Case Suite",
+}
+
+__all__ = [
+    "DTYPES",
+    "ELEMENTS",
+    "GROUP_ALIGNMENT",
+    "SCALE_BLOCK",
+    "Case",
+    "Config",
+    "Device",
+    "GemmbenchError",
+    "Grouped",
+    "Groups",
+    "InputError",
+    "NothingMeasuredError",
+    "Observer",
+    "Problem",
+    "Provider",
+    "Run",
+    "Scaled",
+    "Settings",
+    "Sparse",
+    "Suite",
+    "Unsupported",
+    "apply_pins",
+    "cases",
+    "cdiv",
+    "compare",
+    "data_and_scale",
+    "geometric_means",
+    "load_run",
+    "load_suite",
+    "providers",
+    "run",
+    "torch_dtype",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names.split():
+            globals()[name] = value = getattr(importlib.import_module(f"gemmbench.{module}"), name)
+            return value
+    raise AttributeError(f"module 'gemmbench' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,137 @@
+"""The commands, as Python functions."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gemmbench.errors import InputError
+from gemmbench.provider import format_config
+from gemmbench.runner import plugins
+from gemmbench.runner.lineup import Lineup
+from gemmbench.runner.plugins import ProviderLike
+from gemmbench.runner.session import Destination, Observer, run_suite
+from gemmbench.runner.survey import survey
+from gemmbench.settings import Settings
+from gemmbench.store.reader import Run, is_run, load_run
+from gemmbench.store.table import PROBLEM_COLUMNS
+from gemmbench.suite.load import SuiteLike, load_suite
+from gemmbench.suite.model import Suite, Sweep
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Suites = SuiteLike | Sequence[SuiteLike]
+Providers = str | Sequence[ProviderLike]
+
+
+def select(suites: Suites, filter: str | Sequence[str] = ()) -> Suite:
+    return load_suite(suites).filtered([filter] if isinstance(filter, str) else filter)
+
+
+def cases(suites: Suites, *, filter: str | Sequence[str] = ()) -> "pd.DataFrame":
+    """The expanded problems, `label` to `count`. Nothing is measured."""
+    import pandas as pd
+
+    return pd.DataFrame(
+        [case.columns() for case in select(suites, filter).cases], columns=list(PROBLEM_COLUMNS)
+    )
+
+
+def run(
+    suites: Suites,
+    providers: Providers | None = None,
+    *,
+    filter: str | Sequence[str] = (),
+    configs: Mapping[str, Sweep] | None = None,
+    device: str = "auto",
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    plots: bool = True,
+    jobs: int | None = None,
+    observer: Observer | None = None,
+    command: str | None = None,
+    **settings: Any,
+) -> "pd.DataFrame":
+    """Measure, write a run folder, and return its rows; `attrs["path"]` names the folder.
+
+    `settings` are the fields of `Settings`. A provider's failure is a row, never an exception.
+    """
+    suite = select(suites, filter).pinned(configs or {})
+    lineup, chosen = Lineup(suite, providers), Settings(**settings)
+    if jobs is not None and jobs < 1:
+        raise InputError(f"jobs must be at least 1, not {jobs}")
+    stored = run_suite(
+        suite,
+        lineup,
+        chosen,
+        Destination(out=None if out is None else Path(out), resume=resume, overwrite=overwrite),
+        device=device,
+        jobs=jobs,
+        command=command
+        or _command(suites, lineup if providers else None, filter, configs or {}, device, chosen),
+        observer=observer or Observer(),
+    )
+    if plots:
+        from gemmbench.report.plots import write_plots
+
+        write_plots(stored)
+    return stored.frame
+
+
+def compare(
+    source: "Suites | Run" = "decode", providers: Providers | None = None, **options: Any
+) -> "pd.DataFrame":
+    """Each later provider's speed-up over the first, a row for each problem; see also `geometric_means`.
+
+    `source` is a run folder, or suites to measure first with the `options` of `run`.
+    """
+    from gemmbench.report.comparison import speedups
+
+    if isinstance(providers, str):
+        providers = [name.strip() for name in providers.split(",") if name.strip()]
+    if providers is not None and len(providers) < 2:
+        raise InputError("compare needs at least two providers, as in --providers torch,triton")
+    if isinstance(source, str | os.PathLike) and (is_run(source) or Path(source).suffix in (".csv", ".json")):
+        source = load_run(source)
+    if not isinstance(source, Run):
+        return speedups(load_run(run(source, providers, **options).attrs["path"]))
+    terms = options.pop("filter", ())
+    if idle := sorted(options.keys() - {"observer", "command", "plots"}):
+        raise InputError(f"{source.path} is already measured, so {', '.join(idle)} cannot apply")
+    names = None if providers is None else [p if isinstance(p, str) else p.name for p in providers]
+    return speedups(source, names, [terms] if isinstance(terms, str) else terms)
+
+
+def providers(providers: Providers | None = None, *, device: str = "auto") -> "pd.DataFrame":
+    """Each provider's version, and whether it gets a small GEMM right here; by default all installed."""
+    import pandas as pd
+
+    chosen = list(plugins.installed().values()) if providers is None else plugins.resolve(providers)
+    return pd.DataFrame(survey(chosen, device))
+
+
+def _command(
+    suites: Suites,
+    lineup: Lineup | None,
+    terms: str | Sequence[str],
+    configs: Mapping[str, Sweep],
+    device: str,
+    settings: Settings,
+) -> str:
+    """The shell command for a run made from Python; empty if its problems are in no file."""
+    sources = suites if isinstance(suites, list | tuple) else [suites]
+    if not all(isinstance(source, str | os.PathLike) for source in sources):
+        return ""
+    words = ["gemmbench", "run", *map(str, sources), "--device", device]
+    words += ["--providers", ",".join(plugin.spec for plugin in lineup.plugins)] if lineup else []
+    words += [f"--filter={term}" for term in ([terms] if isinstance(terms, str) else terms)]
+    for name, sweep in configs.items():
+        for key, values in sweep.items():
+            listed = [values] if isinstance(values, str | int | float) else values
+            words += ["--config", f"{name}." + format_config({key: ",".join(map(str, listed))})]
+    changed = (field.name for field in fields(settings) if getattr(settings, field.name) != field.default)
+    return shlex.join(words + [f"--{name.replace('_', '-')}={getattr(settings, name)}" for name in changed])

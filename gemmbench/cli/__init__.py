@@ -1,0 +1,17 @@
+"""The command line: each command is a thin call into `gemmbench.api`."""
+
+import signal
+import sys
+
+from gemmbench.cli.commands import app
+from gemmbench.errors import GemmbenchError
+
+
+def main() -> None:
+    # A scheduler's SIGTERM is treated like Ctrl-C, so that the workers and their compilers go too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="gemmbench")
+    except GemmbenchError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)

@@ -1,0 +1,92 @@
+"""The flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gemmbench.errors import InputError
+from gemmbench.provider import ConfigValue, parse_config_value
+
+
+def _option(name: str, metavar: str | None, text: str, panel: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
+
+
+_WHAT, _WHERE, _HOW = "What to measure", "Where", "Method"
+
+Providers = Annotated[
+    str | None,
+    _option("--providers", "A,B", "Names, or path/to/file.py:Class. Default: all installed.", _WHAT),
+]
+Shapes = Annotated[
+    list[str] | None, _option("--shape", "MxNxK", "Measure this shape, in place of a suite.", _WHAT)
+]
+DTypes = Annotated[list[str] | None, _option("--dtype", "D", "The dtypes of --shape. Default: bf16.", _WHAT)]
+Layouts = Annotated[list[str] | None, _option("--layout", "L", "The layouts of --shape. Default: nt.", _WHAT)]
+OutDTypes = Annotated[list[str] | None, _option("--out-dtype", "D", "The output types of --shape.", _WHAT)]
+Filters = Annotated[
+    list[str] | None,
+    _option(
+        "--filter", "TERM", "Keep problems that match: dtype=bf16, m=1,10, label!=o, or plain text.", _WHAT
+    ),
+]
+Configs = Annotated[
+    list[str] | None,
+    _option("--config", "P.KEY=V", "Pin a config value, or sweep several: triton.block_n=64,128.", _WHAT),
+]
+DeviceName = Annotated[
+    str | None,
+    _option("--device", "NAME", "cpu, cuda or cuda:N. Default: the first GPU, or else the CPU.", _WHERE),
+]
+Out = Annotated[
+    Path | None, _option("--out", "DIR", "The run folder. Default: results/DEVICE/SUITE/TIME.", _WHERE)
+]
+Resume = Annotated[bool, _option("--resume", None, "Measure only the rows that --out lacks.", _WHERE)]
+Overwrite = Annotated[bool, _option("--overwrite", None, "Replace the run in --out.", _WHERE)]
+NoPlots = Annotated[bool, _option("--no-plots", None, "Write no plots.", _WHERE)]
+Jobs = Annotated[
+    int | None, _option("--jobs", "N", "Processes that compile. Default: one a core, on a GPU.", _WHERE)
+]
+Timer = Annotated[str | None, _option("--timer", "KIND", "graph (default), eager or kernel.", _HOW)]
+Cache = Annotated[str | None, _option("--cache", "KIND", "rotate (default), flush or hot.", _HOW)]
+Regime = Annotated[str | None, _option("--regime", "KIND", "burst (default) or sustained.", _HOW)]
+RotationMib = Annotated[
+    int | None, _option("--rotation-mib", "N", "The size of all operand copies. Default: 512.", _HOW)
+]
+Precision = Annotated[
+    float | None,
+    _option("--precision", "PERCENT", "Stop when the median is known this well. Default: 0.5.", _HOW),
+]
+Budget = Annotated[
+    float | None,
+    _option("--budget", "SECONDS", "Or after this long a row. Default: 0.5, or 6 sustained.", _HOW),
+]
+Timeout = Annotated[
+    float | None,
+    _option("--timeout", "SECONDS", "Give up on a provider's step after this. Default: 120.", _HOW),
+]
+Seed = Annotated[int | None, _option("--seed", "N", "Seeds the operands. Default: 0.", _HOW)]
+PeakTflops = Annotated[
+    float | None, _option("--peak-tflops", "X", "The peak for mfu, in place of the published one.", _HOW)
+]
+
+
+def split_commas(values: list[str] | None) -> list[str]:
+    return [part.strip() for value in values or () for part in value.split(",")]
+
+
+def parse_configs(flags: list[str]) -> dict[str, dict[str, list[ConfigValue]]]:
+    sweeps: dict[str, dict[str, list[ConfigValue]]] = {}
+    for flag in flags:
+        target, _, text = flag.partition("=")
+        provider, _, key = target.strip().rpartition(".")
+        values = split_commas([text])
+        if not (provider and key and all(values)) or "=" in text:
+            raise InputError(
+                f"cannot read --config {flag!r}; give one key a flag, as in triton.block_n=64,128"
+            )
+        if key in sweeps.setdefault(provider, {}):
+            raise InputError(f"--config gives {provider}.{key} twice; list its values with commas")
+        sweeps[provider][key] = [parse_config_value(value) for value in values]
+    return sweeps

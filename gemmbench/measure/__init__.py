@@ -1,0 +1,1 @@
+"""Everything that touches tensors: it runs in the worker process."""

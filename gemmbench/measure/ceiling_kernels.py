@@ -1,0 +1,34 @@
+"""Two kernels that do no GEMM: one only reads, the other only multiplies.
+
+They are written in Triton because every GPU build of torch brings it.
+"""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit(do_not_specialize=["blocks"])
+def read(words: tl.tensor, sink: tl.tensor, blocks: tl.tensor, BLOCK: tl.constexpr) -> None:
+    seen = tl.zeros((BLOCK,), tl.int32)
+    for block in range(tl.program_id(0), blocks, tl.num_programs(0)):
+        seen |= tl.load(words + tl.cast(block, tl.int64) * BLOCK + tl.arange(0, BLOCK))
+    # The words are never negative, but the compiler cannot know that and must keep the loads.
+    tl.store(sink + tl.arange(0, BLOCK), seen, mask=seen < 0)
+
+
+@triton.jit
+def multiply(
+    values: tl.tensor,
+    sink: tl.tensor,
+    steps: tl.tensor,
+    TILE: tl.constexpr,
+    DEPTH: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> None:
+    lines = tl.arange(0, TILE)
+    tile = values + lines[:, None] * DEPTH + tl.arange(0, DEPTH)[None, :]
+    a, b = tl.load(tile), tl.load(tile + TILE * DEPTH).T
+    acc = tl.zeros((TILE, TILE), sink.dtype.element_ty)
+    for _ in range(steps):
+        acc = tl.dot(a, b, acc, input_precision=PRECISION, out_dtype=acc.dtype)
+    tl.store(sink + tl.program_id(0) * TILE + lines, tl.sum(acc, 1))

@@ -1,0 +1,40 @@
+"""Turn an exception into a row's status and reason."""
+
+import traceback
+from pathlib import Path
+
+import torch
+
+from gemmbench.device import Device
+from gemmbench.errors import InputError, one_line
+from gemmbench.measure.hardware import synchronize
+from gemmbench.measure.outcome import DeviceLost, Outcome
+from gemmbench.measure.verify import WrongResult
+from gemmbench.provider import Unsupported
+
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "ALLOC_FAILED")
+
+
+def describe(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    place = f" ({Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
+    return one_line(f"{type(error).__name__}: {error}") + place
+
+
+def failure(error: BaseException, device: Device) -> Outcome:
+    """Raises DeviceLost if the error has taken the CUDA context with it."""
+    try:
+        synchronize(device)
+    except RuntimeError as fatal:
+        raise DeviceLost(one_line(str(fatal).partition("\n")[0])) from error
+    if isinstance(error, Unsupported):
+        return Outcome("unsupported", one_line(str(error)) or "declined without a reason")
+    if isinstance(error, WrongResult):
+        return Outcome("wrong", one_line(str(error)), rel_error=error.rel_error)
+    if isinstance(error, InputError):
+        return Outcome("error", one_line(str(error)))
+    traceback.print_exception(error)
+    oom = isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+        s in str(error) for s in _OUT_OF_MEMORY
+    )
+    return Outcome("oom" if oom else "error", describe(error))

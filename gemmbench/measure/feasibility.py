@@ -1,0 +1,67 @@
+"""Refuse, before allocating anything, a problem that would not fit or would take too long."""
+
+import time
+from functools import cache
+
+import torch
+
+from gemmbench.device import Device
+from gemmbench.dtypes import ELEMENTS
+from gemmbench.measure.hardware import free_memory
+from gemmbench.measure.outcome import Outcome
+from gemmbench.measure.rotation import RotationPlan
+from gemmbench.operands import torch_dtype
+from gemmbench.problem import Problem
+from gemmbench.settings import Settings
+
+_CALLS_AT_LEAST = 14  # checks, warm-up and the fewest samples, over two copies
+
+
+def memory_needed(problem: Problem, copies: int) -> int:
+    recipe = problem.recipe
+    rows, matrices = (
+        problem.batch * problem.stored_rows,
+        problem.groups.count if problem.groups else problem.batch,
+    )
+    inputs = (
+        rows * problem.k * ELEMENTS[recipe.a].size
+        + matrices * problem.k * problem.n * ELEMENTS[recipe.b].size
+    )
+    out_size = ELEMENTS[problem.out_dtype].size
+    reference = 4 if problem.dtype == "int8" else 12 if out_size == 4 else 8
+    panels = 24 * problem.k * (min(rows, 4096) + min(problem.n, 4096))
+    pruning = 16 * rows * problem.k if problem.sparse else 0
+    # Beside the rotation stand two sets of original inputs, and a snapshot of the output or an addend.
+    outputs = rows * problem.n * ((copies + 1 + problem.accumulate) * out_size + reference)
+    return (copies + 2) * inputs + outputs + panels + pruning
+
+
+def refusal(problem: Problem, device: Device, settings: Settings) -> Outcome | None:
+    needed = memory_needed(problem, RotationPlan.of(problem, device, settings).copies)
+    free = free_memory(device)
+    if needed > free:
+        return Outcome(
+            "oom",
+            f"needs about {needed / 2**30:,.1f} GiB for operands, rotation and reference; "
+            f"{free / 2**30:,.1f} GiB are free",
+        )
+    if not device.is_gpu and problem.flops > 10**9:
+        element = problem.recipe.a if problem.recipe.a in ("fp16", "bf16") else "fp32"
+        call = problem.flops / _cpu_flops(torch_dtype(element, device))
+        seconds = _CALLS_AT_LEAST * call + 3 * problem.flops / _cpu_flops(torch.float64)
+        if seconds > settings.timeout:
+            return Outcome(
+                "unsupported",
+                f"skipped: would take about {seconds:,.0f} s on this CPU; raise --timeout above that to measure it",
+            )
+    return None
+
+
+@cache
+def _cpu_flops(dtype: torch.dtype, size: int = 384) -> float:
+    matrix, times = torch.ones(size, size, dtype=dtype), []
+    for _ in range(3):
+        start = time.perf_counter()
+        torch.mm(matrix, matrix.T)
+        times.append(time.perf_counter() - start)
+    return 2 * size**3 / min(times)

@@ -1,0 +1,88 @@
+"""How one turn at the device goes, in each regime."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+from gemmbench.device import Device
+from gemmbench.measure.hardware import CacheFlusher, occupy_gpu
+from gemmbench.measure.sensors import Reading, Sensors, mean_watts
+from gemmbench.measure.trial import Trial
+from gemmbench.settings import Settings
+
+_REST_PER_BUSY = 4  # a card that works a fifth of the time stays under its power cap
+_LONGEST_REST = 0.5
+_LEAD_IN_UNDER = 2.5e-3
+_FIRST_HEAT, _HEAT, _SUSTAINED_SAMPLE = 1.0, 0.25, 0.35
+
+
+@dataclass
+class Log:
+    """What a trial's turns have yielded so far."""
+
+    samples_us: list[float] = field(default_factory=list)
+    readings: list[Reading] = field(default_factory=list)
+    joules: list[float] = field(default_factory=list)
+    seconds: float = 0.0
+    batch_seconds: float = 0.0
+    """The wall time of one batch, with its flush if each needs one."""
+
+
+class Pacer:
+    def __init__(self, device: Device, settings: Settings, sensors: Sensors) -> None:
+        self._device, self._settings, self._sensors = device, settings, sensors
+        self._flush = None if settings.cache == "hot" else CacheFlusher(device)
+        self._rested_at = 0.0
+
+    def warm_up(self, trial: Trial) -> Log:
+        if self._device.is_gpu:
+            trial.timer.seconds()  # a graph's first replay uploads it, and a profiler's first use starts it
+        start = time.perf_counter()
+        seconds = trial.timer.seconds(before=None if trial.cold else self._flush)
+        wall = seconds if trial.timer.name == "kernel" else time.perf_counter() - start
+        self._owe_rest(2 * wall)
+        return Log(batch_seconds=wall)
+
+    def turn(self, trial: Trial, log: Log) -> None:
+        start = time.perf_counter()
+        seconds = (
+            self._sustained(trial, log) if self._settings.regime == "sustained" else self._burst(trial, log)
+        )
+        log.samples_us.append(seconds / trial.calls * 1e6)
+        log.seconds += time.perf_counter() - start
+
+    def _owe_rest(self, busy: float) -> None:
+        self._rested_at = time.perf_counter() + min(_LONGEST_REST, _REST_PER_BUSY * busy)
+
+    def _burst(self, trial: Trial, log: Log) -> float:
+        if not self._device.is_gpu:
+            return trial.timer.seconds(before=self._flush)
+        time.sleep(max(0.0, self._rested_at - time.perf_counter()))
+        occupy_gpu(2e-4)  # the host gets ahead, so that the clock never waits for a launch
+        lead_in = log.batch_seconds < _LEAD_IN_UNDER
+        if lead_in:  # a short sample would otherwise pay for waking the card
+            trial.timer.launch()
+        # The flush also removes whatever the previous provider left in the cache.
+        seconds = trial.timer.seconds(before=self._flush)
+        self._owe_rest(max(1e-3, seconds * (1 + lead_in)))
+        log.readings.append(self._sensors.read())
+        return seconds
+
+    def _sustained(self, trial: Trial, log: Log) -> float:
+        profiled = trial.timer.name == "kernel"
+        flush = None if trial.cold else self._flush
+        heated_at = time.perf_counter() + (_HEAT if log.samples_us else _FIRST_HEAT)
+        if self._flush:
+            self._flush()
+        while time.perf_counter() < heated_at:
+            trial.timer.drive(math.ceil(0.02 / log.batch_seconds))
+        repeats = math.ceil(_SUSTAINED_SAMPLE / log.batch_seconds)
+        if profiled:  # the profiler is slow to digest long traces
+            repeats = 1 if flush else math.ceil(repeats / 20)
+        with self._sensors.watch() as readings:
+            seconds = trial.timer.seconds(repeats, before=flush) / repeats
+        log.readings += readings
+        watts = mean_watts(readings)
+        if watts and not (flush or profiled):  # otherwise the card's energy went into more than the GEMMs
+            log.joules.append(watts * seconds / trial.calls)
+        return seconds

@@ -1,0 +1,174 @@
+"""Distinct copies of the operands, with guard bytes between them."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from gemmbench.device import Device
+from gemmbench.measure.values import Values, output_shape
+from gemmbench.operands import torch_dtype
+from gemmbench.problem import Problem, cdiv
+from gemmbench.settings import Settings
+
+GUARD = 4096
+POISON = -1  # all bits set: NaN in fp32, fp16, bf16 and NVIDIA's fp8
+MAX_COPIES = 512
+
+
+@dataclasses.dataclass(frozen=True)
+class RotationPlan:
+    copies: int
+    cold: bool
+    """Whether the rotation alone keeps the operands out of the cache."""
+
+    @classmethod
+    def of(cls, problem: Problem, device: Device, settings: Settings) -> "RotationPlan":
+        if settings.cache != "rotate":
+            return cls(1, cold=False)
+        target = max(settings.rotation_mib * 2**20, 4 * device.cache_bytes)
+        needed = max(2, cdiv(target, problem.input_bytes + problem.output_bytes))
+        return cls(min(needed, MAX_COPIES), cold=needed <= MAX_COPIES)
+
+
+class Arena:
+    """`copies` blocks of `size` bytes in one allocation, each with poison before and after it."""
+
+    def __init__(self, size: int, copies: int, where: torch.device | str) -> None:
+        self.size, self.copies = size, copies
+        self.pitch = cdiv(size, GUARD) * GUARD + GUARD
+        self.memory = torch.full((GUARD + copies * self.pitch,), POISON, dtype=torch.int8, device=where)
+        self.blocks = self.memory[GUARD:].view(copies, self.pitch)[:, :size]
+
+    def stack(self, like: torch.Tensor) -> torch.Tensor:
+        """[copies, ...]: in each block, the view that `like` is of its own storage."""
+        item = like.element_size()
+        return self.memory.view(like.dtype).as_strided(
+            (self.copies, *like.shape),
+            (self.pitch // item, *like.stride()),
+            GUARD // item + like.storage_offset(),
+        )
+
+    def fill(self, source: torch.Tensor) -> None:
+        _widest(self.blocks).copy_(_widest(source))
+
+    def holds(self, source: torch.Tensor) -> bool:
+        return torch.equal(_widest(self.blocks), _widest(source).expand(self.copies, -1))
+
+    def stray_write(self, used: int) -> str | None:
+        """Describe any change outside the first `used` blocks' own bytes."""
+        padding = self.memory[GUARD:].view(self.copies, self.pitch)[:used, self.size :]
+        regions = (
+            (padding, "past the end"),
+            (self.memory[:GUARD], "before the start"),
+            (_widest(self.memory[GUARD + used * self.pitch :]), "far past the end"),
+        )
+        for region, place in regions:
+            if (region != POISON).any():
+                changed = int((region.contiguous().view(torch.int8) != POISON).count_nonzero())
+                return f"{changed:,} bytes were written {place} of the output"
+        return None
+
+
+def _widest(data: torch.Tensor) -> torch.Tensor:
+    return data.view(torch.int64) if data.shape[-1] % 8 == 0 and data.numel() else data
+
+
+def map_tensors(tree: Any, change: Callable[[torch.Tensor, str], Any], path: str = "") -> Any:
+    """Rebuild `tree` with `change(tensor, its path)` in place of each tensor."""
+    if isinstance(tree, torch.Tensor):
+        return change(tree, path)
+    if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
+        return dataclasses.replace(tree, **map_tensors(vars(tree), change, path))
+    if isinstance(tree, dict):
+        return {key: map_tensors(item, change, f"{path}.{key}".lstrip(".")) for key, item in tree.items()}
+    if isinstance(tree, tuple | list):
+        items = [map_tensors(item, change, f"{path}[{i}]") for i, item in enumerate(tree)]
+        return getattr(tree, "_make", type(tree))(items)
+    if tree is None or isinstance(tree, int | float | str | torch.dtype):
+        return tree
+    raise TypeError(f"pack() returned a {type(tree).__name__} as {path}; only tensors can be rotated")
+
+
+def _tensors(a: Any, b: Any) -> dict[str, torch.Tensor]:
+    found: dict[str, torch.Tensor] = {}
+    map_tensors({"a": a, "b": b}, lambda tensor, path: found.setdefault(path, tensor))
+    return found
+
+
+def _storage(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.int8, device=tensor.device).set_(tensor.untyped_storage())
+
+
+class Inputs:
+    """Copies of an (a, b) pair, and the originals to compare them with.
+
+    What `a` and `b` have in common with `shared` uses its copies, so that all providers read the same
+    addresses wherever they have not repacked.
+    """
+
+    def __init__(self, a: Any, b: Any, copies: int, shared: "Inputs | None" = None) -> None:
+        self._originals = _tensors(a, b)
+        self._arenas: dict[str, Arena] = {}
+        self.repacked: list[str] = []
+        known = shared._by_address() if shared else {}
+        for path, tensor in self._originals.items():
+            storage = _storage(tensor)
+            if storage.data_ptr() not in known:
+                known[storage.data_ptr()] = arena = Arena(len(storage), copies, tensor.device)
+                arena.fill(storage)
+                self.repacked.append(path)
+            self._arenas[path] = known[storage.data_ptr()]
+        views = {path: self._arenas[path].stack(like).unbind() for path, like in self._originals.items()}
+
+        def copy(index: int) -> tuple[Any, Any]:
+            tree = map_tensors({"a": a, "b": b}, lambda _, path: views[path][index])
+            return tree["a"], tree["b"]
+
+        self.copies = [copy(index) for index in range(copies)]
+
+    def _by_address(self) -> dict[int, Arena]:
+        return {t.untyped_storage().data_ptr(): self._arenas[path] for path, t in self._originals.items()}
+
+    def load(self, a: Any, b: Any) -> None:
+        """Put new values at the old addresses."""
+        self._originals = _tensors(a, b)
+        self.restore()
+
+    def blank(self) -> None:
+        for arena in self._arenas.values():
+            arena.blocks.zero_()
+
+    def restore(self) -> None:
+        for path, tensor in self._originals.items():
+            self._arenas[path].fill(_storage(tensor))
+
+    def change(self) -> str | None:
+        """Describe how the copies differ from the originals, if they do."""
+        for path, tensor in self._originals.items():
+            arena, original = self._arenas[path], _storage(tensor)
+            if not arena.holds(original):
+                differs = next(d for d in (block != original for block in arena.blocks) if d.any())
+                first = int(differs.byte().argmax()) // tensor.element_size()
+                return (
+                    f"input {path} was changed: {int(differs.sum()):,} bytes, from stored element {first} on"
+                )
+        return None
+
+
+class Outputs:
+    """Copies of `out`."""
+
+    def __init__(self, problem: Problem, device: Device, copies: int) -> None:
+        like = torch.empty(output_shape(problem), dtype=torch_dtype(problem.out_dtype, device), device="meta")
+        self.arena = Arena(math.prod(like.shape) * like.element_size(), copies, device.id)
+        self.stack = self.arena.stack(like)
+        self.copies = self.stack.unbind()
+
+    def reset(self, values: Values, used: int) -> None:
+        """Poison everything; to accumulate, start the first `used` copies from the addend."""
+        _widest(self.arena.memory).fill_(POISON)
+        if values.addend is not None:
+            self.stack[:used] = values.addend

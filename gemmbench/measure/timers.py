@@ -1,0 +1,136 @@
+"""Ways to time a batch of calls."""
+
+import contextlib
+import time
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import torch
+
+from gemmbench.errors import one_line
+
+Action = Callable[[], object]
+
+
+class CaptureError(Exception):
+    """The calls cannot be recorded in a CUDA graph."""
+
+
+class Timer(ABC):
+    name: str
+
+    def __init__(self, batch: Action) -> None:
+        self.launch = batch
+        """Start one batch, by the very path that is timed."""
+
+    def drive(self, repeats: int) -> None:
+        """Run batches to their end, untimed."""
+        for _ in range(repeats):
+            self.launch()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+
+    @abstractmethod
+    def seconds(self, repeats: int = 1, before: Action | None = None) -> float:
+        """The time of `repeats` batches together; `before` runs untimed ahead of each."""
+
+
+class HostTimer(Timer):
+    """The wall clock, for a CPU."""
+
+    name = "eager"
+
+    def seconds(self, repeats: int = 1, before: Action | None = None) -> float:
+        total = 0.0
+        for _ in range(repeats):
+            if before:
+                before()
+            start = time.perf_counter()
+            self.launch()
+            total += time.perf_counter() - start
+        return total
+
+
+class _EventTimer(Timer):
+    def _settle(self) -> None:
+        """What happens just before the clock starts."""
+
+    def seconds(self, repeats: int = 1, before: Action | None = None) -> float:
+        spans, batches = (repeats, 1) if before else (1, repeats)
+        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(spans)]
+        for start, end in events:
+            if before:
+                before()
+            self._settle()
+            start.record()
+            for _ in range(batches):
+                self.launch()
+            end.record()
+        torch.cuda.synchronize()
+        return sum(start.elapsed_time(end) for start, end in events) / 1000
+
+
+class EagerTimer(_EventTimer):
+    """Events around calls made from Python: the slower of host and device sets the time."""
+
+    name = "eager"
+
+    def _settle(self) -> None:
+        torch.cuda.synchronize()  # a head start would hide the launch cost
+
+
+class GraphTimer(_EventTimer):
+    """Events around the replay of a CUDA graph: the host plays no part."""
+
+    name = "graph"
+
+    def __init__(self, batch: Action) -> None:
+        graph, pool = torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle()
+        torch.cuda.synchronize()
+        try:
+            graph.capture_begin(pool=pool, capture_error_mode="thread_local")
+            try:
+                batch()
+            finally:
+                graph.capture_end()
+        except Exception as error:
+            # A failed capture can leave the allocator serving from the graph's pool.
+            with contextlib.suppress(RuntimeError):
+                torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
+            # Likewise CUDA's last error, which the next launch would report as its own.
+            with contextlib.suppress(RuntimeError):
+                torch.ones(1, device="cuda")
+            raise CaptureError(one_line(str(error.__context__ or error).partition("\n")[0], 200)) from error
+        super().__init__(graph.replay)
+
+
+class KernelTimer(Timer):
+    """The profiler's kernel durations, summed: the gaps between kernels are left out."""
+
+    name = "kernel"
+
+    def seconds(self, repeats: int = 1, before: Action | None = None) -> float:
+        if before:
+            return sum(self._profile(1, before) for _ in range(repeats))
+        return self._profile(repeats, None)
+
+    def _profile(self, repeats: int, before: Action | None) -> float:
+        if before:
+            before()
+        kernels = device_activity(lambda: [self.launch() for _ in range(repeats)])
+        if not kernels:
+            raise RuntimeError("the profiler saw no kernel; is CUPTI available? Try --timer graph")
+        return sum(seconds for _, seconds in kernels)
+
+
+def device_activity(action: Action) -> list[tuple[str, float]]:
+    """The name and duration in seconds of each kernel, copy and fill that `action` runs on the GPU."""
+    torch.cuda.synchronize()
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            action()
+            torch.cuda.synchronize()
+        events = profile.events() or ()
+    on_gpu = (event for event in events if event.device_type == torch.autograd.DeviceType.CUDA)
+    return [(event.name, event.time_range.elapsed_us() / 1e6) for event in on_gpu]

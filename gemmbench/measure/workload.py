@@ -1,0 +1,36 @@
+"""All that the providers of one problem share: values, reference and rotation."""
+
+from gemmbench.device import Device
+from gemmbench.measure.reference import compute_reference
+from gemmbench.measure.rotation import MAX_COPIES, Inputs, Outputs, RotationPlan
+from gemmbench.measure.values import make_values
+from gemmbench.problem import Problem
+from gemmbench.settings import Settings
+
+# A sample this long makes the few microseconds around a graph launch a small fraction of a percent.
+_SAMPLE_SECONDS = 1e-3
+
+
+class Workload:
+    def __init__(self, problem: Problem, device: Device, settings: Settings, least_seconds: float) -> None:
+        self.problem, self.device = problem, device
+        self.plan = plan = RotationPlan.of(problem, device, settings)
+        self.calls = plan.copies
+        """The calls in one sample, the same for every provider."""
+        if plan.cold or settings.cache == "hot":
+            call = max(2e-6, least_seconds or problem.flops / 5e14 + problem.bytes_moved / 3e12)
+            self.calls *= max(1, round(min(_SAMPLE_SECONDS / call, MAX_COPIES) / plan.copies))
+        self._seed = settings.seed
+        self.values = make_values(problem, device, self._seed)
+        self.reference = compute_reference(problem, self.values)
+        self.inputs = Inputs(self.values.a, self.values.b, plan.copies)
+        # An accumulating call can be checked only if no other call of its sample has the same output.
+        self.outputs = Outputs(problem, device, self.calls if problem.accumulate else plan.copies)
+
+    def refresh(self) -> None:
+        """Draw values that no provider has seen."""
+        del self.reference
+        self._seed += 1
+        self.values = make_values(self.problem, self.device, self._seed)
+        self.reference = compute_reference(self.problem, self.values)
+        self.inputs.load(self.values.a, self.values.b)

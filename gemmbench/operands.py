@@ -1,0 +1,106 @@
+"""The records in which scaled, sparse and grouped operands reach a provider."""
+
+from dataclasses import dataclass
+
+import torch
+
+from gemmbench.device import Device
+from gemmbench.dtypes import ELEMENTS
+
+
+def torch_dtype(element: str, device: Device) -> torch.dtype:
+    """The torch type of an element such as `bf16`; the device chooses the fp8 encoding."""
+    name = ELEMENTS[element].torch_name
+    if name.startswith("float8") and device.fnuz:
+        name = name.removesuffix("fn") + "fnuz"
+    return getattr(torch, name)
+
+
+def as_bits(tensor: torch.Tensor) -> torch.Tensor:
+    """The same memory as integers, for the many operations that fp8 lacks."""
+    return tensor.view({1: torch.int8, 2: torch.int16, 4: torch.int32}[tensor.element_size()])
+
+
+@dataclass(frozen=True)
+class Scaled:
+    """A matrix whose value at (i, j) is `data[i, j] * scale[i // block[0], j // block[1]]`."""
+
+    data: torch.Tensor
+    scale: torch.Tensor
+    """float32, with the same number of dimensions as `data`."""
+    block: tuple[int, int]
+
+    def dense(self, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        scale = self.scale.to(dtype)
+        for dim in (-2, -1):
+            if 1 < scale.shape[dim] < self.data.shape[dim]:
+                blocks = torch.arange(self.data.shape[dim], device=scale.device) // self.block[dim]
+                scale = scale.index_select(dim, blocks)
+        return self.data.to(dtype) * scale
+
+
+@dataclass(frozen=True)
+class Sparse:
+    """An [M, K] matrix with at most two non-zeros in each four along K."""
+
+    data: torch.Tensor
+    """The kept values, [M, K/2], in the problem's layout."""
+    meta: torch.Tensor
+    """int16 [M, K/16], row-major: 4 bits for each four columns, the first kept index in the low two."""
+    scale: torch.Tensor | None = None
+    """float32 [1, 1] for fp8."""
+
+    @classmethod
+    def compress(cls, matrix: torch.Tensor) -> "Sparse":
+        """Compress a matrix that already has the 2:4 pattern; nothing is pruned."""
+        m, k = matrix.shape
+        if k % 16:
+            raise ValueError(f"2:4 compression needs K to be a multiple of 16, not {k}")
+        used = (matrix.float() != 0).reshape(m, k // 4, 4)
+        crowded = (used.sum(-1, dtype=torch.int8) > 2).nonzero()
+        if len(crowded):
+            row, four = crowded[0].tolist()
+            raise ValueError(f"row {row} has more than two non-zeros in columns {4 * four} to {4 * four + 3}")
+        # Where fewer than two are non-zero, zeros are kept too, so that first < second always holds.
+        first = torch.where(used[..., 0], 0, torch.where(used[..., 1], 1, 2))
+        second = torch.where(used[..., 3] | (first == 2), 3, torch.where(used[..., 2], 2, first + 1))
+        kept = as_bits(matrix).reshape(m, k // 4, 4).gather(-1, torch.stack([first, second], -1))
+        nibbles = (first | second << 2).reshape(m, k // 16, 4)
+        meta = (nibbles << torch.arange(0, 16, 4, device=matrix.device)).sum(-1).to(torch.int16)
+        return cls(kept.reshape(m, k // 2).view(matrix.dtype), meta)
+
+    def expand(self) -> torch.Tensor:
+        """The row-major [M, K] matrix with its zeros, unscaled."""
+        m, half = self.data.shape
+        shifts = torch.arange(0, 16, 2, device=self.meta.device)
+        index = (self.meta[..., None].long() >> shifts & 3).reshape(m, half // 2, 2)
+        kept = as_bits(self.data).reshape(m, half // 2, 2)
+        full = kept.new_zeros(m, half // 2, 4).scatter_(-1, index, kept)
+        return full.reshape(m, 2 * half).view(self.data.dtype)
+
+
+@dataclass(frozen=True)
+class Grouped:
+    """The A of a grouped problem; its B is [G, K, N]. Output rows outside every group are ignored.
+
+    A router decides the row counts on the device at each step, so kernels must read them from here.
+    """
+
+    matrix: torch.Tensor | Scaled
+    """[stored rows, K]: all groups, with the padding between them."""
+    starts: torch.Tensor
+    """int32 [G]: each group's first row."""
+    rows: torch.Tensor
+    """int32 [G]: each group's number of real rows."""
+    row_group: torch.Tensor
+    """int32 [stored rows]: each row's group, -1 for padding."""
+
+
+Operand = torch.Tensor | Scaled | Sparse | Grouped
+
+
+def data_and_scale(operand: Operand) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """The stored matrix of any operand, and its scales if it has some."""
+    if isinstance(operand, Grouped):
+        return data_and_scale(operand.matrix)
+    return (operand, None) if isinstance(operand, torch.Tensor) else (operand.data, operand.scale)

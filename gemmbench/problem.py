@@ -1,0 +1,163 @@
+"""One GEMM, described without tensors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gemmbench.dtypes import DTYPES, ELEMENTS, SCALE_BLOCK, DType, Scaling
+from gemmbench.errors import InputError, unknown
+from gemmbench.groups import Groups
+
+LAYOUTS = ("nn", "nt", "tn", "tt")
+SPARSITIES = ("dense", "2:4")
+MAX_SIZE = 2**31 - 1
+
+
+def cdiv(a: int, b: int) -> int:
+    """a / b, rounded up."""
+    return -(-a // b)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """out[m, n] = a[m, k] @ b[k, n].
+
+    `layout` has a letter for A and one for B: n is row-major, t is the transpose of a row-major matrix.
+    With `groups`, m counts the real rows of all groups together.
+    """
+
+    m: int
+    n: int
+    k: int
+    dtype: str = "bf16"
+    out_dtype: str = ""
+    layout: str = "nt"
+    sparsity: str = "dense"
+    batch: int = 1
+    groups: Groups | None = None
+    accumulate: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("m", "n", "k", "batch"):
+            size = getattr(self, name)
+            if type(size) is not int or not 1 <= size <= MAX_SIZE:
+                raise InputError(f"{name} must be a whole number from 1 to {MAX_SIZE}, not {size!r}")
+        for name, known in (("dtype", DTYPES), ("layout", LAYOUTS), ("sparsity", SPARSITIES)):
+            if getattr(self, name) not in known:
+                raise InputError(unknown(name, getattr(self, name), known))
+        outputs = self.recipe.outputs
+        object.__setattr__(self, "out_dtype", self.out_dtype or outputs[0])
+        if self.out_dtype not in outputs:
+            raise InputError(f"{self.dtype} gives out_dtype {' or '.join(outputs)}, not {self.out_dtype!r}")
+        if conflict := self._conflict():
+            raise InputError(conflict)
+
+    def _conflict(self) -> str | None:
+        if self.accumulate and ELEMENTS[self.out_dtype].size == 1:
+            return f"accumulate needs an output wider than {self.out_dtype}"
+        if self.sparse:
+            if self.dtype not in ("fp16", "bf16", "int8", "fp8", "fp8_e5m2"):
+                return f"2:4 sparsity goes with fp16, bf16, int8, fp8 or fp8_e5m2, not {self.dtype}"
+            if self.k % 16:
+                return f"2:4 sparsity needs k to be a multiple of 16, not {self.k}"
+            if self.batch > 1 or self.groups:
+                return "2:4 sparsity cannot be combined with batch or groups"
+        if self.groups:
+            if sum(self.groups.rows) != self.m:
+                return f"the groups hold {sum(self.groups.rows)} rows, but m is {self.m}"
+            if self.batch > 1 or self.accumulate or self.layout[0] == "t":
+                return "groups cannot be combined with batch, accumulate or a transposed A"
+        return None
+
+    @property
+    def recipe(self) -> DType:
+        return DTYPES[self.dtype]
+
+    @property
+    def sparse(self) -> bool:
+        return self.sparsity != "dense"
+
+    @property
+    def stored_rows(self) -> int:
+        """The rows of `a` and `out`: m, plus any padding between groups."""
+        return sum(self.groups.room) if self.groups else self.m
+
+    @property
+    def flops(self) -> int:
+        """Real rows only; a sparse problem counts as its dense equivalent."""
+        return 2 * self.batch * self.m * self.n * self.k
+
+    @property
+    def input_bytes(self) -> int:
+        """What any kernel must read of A, B and their scales. An empty group's B is never read."""
+        recipe = self.recipe
+        a = self.m * self.k * ELEMENTS[recipe.a].size
+        if self.sparse:
+            a = a // 2 + self.m * self.k // 8
+        a += 4 * self._scales(recipe.a_scaling, self.m, self.m)
+        b = self.n * self.k * ELEMENTS[recipe.b].size
+        b += 4 * self._scales(recipe.b_scaling, self.n, cdiv(self.n, SCALE_BLOCK))
+        used = sum(map(bool, self.groups.rows)) if self.groups else 1
+        return self.batch * (a + used * b)
+
+    def _scales(self, scaling: Scaling, lines: int, blocks: int) -> int:
+        return {"none": 0, "tensor": 1, "row": lines, "block": blocks * cdiv(self.k, SCALE_BLOCK)}[scaling]
+
+    @property
+    def output_bytes(self) -> int:
+        return self.batch * self.m * self.n * ELEMENTS[self.out_dtype].size
+
+    @property
+    def bytes_moved(self) -> int:
+        """The least memory traffic: inputs read once, the output written (and read, to accumulate)."""
+        return self.input_bytes + self.output_bytes * (2 if self.accumulate else 1)
+
+    def misaligned(self, alignment: int = 16, output: bool = True) -> str | None:
+        """Name a matrix whose stored rows are not a multiple of `alignment` bytes, as TMA needs."""
+        recipe = self.recipe
+        rows = [
+            ("A", recipe.a, "k" if self.layout[0] == "n" else "m"),
+            ("B", recipe.b, "n" if self.layout[1] == "n" else "k"),
+            *([("the output", self.out_dtype, "n")] if output else []),
+        ]
+        for matrix, element, side in rows:
+            multiple = alignment // ELEMENTS[element].size
+            if getattr(self, side) % multiple:
+                return (
+                    f"rows of {matrix} must be {alignment}-byte aligned: "
+                    f"{side.upper()}={getattr(self, side)} is not a multiple of {multiple}"
+                )
+        return None
+
+    @property
+    def traits(self) -> str:
+        """What sets this problem apart from a default one of its shape and dtype."""
+        groups = self.groups
+        spread = groups and ("even" if max(groups.rows) - min(groups.rows) <= 1 else "uneven")
+        traits = [
+            self.out_dtype != self.recipe.outputs[0] and f"to {self.out_dtype}",
+            self.layout != "nt" and self.layout,
+            self.sparse and self.sparsity,
+            self.batch > 1 and f"batch {self.batch}",
+            groups and f"{groups.count} {spread} {groups.kind} groups",
+            self.accumulate and "accumulate",
+        ]
+        return " ".join(trait for trait in traits if isinstance(trait, str))
+
+    def __str__(self) -> str:
+        return f"{self.m}x{self.n}x{self.k} {self.dtype} {self.traits}".strip()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The problem's columns of a results table."""
+        return {**vars(self), "groups": str(self.groups or "")}
+
+    @classmethod
+    def from_dict(cls, row: Mapping[Any, Any]) -> "Problem":
+        """The problem of a results row; other columns are ignored."""
+        return cls(
+            *(int(row[name]) for name in "mnk"),
+            *(row[name] for name in ("dtype", "out_dtype", "layout", "sparsity")),
+            batch=int(row["batch"]),
+            groups=Groups.parse(row["groups"]) if row["groups"] else None,
+            accumulate=bool(row["accumulate"]),
+        )

@@ -1,0 +1,107 @@
+"""The interface that every backend implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gemmbench.device import Device
+from gemmbench.errors import InputError, unknown
+from gemmbench.problem import Problem
+
+ConfigValue = bool | int | float | str
+Config = Mapping[str, ConfigValue]
+
+
+class Unsupported(Exception):
+    """Raised by any hook to decline a problem or config. The message is the row's reason."""
+
+
+class Provider(ABC):
+    """One way to compute a GEMM. Only `run` is required, and only `run` is timed.
+
+    The harness makes a new instance, with no arguments, for each problem and config, and calls the
+    hooks in the order in which they stand here. What `setup` stores on `self` is there for `run`.
+    """
+
+    name: str = "provider"
+    """What the rows are called; by default the class name in lower case."""
+
+    returns_output: bool = False
+    """For a library call that cannot write into `out`: `run` returns the result, and no copy is timed."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "name" not in vars(cls):
+            cls.name = cls.__name__.lower()
+
+    def unavailable(self, device: Device) -> str | None:
+        """Why this backend cannot run on `device` at all, and the fix. Asked once a run."""
+        return None
+
+    def version(self, device: Device) -> str:
+        """The backend's version, for the record. Asked only of an available provider."""
+        return ""
+
+    def unsupported(self, problem: Problem, device: Device) -> str | None:
+        """The constraint that `problem` breaks, or None. By default, all but the plain ones are declined."""
+        plain = (
+            problem.dtype in ("fp32", "fp16", "bf16")
+            and problem.out_dtype == problem.dtype
+            and problem.batch == 1
+            and not (problem.sparse or problem.groups or problem.accumulate)
+        )
+        if plain:
+            return None
+        return "offered only plain, dense fp32, fp16 and bf16 problems; override unsupported() to take more"
+
+    def configs(self, problem: Problem, device: Device) -> Sequence[Config]:
+        """The ways to run `problem`, best guess first. The first is used unless the user pins another."""
+        return [{}]
+
+    def pin(self, problem: Problem, device: Device, pins: Config) -> Config:
+        """Complete the values that the user fixed into a config; by default from the best guess."""
+        return apply_pins(self.configs(problem, device)[0], pins)
+
+    def setup(self, problem: Problem, device: Device, config: Config) -> None:  # noqa: B027
+        """Compile, and allocate workspace."""
+
+    def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
+        """Do what a model would do once at load time: compress or reorder weights, lay out scales.
+
+        Return tensors, or tuples, lists, dicts and dataclasses of tensors and plain values, and keep
+        none on `self`: the harness copies them into its rotation and passes the copies to `run`.
+        """
+        return a, b
+
+    @abstractmethod
+    def run(self, a: Any, b: Any, out: Any) -> Any:
+        """out = a @ b (out += a @ b for an accumulating problem), on the current stream."""
+
+
+def apply_pins(config: Config, pins: Config) -> dict[str, Any]:
+    """`config` with the user's values in it. A key it lacks, or a value of the wrong type, is an error."""
+    for key, value in pins.items():
+        if key not in config:
+            raise InputError(unknown("config key", key, config))
+        kind = type(config[key])
+        if type(value) is not kind and not (kind is float and type(value) is int):
+            raise InputError(f"the config key {key} takes a value like {config[key]!r}, not {value!r}")
+    return {**config, **pins}
+
+
+def format_config(config: Config) -> str:
+    """A config as a cell of the results table: `block_m=64 tma=true`."""
+    return " ".join(
+        f"{key}={str(value).lower() if isinstance(value, bool) else value}" for key, value in config.items()
+    )
+
+
+def parse_config_value(text: str) -> ConfigValue:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    for number in (int, float):
+        try:
+            return number(text)
+        except ValueError:
+            continue
+    return text

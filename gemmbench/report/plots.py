@@ -1,0 +1,179 @@
+"""Plots of a run: curves against M where a shape has several, and bars for the rest."""
+
+import hashlib
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+from gemmbench.errors import GemmbenchError
+from gemmbench.report.standings import Standing, standings
+from gemmbench.store.reader import Run
+from gemmbench.store.writer import PLOTS
+
+_PALETTE = (
+    "#0072b2",
+    "#e69f00",
+    "#009e73",
+    "#d55e00",
+    "#cc79a7",
+    "#56b4e9",
+    "#8c564b",
+    "#7f3fbf",
+    "#999933",
+    "#555555",
+)
+_SALT = b"5530"  # spreads the built-in providers over the colours that are easiest to tell apart
+_PANELS, _BARS = 4, 24  # to a figure
+_MOST_FIGURES = 100
+_MEMORY_BOUND_UNDER = 150  # FLOPs a byte; below this, bandwidth says more than TFLOPS
+_STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+
+Colours = dict[str, str]
+
+
+def provider_colours(run: Run) -> Colours:
+    """A provider's colour follows from its name. Where two would share one, an installed provider keeps it."""
+    colours: Colours = {}
+    for provider in sorted(run.manifest["providers"], key=lambda p: (p["spec"] != p["name"], p["name"])):
+        start = hashlib.sha256(_SALT + provider["name"].encode()).digest()[0] % len(_PALETTE)
+        order = _PALETTE[start:] + _PALETTE[:start]
+        colours[provider["name"]] = next(
+            (colour for colour in order if colour not in colours.values()), order[0]
+        )
+    return {provider["name"]: colours[provider["name"]] for provider in run.manifest["providers"]}
+
+
+def write_plots(run: Run) -> list[Path]:
+    """Write PNGs into the run's `plots/`."""
+    paths: list[Path] = []
+    colours = provider_colours(run)
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        for title, results, figure in _figures([r for r in standings(run.rows) if r.ranking], colours):
+            row = results[0].ranking[0]
+            method = (
+                f"{row['timer']} timer, {row['cache']} cache, {row['regime']}; medians with the 20-80% range"
+            )
+            figure.suptitle(f"{title} on {row['device']}\n{method}")
+            shown = [
+                name for name in colours if any(r["provider"] == name for s in results for r in s.ranking)
+            ]
+            handles = [Line2D([], [], color=colours[name], linewidth=4) for name in shown]
+            figure.legend(handles, shown, loc="outside lower center", ncols=min(6, len(shown)), frameon=False)
+            paths.append(_save(figure, run.path / PLOTS, title, paths))
+            if len(paths) == _MOST_FIGURES:
+                break
+    return paths
+
+
+def _save(figure: Figure, folder: Path, title: str, taken: Sequence[Path]) -> Path:
+    stem = re.sub(r"[^a-z0-9_]+", "-", title.lower()).strip("-")[:100] or "plot"
+    names = (
+        folder / f"{stem}{f'-{number}' if number > 1 else ''}.png" for number in range(1, _MOST_FIGURES + 1)
+    )
+    path = next(name for name in names if name not in taken)
+    try:
+        folder.mkdir(exist_ok=True)
+        figure.savefig(path, dpi=100)
+    except OSError as error:
+        raise GemmbenchError(f"cannot write {path}: {error.strerror}. The rows are all saved") from None
+    return path
+
+
+def _figures(
+    results: Sequence[Standing], colours: Colours
+) -> Iterator[tuple[str, Sequence[Standing], Figure]]:
+    families: dict[tuple[str, str, int, int], list[Standing]] = defaultdict(list)
+    for result in results:
+        case, problem = result.case, result.case.problem
+        families[
+            f"{case.suite} {problem.dtype} {problem.traits}".strip(), case.label, problem.n, problem.k
+        ].append(result)
+    curves: dict[str, list[list[Standing]]] = defaultdict(list)
+    singles: dict[str, list[Standing]] = defaultdict(list)
+    for (title, *_), family in families.items():
+        if len({result.case.problem.m for result in family}) > 1:
+            curves[title].append(sorted(family, key=lambda result: result.case.problem.m))
+        else:
+            singles[family[0].case.suite] += family
+    for title, panels in curves.items():
+        for start in range(0, len(panels), _PANELS):
+            page = panels[start : start + _PANELS]
+            yield title, [result for family in page for result in family], _curves(page, colours)
+    for title, rest in singles.items():
+        for start in range(0, len(rest), _BARS):
+            yield title, rest[start : start + _BARS], _bars(rest[start : start + _BARS], colours)
+
+
+def _rate(results: Sequence[Standing]) -> tuple[str, str]:
+    intensity = max(r.case.problem.flops / r.case.problem.bytes_moved for r in results)
+    if intensity < _MEMORY_BOUND_UNDER:
+        return "gbps", "GB/s"
+    return "tflops", "TFLOPS" + (" (dense-equivalent)" if any(r.case.problem.sparse for r in results) else "")
+
+
+def _curves(families: Sequence[Sequence[Standing]], colours: Colours) -> Figure:
+    figure = Figure(figsize=(max(6.5, 3.3 * len(families)), 6.2), layout="constrained")
+    column, unit = _rate([result for family in families for result in family])
+    for family, (top, bottom) in zip(
+        families, figure.subplots(2, len(families), squeeze=False).T, strict=True
+    ):
+        for name, colour in colours.items():
+            rows = [row for result in family for row in result.ranking if row["provider"] == name]
+            ms = [row["m"] for row in rows]
+            times = [[row[key] for row in rows] for key in ("latency_us", "p20_us", "p80_us")]
+            rates = [
+                [row[column] * row["latency_us"] / t for row, t in zip(rows, ts, strict=True)] for ts in times
+            ]
+            for axes, (middle, *band) in ((top, times), (bottom, rates)):
+                axes.plot(ms, middle, color=colour, marker="o", markersize=3.5)
+                axes.fill_between(ms, *band, color=colour, alpha=0.25, linewidth=0)
+        case = family[0].case
+        top.set_title(f"{case.label[:28]}\nN={case.problem.n}, K={case.problem.k}".strip())
+        _dress(top, family, "latency (\u00b5s)", log_y=True)
+        _dress(bottom, family, unit, log_y=False)
+    return figure
+
+
+def _dress(axes: Axes, family: Sequence[Standing], unit: str, log_y: bool) -> None:
+    ms = sorted({result.case.problem.m for result in family})
+    if ms[-1] > 64 * ms[0]:
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_minor_formatter(NullFormatter())
+        if log_y:
+            axes.set_yscale("log")
+            axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    if axes.get_yscale() == "linear":
+        axes.set_ylim(0, axes.get_ylim()[1] * 1.05)
+    ticks = ms[:: -(-len(ms) // 6)]
+    axes.set_xticks(ticks, [str(m) for m in ticks], rotation=30 if ms[-1] > 999 else 0)
+    axes.set(xlabel="M", ylabel=unit)
+    axes.grid(alpha=0.25)
+
+
+def _bars(results: Sequence[Standing], colours: Colours) -> Figure:
+    lanes = max(len(result.ranking) for result in results)
+    figure = Figure(figsize=(10, 1.6 + len(results) * (0.1 + 0.12 * lanes)), layout="constrained")
+    axes, height = figure.subplots(), 0.85 / lanes
+    column, unit = _rate(results)
+    for place, result in enumerate(results):
+        rows = [row for name in colours for row in result.ranking if row["provider"] == name]
+        for lane, row in enumerate(rows):
+            y, rate, latency = place + (lane - (len(rows) - 1) / 2) * height, row[column], row["latency_us"]
+            slow, fast = rate * latency / row["p80_us"], rate * latency / row["p20_us"]
+            axes.barh(y, rate, height, color=colours[row["provider"]])
+            axes.plot([slow, fast], [y, y], color="black", linewidth=0.8)
+            axes.annotate(
+                f"{latency:,.1f} \u00b5s", (fast, y), (3, 0), textcoords="offset points", va="center", size=7
+            )
+    axes.set_yticks(range(len(results)), [f"{r.case.label[:28]} {r.case.problem}".strip() for r in results])
+    axes.set(xlabel=unit, ylim=(len(results) - 0.5, -0.5), xlim=(0, axes.get_xlim()[1] * 1.08))
+    return figure

@@ -1,0 +1,183 @@
+"""Tables for a terminal. Every cell is a `Text`, so that a user's label is never read as markup."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from gemmbench.problem import Problem
+from gemmbench.report.sparsity import sparse_beside_dense
+from gemmbench.report.standings import Standing, standings
+from gemmbench.store.reader import Run
+from gemmbench.store.table import FAILURES, Row
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_REASONS = 25
+_FLAGS = {
+    "fallback": "could not be captured, so their time includes the launch cost",
+    "noisy": "have a wide confidence interval",
+    "shared": "were measured while another process used the GPU",
+    "throttled": "ran at a reduced clock",
+}
+
+
+def print_table(
+    console: Console, headers: Sequence[str], rows: Iterable[Sequence[str | Text]], left: int = 1
+) -> None:
+    """The first `left` columns are flush left. Rather than cut a figure short, lines may run past the edge."""
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for index, header in enumerate(headers):
+        table.add_column(Text(header), justify="left" if index < left else "right", no_wrap=True)
+    for row in rows:
+        table.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in row))
+    table.width = console.measure(table, options=console.options.update(max_width=10_000)).maximum
+    console.print(table, crop=False)
+
+
+def say(console: Console, message: str = "", style: str = "") -> None:
+    console.print(Text(message, style), soft_wrap=True)
+
+
+def _time(microseconds: float | None) -> str:
+    if microseconds is None or math.isnan(microseconds):
+        return "-"
+    return f"{microseconds:.2f}" if microseconds < 100 else f"{microseconds:.1f}"
+
+
+def _ratio(ratio: float) -> str:
+    return "-" if math.isnan(ratio) else f"{ratio:.3f}x"
+
+
+def _cell(row: Row | None, winners: Sequence[Row] = ()) -> Text:
+    if row is None or row["status"] in ("unsupported", "unavailable"):
+        return Text("-", "dim")
+    if row["status"] != "ok":
+        return Text(row["status"], "bold red")
+    return Text(
+        ("*" if row["flags"] else "") + _time(row["latency_us"]), "bold green" if row in winners else ""
+    )
+
+
+def _verdict(result: Standing) -> list[str]:
+    ranking, winners = result.ranking, result.winners
+    if not ranking:
+        return ["-"] * 5
+    best = ranking[0]
+    lead = f"{ranking[1]['latency_us'] / best['latency_us']:.2f}x" if len(ranking) > 1 else ""
+    roofline = f"{best['roofline']:.0%}" if best["roofline"] else "-"
+    return [
+        best["provider"],
+        "tie" if len(winners) > 1 else lead,
+        f"{best['tflops']:.4g}",
+        f"{best['gbps']:.0f}",
+        roofline,
+    ]
+
+
+def print_run(console: Console, run: Run) -> None:
+    results = standings(run.rows)
+    names = list(dict.fromkeys(row["provider"] for row in run.rows if row["status"] != "unavailable"))
+    say(
+        console,
+        f"{run.manifest['suite']['name']} on {run.manifest['device']['name']}: median latency in us",
+        "bold",
+    )
+    print_table(
+        console,
+        ["problem", *names, "winner", "lead", "TFLOPS", "GB/s", "roofline"],
+        (
+            [str(r.case), *(_cell(r.rows.get(name), r.winners) for name in names), *_verdict(r)]
+            for r in results
+        ),
+    )
+    if pinned := [row for row in run.rows if row["pins"]]:
+        say(console, "\nPinned configs (the table above has each provider's fastest)", "bold")
+        listed = ([str(Problem.from_dict(row)), row["provider"], row["pins"], _cell(row)] for row in pinned)
+        print_table(console, ["problem", "provider", "pins", "us"], listed, left=3)
+    if twins := sparse_beside_dense(results):
+        say(console, "\n2:4 sparse beside dense, the fastest provider of each", "bold")
+        print_table(
+            console,
+            ["problem", "sparse", "us", "dense", "us", "gain"],
+            (
+                [
+                    str(r.case),
+                    s["provider"],
+                    _cell(s),
+                    d["provider"],
+                    _cell(d),
+                    _ratio(d["latency_us"] / s["latency_us"]),
+                ]
+                for r, s, d in twins
+            ),
+        )
+    say(console)
+    for flag, meaning in _FLAGS.items():
+        if count := sum(flag in row["flags"].split() for row in run.rows):
+            say(console, f"* {flag}: {count} of the rows {meaning}")
+    _print_reasons(console, run.rows)
+    say(console, f"Results: {run.path}")
+
+
+def _print_reasons(console: Console, rows: Sequence[Row]) -> None:
+    same: dict[tuple[str, str, str], list[Row]] = {}
+    for row in sorted(rows, key=lambda row: row["status"] not in FAILURES):
+        if row["status"] != "ok":
+            same.setdefault((row["provider"], row["status"], row["reason"]), []).append(row)
+    for (provider, status, reason), found in list(same.items())[:_MOST_REASONS]:
+        where = Problem.from_dict(found[0]) if len(found) == 1 else f"{len(found)} rows"
+        say(console, f"{provider} {status} ({where}): {reason}", "red" if status in FAILURES else "dim")
+    if len(same) > _MOST_REASONS:
+        say(console, f"... and {len(same) - _MOST_REASONS} more reasons, in results.csv")
+
+
+def print_comparison(console: Console, comparison: "pd.DataFrame", means: "pd.DataFrame") -> None:
+    baseline = comparison["baseline"].iloc[0]
+    for rival, frame in comparison.groupby("provider", sort=False):
+        say(
+            console,
+            f"{rival} against {baseline} on {comparison.attrs['device']}: above 1, {rival} is faster",
+            "bold",
+        )
+        rows = frame.to_dict("records")
+        listed = [
+            [
+                f"{r['label']} {Problem.from_dict(r)}".strip(),
+                _time(r["baseline_us"]),
+                _time(r["latency_us"]),
+                _ratio(r["speedup"]),
+                r["flags"],
+            ]
+            for r in rows
+            if not r["left_out"]
+        ]
+        if listed:
+            print_table(console, ["problem", f"{baseline} us", f"{rival} us", "speed-up", ""], listed)
+        for (dtype, why), count in Counter(
+            (r["dtype"], r["left_out"]) for r in rows if r["left_out"]
+        ).items():
+            say(console, f"Left out, {count} in {dtype}: {why}")
+        say(console)
+    say(console, f"Geometric-mean speed-up over {baseline}, on the problems that both ran", "bold")
+    print_table(
+        console,
+        ["dtype", "provider", "speed-up", "worst", "best", "problems", "left out"],
+        (
+            [
+                m["dtype"],
+                m["provider"],
+                *(_ratio(m[key]) for key in ("speedup", "worst", "best")),
+                str(m["problems"]),
+                str(m["left_out"]),
+            ]
+            for m in means.to_dict("records")
+        ),
+        left=2,
+    )
+    say(console, f"Results: {comparison.attrs['path']}")

@@ -1,0 +1,69 @@
+"""Which providers enter which problems, and under what names."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from gemmbench.errors import InputError, unknown
+from gemmbench.provider import format_config
+from gemmbench.runner.plugins import Plugin, ProviderInfo, ProviderLike, installed, resolve
+from gemmbench.runner.station import Entry
+from gemmbench.suite.model import Case, Suite
+
+
+class Lineup:
+    """The user's choice of providers, where there is one, replaces the suite's."""
+
+    def __init__(self, suite: Suite, providers: str | Sequence[ProviderLike] | None) -> None:
+        self._suite, self._chosen = suite, providers is not None
+        self._infos: list[ProviderInfo] = []
+        self._installed = installed()
+        if providers is not None:
+            self.plugins = resolve(providers)
+            return
+        # A suite is data: it may name installed providers, never a file or module to run.
+        names = dict.fromkeys(
+            name.lower() for case in suite.cases for name in case.providers or self._installed
+        )
+        known = {name.lower(): plugin for name, plugin in self._installed.items()}
+        for name in names:
+            if name not in known:
+                hint = "; a provider file can only be given with --providers"
+                raise InputError(f"suite {suite.name}: {unknown('provider', name, known)}{hint}")
+        if not names:
+            raise InputError("no provider is installed; install gemmbench with pip, which registers its own")
+        self.plugins = [known[name] for name in names]
+
+    def probe(self, probe: Callable[[Plugin], ProviderInfo]) -> None:
+        """Learn each provider's name and state. One entered twice becomes `name` and `name#2`."""
+        found = {plugin: probe(plugin) for plugin in dict.fromkeys(self.plugins)}
+        for plugin in self.plugins:
+            name, number = found[plugin].name, 1
+            while name in self.names:
+                number += 1
+                name = f"{found[plugin].name}#{number}"
+            self._infos.append(replace(found[plugin], name=name))
+        known = [name.lower() for name in dict.fromkeys([*self.names, *self._installed])]
+        for name in {name for case in self._suite.cases for name in case.configs}:
+            if name.lower() not in known:
+                raise InputError(f"pinned configs for an {unknown('provider', name, known)}")
+
+    @property
+    def names(self) -> list[str]:
+        return [info.name for info in self._infos]
+
+    def entries(self, case: Case) -> list[Entry]:
+        wanted = None if self._chosen or case.providers is None else [name.lower() for name in case.providers]
+        pinned = {name.lower(): configs for name, configs in case.configs.items()}
+        return [
+            Entry(plugin, info, pins)
+            for plugin, info in zip(self.plugins, self._infos, strict=True)
+            if wanted is None or info.name.lower() in wanted
+            for pins in {format_config(pins): pins for pins in pinned.get(info.name.lower(), [{}])}.values()
+        ]
+
+    def to_manifest(self) -> list[dict[str, Any]]:
+        return [
+            {**vars(info), "spec": plugin.spec, "source_sha256": plugin.source_hash()}
+            for plugin, info in zip(self.plugins, self._infos, strict=True)
+        ]

@@ -1,0 +1,91 @@
+"""The process that holds the device. `process.Worker` starts it and calls `Service`'s methods."""
+
+import contextlib
+import platform
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from gemmbench.device import Device
+from gemmbench.errors import one_line
+from gemmbench.measure.failures import describe, failure
+from gemmbench.measure.feasibility import memory_needed
+from gemmbench.measure.hardware import free_memory, open_device, synchronize
+from gemmbench.measure.outcome import Outcome
+from gemmbench.measure.precision import read_flags, write_flags
+from gemmbench.measure.race import Announce, Track, choose_config
+from gemmbench.measure.sensors import Sensors
+from gemmbench.measure.values import make_values, output_shape
+from gemmbench.operands import torch_dtype
+from gemmbench.problem import Problem
+from gemmbench.provider import Config, Provider
+from gemmbench.runner.plugins import Plugin, ProviderInfo, load
+from gemmbench.settings import Settings
+
+
+class Service:
+    def __init__(self, announce: Announce) -> None:
+        self._announce = announce
+        self._track: Track | None = None
+
+    def open(self, device: str, settings: Settings) -> Device:
+        self._device, self._settings = open_device(device), settings
+        self._flags = read_flags()
+        return self._device
+
+    def environment(self) -> dict[str, Any]:
+        sensors = Sensors(self._device)
+        return {
+            "python": platform.python_version(),
+            "platform": platform.platform(),
+            "torch": str(torch.__version__),
+            "cuda": torch.version.cuda,
+            "hip": torch.version.hip,
+            "driver": sensors.driver(),
+            "power_limit_w": sensors.power_limit_w(),
+            "precision_flags": self._flags,
+        }
+
+    def _load(self, plugin: Plugin) -> type[Provider]:
+        try:
+            return load(plugin)
+        finally:
+            write_flags(self._flags)  # an import must not change what the other providers compute
+
+    def probe(self, plugin: Plugin) -> ProviderInfo:
+        name = plugin.name
+        try:
+            provider = self._load(plugin)()
+            name = name if plugin.installed else one_line(str(provider.name)) or name
+            if reason := provider.unavailable(self._device):
+                return ProviderInfo(name, status="unavailable", reason=one_line(str(reason)))
+            return ProviderInfo(name, str(provider.version(self._device)))
+        except (Exception, SystemExit) as error:
+            failure(error, self._device)
+            # A library that is not there is no failure of the run; a provider's own broken code is.
+            status = "unavailable" if isinstance(error, ImportError) or plugin.installed else "error"
+            return ProviderInfo(name, status=status, reason=f"cannot be loaded: {describe(error)}")
+
+    def race(self, problem: Problem, entries: Sequence[tuple[Plugin, Config]]) -> list[Outcome]:
+        entrants = [(self._load(plugin), pins) for plugin, pins in entries]
+        self._track = self._track or Track(self._device, self._settings)
+        return self._track.race(problem, entrants, self._announce)
+
+    def compile(self, problem: Problem, plugin: Plugin, pins: Config, share: float) -> None:
+        """Make one untimed call, so that the backend's disk cache has the kernel. Uses `share` of free memory."""
+        device = self._device
+        self._announce(0)
+        with contextlib.suppress(Exception):  # the real run meets the same error, and reports it
+            provider = self._load(plugin)()
+            config = choose_config(provider, problem, device, pins)
+            provider.setup(problem, device, config)
+            if memory_needed(problem, 0) // 2 <= share * free_memory(device):
+                values = make_values(problem, device, 0)
+                out = torch.empty(
+                    output_shape(problem), dtype=torch_dtype(problem.out_dtype, device), device=device.id
+                )
+                provider.run(*provider.pack(values.a, values.b), out)
+        synchronize(device)
+        if device.is_gpu and torch.cuda.memory_reserved() > 2**30:
+            torch.cuda.empty_cache()

@@ -1,0 +1,1 @@
+"""Run folders. Nothing here needs torch or a GPU."""

@@ -1,0 +1,1 @@
+"""Suites: which problems to measure, with which providers and pinned configs."""

@@ -1,0 +1,101 @@
+"""An expanded suite."""
+
+import fnmatch
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from gemmbench.errors import InputError
+from gemmbench.problem import Problem
+from gemmbench.provider import Config, ConfigValue
+
+Pins = Mapping[str, Sequence[Config]]
+"""For a provider's name, the partial configs to measure: one row each."""
+
+Sweep = Mapping[str, ConfigValue | Sequence[ConfigValue]]
+
+
+def expand_sweep(sweep: Sweep) -> list[Config]:
+    """Lists expand to their product."""
+    choices = [[value] if isinstance(value, str | int | float) else value for value in sweep.values()]
+    return [dict(zip(sweep, values, strict=True)) for values in itertools.product(*choices)]
+
+
+@dataclass(frozen=True)
+class Case:
+    """A problem, as a suite lists it."""
+
+    problem: Problem
+    suite: str = "custom"
+    label: str = ""
+    count: int = 1
+    """Calls per model step."""
+    providers: tuple[str, ...] | None = None
+    """None means every installed provider."""
+    configs: Pins = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"{self.label} {self.problem}".strip()
+
+    def columns(self) -> dict[str, Any]:
+        """The problem columns, `label` to `count`."""
+        return {"label": self.label, **self.problem.to_dict(), "count": self.count}
+
+    def to_dict(self) -> dict[str, Any]:
+        configs = {name: [dict(pins) for pins in configs] for name, configs in self.configs.items()}
+        providers = None if self.providers is None else list(self.providers)
+        return {"suite": self.suite, **self.columns(), "providers": providers, "configs": configs}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Case":
+        providers = None if data["providers"] is None else tuple(data["providers"])
+        return cls(
+            Problem.from_dict(data), data["suite"], data["label"], data["count"], providers, data["configs"]
+        )
+
+    def matches(self, term: str) -> bool:
+        """`column=pattern`, `column!=pattern`, or text found in the label and description."""
+        columns = {"suite": self.suite, **self.columns()}
+        key, equals, patterns = term.partition("=")
+        if not equals:
+            return term.lower() in str(self).lower()
+        column = key.removesuffix("!").strip().lower()
+        if column not in columns:
+            raise InputError(f"cannot filter by {column!r}; choose from: {', '.join(columns)}")
+        value = str(columns[column]).lower()
+        found = any(
+            p == value or fnmatch.fnmatchcase(value, p) for p in map(str.strip, patterns.lower().split(","))
+        )
+        return found != key.endswith("!")
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    cases: tuple[Case, ...]
+
+    @classmethod
+    def of(cls, problems: Iterable[Problem], name: str = "custom") -> "Suite":
+        return cls(name, tuple(Case(problem, name) for problem in dict.fromkeys(problems)))
+
+    @classmethod
+    def join(cls, suites: Sequence["Suite"]) -> "Suite":
+        names = [suite.name for suite in suites]
+        if repeated := next((name for name in names if names.count(name) > 1), None):
+            raise InputError(f"two suites are named {repeated!r}; their rows could not be told apart")
+        return cls("+".join(names), tuple(case for suite in suites for case in suite.cases))
+
+    def filtered(self, terms: Sequence[str]) -> "Suite":
+        """The cases that match every term."""
+        cases = tuple(case for case in self.cases if all(case.matches(term) for term in terms))
+        if not cases:
+            raise InputError(f"no problem of {self.name} matches the filter {' and '.join(terms)!r}")
+        return replace(self, cases=cases)
+
+    def pinned(self, sweeps: Mapping[str, Sweep]) -> "Suite":
+        """With these providers' pinned configs replaced in every case."""
+        pins = {name: expand_sweep(sweep) for name, sweep in sweeps.items()}
+        return replace(
+            self, cases=tuple(replace(case, configs={**case.configs, **pins}) for case in self.cases)
+        )

@@ -1,0 +1,172 @@
+"""The keys of a suite file, and how the text of each is understood."""
+
+import re
+from collections.abc import Callable, Collection
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+
+from gemmbench.dtypes import DTYPES, ELEMENTS, canonical_dtype
+from gemmbench.errors import unknown
+from gemmbench.groups import GROUP_KINDS, Groups
+from gemmbench.problem import LAYOUTS, MAX_SIZE, SPARSITIES
+from gemmbench.provider import parse_config_value
+
+SUITE_FORMAT = 1
+
+
+class KeyProblem(ValueError):
+    """An error about one key of a mapping, so that it can name that key's line."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError("has no value" if value is None else "must be a single value, not a list or mapping")
+    return value.strip()
+
+
+def whole_number(value: Any, least: int = 1) -> int:
+    text = _text(value)
+    # 1.000 and 1,000 mean different things in different countries, and 010 in different YAMLs.
+    if re.fullmatch(r"\+?(0|[1-9][0-9_]{0,24})(\.0)?", text):
+        number = int(text.removesuffix(".0").replace("_", ""))
+        if least <= number <= MAX_SIZE:
+            return number
+    hint = (
+        "; write it in plain digits, and several as [1, 2]" if re.search(r"^0\d|\d[,.' ]\s*\d", text) else ""
+    )
+    raise ValueError(f"must be a whole number from {least} to {MAX_SIZE}, not {text[:40]!r}{hint}")
+
+
+def split_shape(text: str) -> list[str]:
+    sizes = re.split(r"\s*[xX*\u00d7]\s*", text.strip())
+    if len(sizes) != 3:
+        raise ValueError(f"cannot read the shape {text[:40]!r}; write MxNxK, as in 16x4096x4096")
+    return sizes
+
+
+def _printable(value: Any) -> str:
+    text = "" if value is None else _text(value)
+    if re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", text) or len(text) > 200:
+        raise ValueError("must be one line of at most 200 characters")
+    return text
+
+
+def _choice(kind: str, known: Collection[str], spell: Callable[[str], str] = str.lower) -> BeforeValidator:
+    def check(value: Any) -> str:
+        if (name := spell(_text(value))) not in known:
+            raise ValueError(unknown(kind, value, known))
+        return name
+
+    return BeforeValidator(check)
+
+
+def _listed(value: Any) -> list[Any]:
+    if value == []:
+        raise ValueError("is an empty list")
+    return value if isinstance(value, list) else [value]
+
+
+def _sparsity(text: str) -> str:
+    return "dense" if text.lower() == "none" else text.lower().replace(" ", "")
+
+
+Many = BeforeValidator(_listed)
+Size = Annotated[int, BeforeValidator(whole_number)]
+Text = Annotated[str, BeforeValidator(_printable)]
+Value = Annotated[Any, BeforeValidator(lambda value: parse_config_value(_printable(_text(value))))]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    synonyms: ClassVar[dict[str, str]] = {}
+
+    @classmethod
+    def _as_mapping(cls, data: Any) -> Any:
+        return data
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        data = cls._as_mapping(data)
+        if not isinstance(data, dict):
+            raise ValueError(f"expected a mapping with keys such as {', '.join(list(cls.model_fields)[-3:])}")
+        fields, known = {}, cls.model_fields
+        for key, value in data.items():
+            name = cls.synonyms.get(key, key)
+            if name not in known:
+                hint = "; put a space after the colon" if ":" in key else ""
+                raise KeyProblem(key, unknown("key", key, known) + hint)
+            if name in fields:
+                raise KeyProblem(key, f"{name} is given twice, once as {key}")
+            fields[name] = value
+        return fields
+
+
+class GroupsSpec(_Strict):
+    kind: Annotated[list[Annotated[str, _choice("kind of groups", GROUP_KINDS)]], Many] = ["contiguous"]
+    spread: Annotated[list[Annotated[str, _choice("spread", ("even", "skewed"))]], Many] = ["even"]
+    count: Size | None = None
+    rows: list[Annotated[int, BeforeValidator(lambda value: whole_number(value, 0))]] | None = None
+
+    @classmethod
+    def _as_mapping(cls, data: Any) -> Any:
+        if isinstance(data, str) and ":" in data:
+            groups = Groups.parse(data)
+            return {"kind": groups.kind, "rows": list(map(str, groups.rows))}
+        return (
+            {"rows": data} if isinstance(data, list) else {"count": data} if isinstance(data, str) else data
+        )
+
+    @model_validator(mode="after")
+    def _one_way(self) -> "GroupsSpec":
+        if (self.count is None) == (self.rows is None) or (self.rows and "spread" in self.model_fields_set):
+            raise ValueError("give either count (with spread, if you like) or rows")
+        return self
+
+
+class Options(_Strict):
+    """The keys that may stand at the top and be overridden in a shape."""
+
+    synonyms: ClassVar[dict[str, str]] = {"dtype": "dtypes", "layout": "layouts", "provider": "providers"}
+
+    dtypes: Annotated[list[Annotated[str, _choice("dtype", DTYPES, canonical_dtype)]], Many] = ["bf16"]
+    layouts: Annotated[list[Annotated[str, _choice("layout", LAYOUTS)]], Many] = ["nt"]
+    out_dtype: (
+        Annotated[list[Annotated[str, _choice("out_dtype", ELEMENTS, canonical_dtype)]], Many] | None
+    ) = None
+    sparsity: Annotated[list[Annotated[str, _choice("sparsity", SPARSITIES, _sparsity)]], Many] = ["dense"]
+    accumulate: Annotated[list[bool], Many] = [False]
+    batch: Annotated[list[Size], Many] = [1]
+    groups: GroupsSpec | None = None
+    count: Size = 1
+    providers: Annotated[list[Text], Many] | None = None
+    configs: dict[str, Annotated[list[dict[Text, Annotated[list[Value], Many]]], Many]] = {}
+
+
+class Shape(Options):
+    label: Text = ""
+    m: Annotated[list[Size], Many] | None = None
+    n: Annotated[list[Size], Many]
+    k: Annotated[list[Size], Many]
+
+    @classmethod
+    def _as_mapping(cls, data: Any) -> Any:
+        if isinstance(data, str):
+            data = split_shape(data)
+        if isinstance(data, list):
+            if len(data) != 3:
+                raise ValueError(f"a shape needs three sizes, [m, n, k], not {len(data)}")
+            return dict(zip("mnk", data, strict=True))
+        return data
+
+
+class SuiteFile(Options):
+    format_version: Size = SUITE_FORMAT
+    name: Text = ""
+    description: str = ""
+    shapes: Annotated[list[Shape], Many]

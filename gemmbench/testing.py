@@ -1,0 +1,77 @@
+"""Checks that a provider's own tests can reuse."""
+
+import tempfile
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from gemmbench import api
+from gemmbench.device import Device
+from gemmbench.problem import Problem
+from gemmbench.provider import Config, Provider
+from gemmbench.runner.plugins import ProviderLike
+from gemmbench.store.table import FAILURES
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def check_conformance(
+    provider: ProviderLike,
+    *,
+    device: str = "auto",
+    suite: api.Suites = "conformance",
+    filter: str | Sequence[str] = (),
+) -> "pd.DataFrame":
+    """Put `provider` through every check on the shapes that break kernels, and return the rows.
+
+    Raises AssertionError unless each problem is right or declined with a reason, and some are right.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        rows = api.run(
+            suite,
+            [provider],
+            filter=filter,
+            device=device,
+            out=folder,
+            plots=False,
+            cache="flush",
+            budget=1e-3,
+        )
+    faults = [
+        f"{Problem.from_dict(row)} [{row['config']}] {row['status']}: {row['reason']}"
+        for row in rows.to_dict("records")
+        if row["status"] in FAILURES
+    ]
+    if faults:
+        raise AssertionError(f"{len(faults)} of {len(rows)} rows failed:\n" + "\n".join(faults))
+    if not (rows["status"] == "ok").any():
+        raise AssertionError(f"nothing ran: {rows['reason'].iloc[0]}")
+    return rows
+
+
+def check_call(
+    provider: type[Provider], problem: Problem, device: str | Device = "auto", pins: Config | None = None
+) -> float:
+    """Make two checked calls in this process, where a debugger can follow, and return the relative error.
+
+    Raises Unsupported if the provider declines, and AssertionError if it is wrong.
+    """
+    from gemmbench.measure.hardware import open_device
+    from gemmbench.measure.precision import read_flags, write_flags
+    from gemmbench.measure.race import choose_config
+    from gemmbench.measure.trial import Trial
+    from gemmbench.measure.verify import WrongResult
+    from gemmbench.measure.workload import Workload
+    from gemmbench.settings import Settings
+
+    device = open_device(device) if isinstance(device, str) else device
+    instance, flags = provider(), read_flags()
+    config = choose_config(instance, problem, device, pins or {})
+    workload = Workload(problem, device, Settings(cache="flush"), 0)
+    try:
+        instance.setup(problem, device, config)
+        return Trial(instance, workload, "eager").rel_error
+    except WrongResult as wrong:
+        raise AssertionError(f"{problem} {dict(config)}: {wrong}") from None
+    finally:
+        write_flags(flags)

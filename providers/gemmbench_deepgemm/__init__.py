@@ -1,0 +1,5 @@
+"""DeepGEMM, through the `deep_gemm` library."""
+
+from gemmbench_deepgemm.provider import DeepGemmProvider
+
+__all__ = ["DeepGemmProvider"]

@@ -1,0 +1,1 @@
+"""One kernel a file; `parts` has the steps that they share."""

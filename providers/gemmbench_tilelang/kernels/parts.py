@@ -1,0 +1,100 @@
+"""Types, shapes and steps that the kernels share.
+
+Kernels see each matrix as it is stored, with a leading batch dimension. Scales are [batch, K blocks, M]
+for A and [batch, N blocks, K blocks] for B; one that is the same along a dimension has size 1 there.
+A's block scales are padded to whole tiles.
+"""
+
+from typing import Any
+
+import tilelang.language as T
+
+from gemmbench import ELEMENTS, SCALE_BLOCK, Problem, cdiv
+from gemmbench_tilelang.config import Tiling
+
+
+class Buffers:
+    """The types and stored shapes of a problem's buffers."""
+
+    def __init__(self, problem: Problem, tiling: Tiling) -> None:
+        recipe, batch, m, n, k = problem.recipe, problem.batch, problem.m, problem.n, problem.k
+        self.a_type, self.b_type, self.out_type = (
+            ELEMENTS[e].torch_name for e in (recipe.a, recipe.b, problem.out_dtype)
+        )
+        self.acc_type = "int32" if problem.dtype == "int8" else "float32"
+        self.a_transposed, self.b_transposed = (letter == "t" for letter in problem.layout)
+        self.a = (batch, *self.of_a(m, k // 2 if problem.sparse else k))
+        self.b = (batch, *self.of_b(k, n))
+        self.out = (batch, m, n)
+        k_blocks, padded_m = cdiv(k, SCALE_BLOCK), cdiv(m, tiling.block_m) * tiling.block_m
+        self.a_scale = (batch, *{"row": (1, m), "block": (k_blocks, padded_m)}.get(recipe.a_scaling, (1, 1)))
+        self.b_scale = (
+            batch,
+            *{"row": (n, 1), "block": (cdiv(n, SCALE_BLOCK), k_blocks)}.get(recipe.b_scaling, (1, 1)),
+        )
+
+    def of_a(self, row: Any, k: Any) -> tuple[Any, Any]:
+        """A's logical index or shape, in stored order."""
+        return (k, row) if self.a_transposed else (row, k)
+
+    def of_b(self, k: Any, column: Any) -> tuple[Any, Any]:
+        return (column, k) if self.b_transposed else (k, column)
+
+
+@T.macro
+def fetch_scales(
+    problem: Problem,
+    a_scale: Any,
+    b_scale: Any,
+    staged: Any,
+    scale: Any,
+    corner: tuple[Any, Any, Any],
+    k: Any,
+) -> None:
+    """For each row of a tile, the scale of its product at depth `k`; 1 where there are no block scales."""
+    item, row, column = corner
+    k_block = T.min(k, problem.k - 1) // SCALE_BLOCK  # past the end, zeros are scaled
+    if problem.recipe.a_scaling == "block":
+        T.copy(a_scale[item, k_block, row : row + scale.shape[0]], staged)  # pipelined with the operands
+        for i in T.Parallel(scale.shape[0]):
+            scale[i] = staged[i] * b_scale[item, column // SCALE_BLOCK, k_block]
+    elif problem.recipe.b_scaling == "block":
+        T.fill(scale, b_scale[item, column // SCALE_BLOCK, k_block])
+    else:
+        T.fill(scale, 1)
+
+
+def finish(
+    problem: Problem, value: Any, a_scale: Any, b_scale: Any, out: Any, place: tuple[Any, Any, Any]
+) -> Any:
+    """One sum as it is stored: scales that do not change along K, the old output, and saturation."""
+    item, row, column = place
+    if problem.recipe.a_scaling == "tensor":
+        value *= a_scale[item, 0, 0] * b_scale[item, 0, 0]
+    elif problem.recipe.a_scaling == "row":
+        value *= a_scale[item, 0, row] * b_scale[item, column, 0]
+    if problem.accumulate:
+        wide = "int32" if problem.out_dtype == "int32" else "float32"
+        value = T.cast(value, wide) + T.cast(out[item, row, column], wide)
+    if problem.out_dtype == "int8":  # the conversion to fp8 saturates by itself
+        value = T.min(T.max(value, -128), 127)
+    elif problem.dtype == "int8" and problem.out_dtype == "fp16":
+        value = T.cast(value, "float32")
+    return T.cast(value, out.dtype)
+
+
+@T.macro
+def store_tile(
+    problem: Problem, acc: Any, a_scale: Any, b_scale: Any, out: Any, corner: tuple[Any, Any, Any]
+) -> None:
+    item, row, column = corner
+    rows, columns = acc.shape
+    if out.dtype.bits == 16 and not problem.misaligned():  # through shared memory, for whole-line stores
+        staged = T.alloc_shared(acc.shape, out.dtype)
+        for i, j in T.Parallel(rows, columns):
+            staged[i, j] = finish(problem, acc[i, j], a_scale, b_scale, out, (item, row + i, column + j))
+        T.copy(staged, out[item, row, column])
+    else:
+        for i, j in T.Parallel(rows, columns):
+            place = (item, row + i, column + j)
+            out[place] = finish(problem, acc[i, j], a_scale, b_scale, out, place)

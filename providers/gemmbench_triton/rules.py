@@ -1,0 +1,121 @@
+"""Choose a tiling from the problem's shape and the device. Each rule states its hardware reason."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gemmbench import ELEMENTS, Device, Problem, cdiv
+from gemmbench_triton.config import Tiling
+
+_DECODE_ROWS = 64
+
+
+def candidates(problem: Problem, device: Device) -> list[Tiling]:
+    """The valid tilings worth trying, best guess first."""
+    guesses = [guess(kernel, problem, device) for kernel in _kernels(problem, device)]
+    valid = [tiling for tiling in guesses if not tiling.invalid(problem, device)]
+    nearby = (near for tiling in valid for near in _neighbours(tiling) if _fits(near, problem, device))
+    return list(dict.fromkeys([*valid, *(near for near in nearby if not near.invalid(problem, device))]))
+
+
+def guess(kernel: str, problem: Problem, device: Device) -> Tiling:
+    """The best guess for one kernel."""
+    tiling = {"tiled": _tiled, "decode": _decode, "persistent": _persistent}[kernel](problem, device)
+    if device.vendor == "amd":
+        tiling = _for_amd(tiling, problem)
+    while not _fits(tiling, problem, device) and (tiling.num_stages > 2 or tiling.block_k > 32):
+        smaller = (
+            {"num_stages": tiling.num_stages - 1}
+            if tiling.num_stages > 2
+            else {"block_k": tiling.block_k // 2}
+        )
+        tiling = replace(tiling, **smaller)  # type: ignore[arg-type]
+    return tiling
+
+
+def _kernels(problem: Problem, device: Device) -> list[str]:
+    if problem.dtype == "fp32":  # no matrix units, so neither special kernel has anything to gain
+        return ["tiled"]
+    if problem.m <= _DECODE_ROWS:
+        return ["decode", "tiled"]
+    # Hopper's matrix instructions can transpose only 16-bit operands.
+    feeds_directly = problem.layout == "nt" or problem.dtype in ("fp16", "bf16")
+    fills_the_card = cdiv(problem.m, 128) * cdiv(problem.n, 128) >= device.sm_count // 2
+    return (
+        ["persistent", "tiled"]
+        if device.capability >= 90 and feeds_directly and fills_the_card
+        else ["tiled"]
+    )
+
+
+def _fits(tiling: Tiling, problem: Problem, device: Device) -> bool:
+    # AMD's pipeliner keeps one stage in registers; the persistent kernel also stages half an output tile.
+    stages = max(1, tiling.num_stages - (device.vendor == "amd"))
+    output = tiling.block_m * tiling.block_n // 2 * ELEMENTS[problem.out_dtype].size
+    needed = stages * tiling.stage_bytes(problem) + (output if tiling.kernel == "persistent" else 0)
+    return not device.is_gpu or needed <= device.shared_memory - (0 if device.vendor == "amd" else 1024)
+
+
+def _block_k(problem: Problem) -> int:
+    """128 bytes of K: a full cache line from each row, and the widest shared-memory swizzle."""
+    return 128 // ELEMENTS[problem.recipe.b].size
+
+
+def _at_least(size: int, least: int = 16) -> int:
+    return max(least, 1 << (size - 1).bit_length())
+
+
+def _tiled(problem: Problem, device: Device) -> Tiling:
+    rows = cdiv(problem.m, problem.groups.count) if problem.groups else problem.m
+    block_m, block_n = min(128, _at_least(rows, 64 if problem.groups else 16)), min(128, _at_least(problem.n))
+    tiling = Tiling("tiled", block_m, block_n, _block_k(problem), num_stages=4)
+    # Smaller tiles until there is one for each SM.
+    if tiling.tiles(problem) < device.sm_count:
+        tiling = replace(tiling, block_m=min(block_m, 64))
+    if tiling.tiles(problem) < device.sm_count // 2:
+        tiling = replace(tiling, block_n=min(block_n, 64))
+    # Then split K, keeping each part long enough to pay for the reduction.
+    split_k = max(1, min(8, device.sm_count // tiling.tiles(problem), problem.k // (8 * tiling.block_k)))
+    # Two warpgroups for the largest tile, so that fp8's second accumulator fits in registers.
+    return replace(
+        tiling, split_k=split_k, num_warps=8 if tiling.block_m * tiling.block_n >= 128 * 128 else 4
+    )
+
+
+def _decode(problem: Problem, device: Device) -> Tiling:
+    tiling = Tiling("decode", _at_least(problem.m), 64, 128, num_stages=4)
+    split_k = max(1, min(8, 2 * device.sm_count // tiling.tiles(problem), problem.k // 512))
+    return replace(tiling, split_k=split_k)
+
+
+def _persistent(problem: Problem, device: Device) -> Tiling:
+    wide = not problem.recipe.scaled and ELEMENTS[problem.out_dtype].size < 4
+    return Tiling(
+        "persistent", 128, 256 if wide else 128, _block_k(problem), num_warps=8, num_stages=4, ctas_per_sm=1
+    )
+
+
+def _for_amd(tiling: Tiling, problem: Problem) -> Tiling:
+    """From AMD's tuning guide for the MI300X; never measured here."""
+    return replace(
+        tiling,
+        num_stages=2,  # 64 KiB of LDS holds no deeper pipeline
+        matrix_instr_nonkdim=16,  # 16x16 MFMA draws less power than 32x32, and fits small tiles
+        kpack=2 if tiling.block_k * ELEMENTS[problem.recipe.a].size >= 128 else 1,  # 16-byte LDS reads
+        waves_per_eu=2
+        if tiling.block_m * tiling.block_n <= 128 * 64
+        else 0,  # small tiles leave the registers
+    )
+
+
+def _neighbours(tiling: Tiling) -> Iterator[Tiling]:
+    """One step away in one or two dimensions."""
+    steps: list[dict[str, int]] = [
+        *({key: int(getattr(tiling, key) * factor)} for key in ("block_n", "block_k") for factor in (0.5, 2)),
+        *({"num_stages": tiling.num_stages + change} for change in (-1, 1)),
+        {"num_warps": 12 - tiling.num_warps},
+    ]
+    if tiling.kernel != "persistent" and not tiling.ctas_per_sm:
+        steps += [{"split_k": tiling.split_k * 2}, {"split_k": cdiv(tiling.split_k, 2)}]
+    for changes in [*([step] for step in steps), *itertools.combinations(steps, 2)]:
+        yield replace(tiling, **{key: value for change in changes for key, value in change.items()})  # type: ignore[arg-type]
