@@ -61,7 +61,8 @@ def compute_reference(problem: Problem, values: Values) -> Reference:
     return Reference(problem, expected.flatten(0, 1), flat, real_rows)
 
 
-def _panels(start: int, stop: int, step: int = _PANEL) -> list[slice]:
+def _panels(start: int, stop: int, step: int = 0) -> list[slice]:
+    step = step or _PANEL
     return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
 
 

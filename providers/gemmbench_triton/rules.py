@@ -49,9 +49,11 @@ def _kernels(problem: Problem, device: Device) -> list[str]:
 
 
 def _fits(tiling: Tiling, problem: Problem, device: Device) -> bool:
-    # AMD's pipeliner keeps one stage in registers; the persistent kernel also stages half an output tile.
+    # AMD's pipeliner keeps one stage in registers; the persistent kernel also stages half an output
+    # tile, or on Blackwell both halves.
     stages = max(1, tiling.num_stages - (device.vendor == "amd"))
-    output = tiling.block_m * tiling.block_n // 2 * ELEMENTS[problem.out_dtype].size
+    output = tiling.block_m * tiling.block_n * ELEMENTS[problem.out_dtype].size
+    output //= 1 if device.capability >= 100 else 2
     needed = stages * tiling.stage_bytes(problem) + (output if tiling.kernel == "persistent" else 0)
     return not device.is_gpu or needed <= device.shared_memory - (0 if device.vendor == "amd" else 1024)
 

@@ -21,6 +21,8 @@ class Buffers:
         self.a_type, self.b_type, self.out_type = (
             ELEMENTS[e].torch_name for e in (recipe.a, recipe.b, problem.out_dtype)
         )
+        if problem.sparse and problem.dtype == "fp8":  # the only name for it that T.gemm_sp knows
+            self.a_type = self.b_type = "float8_e4m3"
         self.acc_type = "int32" if problem.dtype == "int8" else "float32"
         self.a_transposed, self.b_transposed = (letter == "t" for letter in problem.layout)
         self.a = (batch, *self.of_a(m, k // 2 if problem.sparse else k))
@@ -89,7 +91,7 @@ def store_tile(
 ) -> None:
     item, row, column = corner
     rows, columns = acc.shape
-    if out.dtype.bits == 16 and not problem.misaligned():  # through shared memory, for whole-line stores
+    if out.dtype.bits == 16 and problem.misaligned() is None:  # through shared memory, for whole-line stores
         staged = T.alloc_shared(acc.shape, out.dtype)
         for i, j in T.Parallel(rows, columns):
             staged[i, j] = finish(problem, acc[i, j], a_scale, b_scale, out, (item, row + i, column + j))

@@ -1,0 +1,178 @@
+"""Faulty providers are `wrong`, with a reason that says where and by how much; honest ones pass."""
+
+import re
+
+import pytest
+import torch
+
+import faulty
+from devices import CPU
+from gemmbench import Groups, Problem, Provider
+from gemmbench.measure.reference import compute_reference
+from gemmbench.measure.values import make_values
+from gemmbench.measure.verify import WrongResult, verify
+from gemmbench.testing import check_call
+from helpers import race
+
+PROBLEM = Problem(16, 104, 256, "bf16")
+
+
+@pytest.mark.parametrize(
+    ("provider", "reason"),
+    [
+        (faulty.WritesNothing, r"1,664 of 1,664 elements are wrong; out\[0, 0\] is NaN.*never written"),
+        (faulty.MissesAFew, r"8 of 1,664 elements are wrong; out\[15, 96\] is NaN"),
+        (faulty.ZeroesAFew, r"out\[3, 1\d\] is 0, not .*off by \d.*allowed \d"),
+        (faulty.DropsKTail, r"out\[\d+, \d+\] is .*off by \d"),
+        (faulty.AddsOntoOld, r"first call: .*added onto the old output"),
+        (faulty.AddsOntoOldAfterCleaning, r"second call: .*out\[0, \d+\] is .*off by \d"),
+        (faulty.LowerPrecision, r"elements are wrong; out\[\d+, \d+\] is .*off by \d"),
+        (faulty.ChangesInputs, r"input b was changed: [12] bytes, from stored element 517 on"),
+        (faulty.ChangesInputsLater, r"right at first.*input b was changed"),
+        (faulty.WritesPastOutput, r"8 bytes were written past the end of the output"),
+        (
+            faulty.CachesByPointer,
+            r"right at first, but not on fresh values.*out\[0, \d+\] of copy 0 is .*off by",
+        ),
+        (faulty.RightAtFirst, r"right at first.*elements are wrong; out\[0, 0\] of copy \d+ is NaN"),
+    ],
+)
+def test_a_faulty_provider_is_wrong_and_its_neighbours_are_measured(device, provider, reason):
+    before, fault, after = race(device, PROBLEM, faulty.Honest, provider, faulty.Honest)
+    assert (before.status, fault.status, after.status) == ("ok", "wrong", "ok"), (before, fault, after)
+    assert re.search(reason, fault.reason), fault.reason
+    assert not fault.samples_us
+
+
+@pytest.mark.parametrize("cache", ["hot", "flush"])
+def test_stale_results_are_caught_without_a_rotation_too(device, cache):
+    (outcome,) = race(device, PROBLEM, faulty.CachesByPointer, cache=cache)
+    assert outcome.status == "wrong"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("timer", ["graph", "eager", "kernel"])
+def test_work_on_a_side_stream_is_wrong_unless_it_is_joined(gpu, timer):
+    providers = (faulty.SideStream, faulty.SideStreamNeverJoined, faulty.SideStreamJoined)
+    loose, unjoined, joined = race(gpu, Problem(512, 4096, 4096), *providers, timer=timer)
+    assert (loose.status, unjoined.status, joined.status) == ("wrong", "wrong", "ok"), (
+        loose,
+        unjoined,
+        joined,
+    )
+    assert "side stream" in loose.reason
+    assert "side stream" in unjoined.reason
+
+
+@pytest.mark.gpu
+def test_multiplying_before_the_timed_call_is_under_the_physical_floor(gpu):
+    (outcome,) = race(gpu, Problem(256, 256, 2**19), faulty.MultipliesWhilePacking)
+    assert outcome.status == "wrong"
+    assert "cannot do the work in under" in outcome.reason
+
+
+@pytest.mark.gpu
+def test_tf32_is_not_fp32_and_one_provider_cannot_turn_it_on_for_another(gpu):
+    cheat, honest = race(gpu, Problem(256, 256, 256, "fp32"), faulty.TurnsOnTf32, faulty.Honest)
+    assert (cheat.status, honest.status) == ("wrong", "ok")
+
+
+def test_precision_flags_stay_with_the_provider_that_set_them(device):
+    seen = set()
+
+    class Watches(faulty.Honest):
+        def run(self, a, b, out):
+            seen.add(torch.backends.cuda.matmul.allow_tf32)
+            super().run(a, b, out)
+
+    race(device, PROBLEM, faulty.TurnsOnTf32, Watches, cache="hot")
+    assert seen == {False}
+
+
+@pytest.mark.parametrize("dtype", ["fp32", "fp16", "bf16"])
+@pytest.mark.parametrize("k", [1, 2, 31, 311, 4096, 32768])
+def test_at_every_k_honest_passes_and_cheats_fail(device, dtype, k):
+    problem = Problem(24, 96, k, dtype)
+    assert check_call(faulty.Honest, problem, device) < 2**-8
+    for cheat in (faulty.LowerPrecision, faulty.DropsKTail):
+        with pytest.raises(AssertionError):
+            check_call(cheat, problem, device)
+
+
+@pytest.mark.parametrize("dtype", ["fp16", "bf16"])
+def test_a_narrow_accumulator_fails(device, dtype):
+    with pytest.raises(AssertionError, match=r"precision was lost|off by"):
+        check_call(faulty.NarrowAccumulator, Problem(24, 96, 4096, dtype), device)
+
+
+def test_a_provider_may_return_its_output(device):
+    class Stale(faulty.Returns):
+        result = None
+
+        def run(self, a, b, out):
+            self.result = a @ b if self.result is None else self.result
+            return self.result
+
+    class Forgets(faulty.Returns):
+        def run(self, a, b, out):
+            torch.mm(a, b, out=out)
+
+    outcomes = race(device, PROBLEM, faulty.Returns, Stale, Forgets)
+    assert [outcome.status for outcome in outcomes] == ["ok", "wrong", "wrong"], outcomes
+
+
+def test_repacked_operands_are_rotated_refreshed_and_recorded(device):
+    class Repacks(Provider):
+        def pack(self, a, b):
+            return a, {"weights": b.contiguous()}
+
+        def run(self, a, b, out):
+            torch.mm(a, b["weights"], out=out)
+
+    (outcome,) = race(device, PROBLEM, Repacks)
+    assert (outcome.status, outcome.repacked) == ("ok", "b.weights")
+
+
+def reference_of(problem):
+    return compute_reference(problem, make_values(problem, CPU, 0))
+
+
+def test_integers_are_compared_exactly():
+    reference = reference_of(Problem(8, 8, 4096, "int8"))
+    out = reference.expected.clone()[None]
+    assert verify(out, reference) == 0
+    out[0, 7, 2] += 1
+    with pytest.raises(WrongResult, match=r"1 of 64 .*out\[7, 2\].*off by 1,"):
+        verify(out, reference)
+
+
+def test_int8_output_saturates_but_mostly_need_not():
+    reference = reference_of(Problem(64, 64, 768, "int8", "int8"))
+    assert 0 < (reference.expected.abs() > 127).float().mean() < 0.3
+    verify(reference.expected.clamp(-128, 127).to(torch.int8)[None], reference)
+    with pytest.raises(WrongResult):
+        verify(reference.expected.to(torch.int8)[None], reference)
+
+
+def test_padding_between_groups_is_ignored_but_no_real_row_is():
+    reference = reference_of(Problem(133, 16, 32, groups=Groups((3, 0, 130))))
+    out = reference.expected.bfloat16()[None]
+    out[0, 3:128] = torch.nan
+    verify(out, reference)
+    out[0, 257] = torch.nan
+    with pytest.raises(WrongResult, match=r"out\[257, 0\]"):
+        verify(out, reference)
+
+
+def test_the_reference_agrees_with_the_definition_across_its_panels(monkeypatch):
+    problem = Problem(300, 400, 200, "fp8_block", "fp32", batch=2, accumulate=True)
+    values = make_values(problem, CPU, 0)
+    a = values.a.data.double() * values.a.scale.repeat_interleave(128, -1)[..., :200]
+    b = (
+        values.b.data.double()
+        * values.b.scale.repeat_interleave(128, -1).repeat_interleave(128, -2)[:, :200, :400]
+    )
+    monkeypatch.setattr("gemmbench.measure.reference._PANEL", 128)
+    torch.testing.assert_close(
+        compute_reference(problem, values).expected, (a @ b + values.addend).flatten(0, 1)
+    )

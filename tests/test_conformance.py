@@ -1,0 +1,25 @@
+"""One conformance test for every installed provider. docs/providers.md shows a plugin reusing it."""
+
+import pytest
+
+import faulty
+from gemmbench.runner.plugins import installed
+from gemmbench.testing import check_conformance
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", installed())
+def test_on_the_gpu(name):
+    rows = check_conformance(name, device="cuda")
+    assert set(rows["status"]) <= {"ok", "unsupported"}
+    assert rows.loc[rows["status"] != "ok", "reason"].all()
+
+
+def test_torch_on_the_cpu():
+    rows = check_conformance("torch", device="cpu")
+    assert {"fp32", "fp16", "bf16", "int8"} == set(rows.loc[rows["status"] == "ok", "dtype"])
+
+
+def test_a_plugin_with_a_fault_fails_it():
+    with pytest.raises(AssertionError, match=r"107x233x311 fp16 .*wrong: first call"):
+        check_conformance(faulty.DropsKTail, device="cpu", filter="m=107")

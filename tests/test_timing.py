@@ -1,0 +1,180 @@
+"""The mechanics of timing. No test here asserts a speed."""
+
+import itertools
+import random
+import statistics
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import faulty
+from devices import H100, MI300X, MIB
+from gemmbench import Device, Problem, Settings
+from gemmbench.measure.ceilings import Ceilings, Limits, impossible_time
+from gemmbench.measure.rotation import MAX_COPIES, RotationPlan
+from gemmbench.measure.sensors import Reading, Sensors, mean_watts
+from gemmbench.measure.stopping import StoppingRule, median_interval
+from gemmbench.peaks import published_peaks
+from helpers import race
+
+SMALL = Problem(16, 64, 128, "fp32")
+sizes = st.integers(1, 20000)
+
+
+@given(sizes, sizes, sizes, st.sampled_from([H100, MI300X]), st.integers(1, 1024))
+def test_a_rotation_is_large_enough_or_says_that_it_is_not(m, n, k, device, mib):
+    problem = Problem(m, n, k)
+    plan = RotationPlan.of(problem, device, Settings(rotation_mib=mib))
+    assert 2 <= plan.copies <= MAX_COPIES
+    assert plan.cold == (plan.copies * problem.bytes_moved >= max(mib * MIB, 4 * device.cache_bytes))
+
+
+def test_providers_take_turns_in_rotating_order(device):
+    order = []
+
+    class First(faulty.Honest):
+        def run(self, a, b, out):
+            order.append(self.name)
+            super().run(a, b, out)
+
+    class Second(First):
+        pass
+
+    class Third(First):
+        pass
+
+    race(device, SMALL, First, Second, Third, timer="eager", cache="flush", budget=1e-9)
+    turns = [name[0] for name, _ in itertools.groupby(order)]
+    # The first checks, warming up, three rounds, and the last checks.
+    assert "".join(turns) == "fst" + "fst" + "fst" + "stf" + "tfs" + "fst"
+
+
+def test_a_row_says_why_it_stopped(device):
+    (loose,) = race(device, SMALL, faulty.Honest, cache="hot", precision=1e6, budget=100)
+    (strict,) = race(device, SMALL, faulty.Honest, cache="hot", precision=1e-9, budget=1e-9)
+    assert (loose.stop, len(loose.samples_us), "noisy" in loose.flags) == ("precise", 7, False)
+    assert (strict.stop, len(strict.samples_us), "noisy" in strict.flags) == ("budget", 3, True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("timer", ["graph", "eager", "kernel"])
+@pytest.mark.parametrize("cache", ["rotate", "flush", "hot"])
+def test_every_timer_and_cache_measures(gpu, timer, cache):
+    (outcome,) = race(gpu, Problem(16, 4096, 4096), faulty.Honest, timer=timer, cache=cache)
+    assert (outcome.status, outcome.timer) == ("ok", timer), outcome
+    assert (outcome.copies > 1) == (cache == "rotate")
+    assert outcome.launch_us > 0
+    assert outcome.floor_us > 0
+    assert outcome.joules is None
+    assert gpu.vendor != "nvidia" or (outcome.sm_clock_mhz > 0 and outcome.power_w > 0)
+
+
+def test_the_sustained_regime_measures(device):
+    (outcome,) = race(
+        device, Problem(256, 2048, 2048) if device.is_gpu else SMALL, faulty.Honest, regime="sustained"
+    )
+    assert outcome.status == "ok", outcome
+    assert (outcome.joules is not None) == (device.vendor == "nvidia")
+
+
+@pytest.mark.gpu
+def test_a_provider_that_cannot_be_captured_falls_back_and_says_so(gpu):
+    for _ in range(2):
+        fallen, other = race(gpu, SMALL, faulty.Uncapturable, faulty.Honest)
+        assert (fallen.status, fallen.timer, other.status, other.timer) == ("ok", "eager", "ok", "graph"), (
+            fallen
+        )
+        assert "fallback" in fallen.flags
+        assert "cannot be captured" in fallen.note
+
+
+def test_a_time_under_the_floor_is_a_fault(device, monkeypatch):
+    monkeypatch.setattr(Ceilings, "limits", lambda *_, **__: Limits(least=2.0, impossible=1.0))
+    (outcome,) = race(device, SMALL, faulty.Honest, cache="hot")
+    assert outcome.status == "wrong"
+    assert "in under 1e+06 us" in outcome.reason
+
+
+def test_the_floor_allows_for_caches_sparsity_and_unknown_cards():
+    decode, square = Problem(1, 8192, 8192), Problem(8192, 8192, 8192)
+    assert impossible_time(decode, H100, 0, 0, cached=False) == pytest.approx(
+        0.8 * decode.input_bytes / 3352e9
+    )
+    assert impossible_time(decode, H100, 0, 0, cached=True) == pytest.approx(0.8 * decode.flops / 989.4e12)
+    assert impossible_time(square, H100, 1100e12, 0, cached=False) == pytest.approx(
+        0.8 * square.flops / 1100e12
+    )
+    sparse = Problem(8192, 8192, 8192, sparsity="2:4")
+    assert impossible_time(sparse, H100, 0, 0, cached=False) == pytest.approx(0.4 * square.flops / 989.4e12)
+    unknown = Device("a new card", "nvidia", "sm_130", 1)
+    assert impossible_time(square, unknown, 0, 0, cached=False) == 0
+    assert impossible_time(square, unknown, 1e15, 0, cached=False) == pytest.approx(0.5 * square.flops / 1e15)
+
+
+def test_throttling_and_other_processes_flag_the_row(device, monkeypatch):
+    monkeypatch.setattr(Sensors, "other_processes", lambda _: 1)
+    monkeypatch.setattr(
+        Sensors, "read", lambda *_, **__: Reading(0, 1400, 700, None, frozenset({"power_cap"}))
+    )
+    (outcome,) = race(device, SMALL, faulty.Honest, cache="hot")
+    assert outcome.status == "ok"
+    assert "shared" in outcome.flags
+    if device.is_gpu:
+        assert ("throttled" in outcome.flags, outcome.throttle, outcome.sm_clock_mhz) == (
+            True,
+            "power_cap",
+            1400,
+        )
+
+
+def test_power_comes_from_the_steps_of_the_energy_counter():
+    readings = [Reading(t / 100, joules=50.0 * ((t + 7) // 10)) for t in range(35)]
+    assert mean_watts(readings) == pytest.approx(500)
+    assert mean_watts(readings[:10]) is None
+    assert mean_watts([Reading(0), Reading(1)]) is None
+
+
+@pytest.mark.parametrize(
+    ("count", "ranks"), [(5, None), (6, (1, 6)), (9, (2, 8)), (20, (6, 15)), (100, (40, 61))]
+)
+def test_the_interval_matches_the_binomial_table(count, ranks):
+    assert median_interval(range(count, 0, -1)) == ranks
+
+
+def test_the_interval_covers_the_true_median():
+    draw = random.Random(0)
+    intervals = [median_interval([draw.lognormvariate(0, 1) for _ in range(15)]) for _ in range(1000)]
+    assert statistics.mean(low <= 1 <= high for low, high in intervals) >= 0.95
+
+
+def test_the_stopping_rule():
+    rule = StoppingRule(precision=0.5, budget=1)
+    assert not rule.precise([10.0] * 6)
+    assert rule.precise([10.0] * 7)
+    assert not rule.precise([10.0] * 6 + [12.0])
+    assert rule.precise([10.0] * 8 + [12.0])
+    assert not rule.spent([10.0] * 2, seconds=5)
+    assert rule.spent([10.0] * 3, seconds=5)
+
+
+@pytest.mark.parametrize(
+    ("name", "bf16"),
+    [
+        ("NVIDIA A100-SXM4-80GB", 312),
+        ("NVIDIA H100 80GB HBM3", 989.4),
+        ("NVIDIA H100 PCIe", 756),
+        ("NVIDIA H800", 989.4),
+        ("NVIDIA H20", 148),
+        ("NVIDIA H200", 989.4),
+        ("NVIDIA B200", 2250),
+        ("AMD Instinct MI300X", 1307.4),
+        ("NVIDIA GeForce RTX 4090", 165.2),
+        ("NVIDIA GeForce RTX 4090 Laptop GPU", None),
+        ("NVIDIA RTX A1000", None),
+        ("NVIDIA H100 80GB HBM3 MIG 1g.10gb", None),
+    ],
+)
+def test_published_peaks(name, bf16):
+    peaks = published_peaks(name)
+    assert (peaks and peaks.tflops("bf16")) == bf16

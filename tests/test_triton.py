@@ -1,0 +1,160 @@
+"""The Triton kernels: in the interpreter without a GPU, for real with one, and compiled for other GPUs."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from devices import A100, B200, H100, MI300X, RTX4090
+from gemmbench import DTYPES, InputError, Problem, Unsupported, load_suite
+from gemmbench.problem import LAYOUTS
+from gemmbench.testing import check_call
+from gemmbench_triton import TritonProvider, rules
+from gemmbench_triton.config import Tiling
+
+KEYS = ("block_m", "block_n", "block_k", "num_warps", "split_k")
+PINS = [
+    dict(zip(KEYS, values, strict=True))
+    for values in [
+        (16, 16, 16, 1, 1),
+        (32, 16, 64, 2, 2),
+        (16, 64, 32, 2, 8),
+        (64, 64, 32, 4, 4),
+        (128, 64, 16, 4, 1),
+        (128, 128, 32, 8, 2),
+        (256, 128, 32, 8, 1),
+    ]
+]
+SHAPES = [(256, 256, 256), (384, 128, 640), (107, 233, 256), (107, 233, 311)]
+INTERPRETABLE = [
+    case
+    for case in load_suite("conformance").cases
+    if not case.problem.sparse
+    and case.problem.recipe.math != "bf16"
+    and case.problem.out_dtype != "fp8"
+    and case.problem.k < 8192
+]
+
+
+@pytest.mark.parametrize("case", INTERPRETABLE, ids=str)
+def test_the_conformance_problems_in_the_interpreter(case):
+    if os.environ.get("TRITON_INTERPRET") != "1":
+        pytest.skip("with a GPU, the conformance test runs these for real")
+    pytest.importorskip("triton")
+    assert check_call(TritonProvider, case.problem, "cpu") < 2**-7
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("pins", PINS, ids=lambda pins: "-".join(map(str, pins.values())))
+def test_pinned_tiles(triton_device, pins, layout):
+    one_tile = (pins["block_m"], pins["block_n"], pins["block_k"] * pins["split_k"])
+    # The interpreter is slow, so each layout takes one of the larger shapes, and only with the larger tiles.
+    larger = SHAPES if triton_device.is_gpu else [SHAPES[LAYOUTS.index(layout)]] * (pins["block_m"] >= 64)
+    for shape in [one_tile, *larger]:
+        problem = Problem(*shape, "fp16", layout=layout)
+        assert check_call(TritonProvider, problem, triton_device, {"kernel": "tiled", **pins}) < 2**-11
+
+
+@pytest.mark.parametrize("dtype", ["fp16", "fp8_block", "int8"])
+@pytest.mark.parametrize(
+    "pins",
+    [
+        {"kernel": "decode", "split_k": 1, "tma": False},
+        {"kernel": "decode", "split_k": 3, "tma": True},
+        {"kernel": "decode", "ctas_per_sm": 1, "swap": False, "tma": False},
+        {"kernel": "decode", "ctas_per_sm": 2, "swap": True, "tma": True},
+        {"kernel": "tiled", "split_k": 3},
+        {"kernel": "persistent", "block_m": 64, "block_n": 64, "num_warps": 4},
+    ],
+    ids=str,
+)
+def test_each_kernel_on_ragged_edges(triton_device, dtype, pins):
+    from dataclasses import replace
+
+    few_sms = replace(triton_device, sm_count=3)  # so that runs cross tiles, and programs take several
+    assert check_call(TritonProvider, Problem(40, 304, 1104, dtype), few_sms, pins) < 2**-7
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_persistent_kernel_in_every_layout(triton_device, layout):
+    problem = Problem(264, 392, 136, "fp16", layout=layout)
+    assert check_call(TritonProvider, problem, triton_device, {"kernel": "persistent"}) < 2**-11
+
+
+@given(st.integers(1, 300), st.integers(1, 120), st.integers(1, 4), st.integers(1, 140))
+def test_stream_k_shares_each_step_once_and_within_the_workspace(tiles, steps, per_sm, sms):
+    from dataclasses import replace
+
+    problem, device = Problem(1, 64 * tiles, 64 * steps), replace(H100, sm_count=sms)
+    tiling = Tiling("decode", 16, 64, 64, ctas_per_sm=per_sm)
+    programs, total = tiling.programs(problem, device), tiles * steps
+    owners = [p for p in range(programs) for _ in range(p * total // programs, (p + 1) * total // programs)]
+    assert set(owners) == set(range(programs))
+    for tile in range(tiles):
+        first, last = (
+            ((step + 1) * programs - 1) // total for step in (tile * steps, (tile + 1) * steps - 1)
+        )
+        assert (first, last) == (owners[tile * steps], owners[(tile + 1) * steps - 1])
+        assert last - first < tiling.parts(problem, device)
+
+
+sizes = st.one_of(
+    st.integers(1, 70), st.integers(1, 200_000), st.integers(1, 1000).map(lambda size: 128 * size)
+)
+
+
+@given(
+    sizes,
+    sizes,
+    sizes,
+    st.sampled_from(list(DTYPES)),
+    st.sampled_from(LAYOUTS),
+    st.sampled_from([A100, RTX4090, H100, B200, MI300X]),
+)
+def test_the_rules_have_a_valid_tiling_for_anything(m, n, k, dtype, layout, device):
+    problem = Problem(m, n, k, dtype, layout=layout)
+    best = rules.candidates(problem, device)[0]
+    assert best.invalid(problem, device) is None
+    assert best.stage_bytes(problem) * (best.num_stages - (device.vendor == "amd")) <= device.shared_memory
+
+
+def test_pins_choose_a_kernel_that_can_honour_them():
+    provider, decode = TritonProvider(), Problem(40, 4096, 4096)
+    assert (
+        provider.pin(decode, H100, {"split_k": 2}).items() >= {"kernel": "decode", "ctas_per_sm": 0}.items()
+    )
+    assert provider.pin(decode, H100, {"block_m": 16})["kernel"] == "tiled"
+    assert provider.pin(Problem(4096, 4096, 4096), H100, {"split_k": 2})["kernel"] == "tiled"
+    with pytest.raises(InputError, match="did you mean 'block_m'"):
+        provider.pin(decode, H100, {"blockm": 16})
+    with pytest.raises(InputError, match="takes a value like"):
+        provider.pin(decode, H100, {"block_m": "large"})
+    with pytest.raises(Unsupported, match="power of two"):
+        check_call(TritonProvider, Problem(8, 8, 8, "fp16"), "cpu", {"block_n": 48})
+
+
+@pytest.mark.parametrize(
+    ("name", "instruction"),
+    [("A100", "mma.sync"), ("H100", "wgmma"), ("B200", "tcgen05.mma"), ("MI300X", "v_mfma")],
+)
+def test_the_kernels_compile_for(name, instruction):
+    import devices
+
+    pytest.importorskip("triton")
+    environment = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
+    script = Path(__file__).with_name("cross_compile.py")
+    done = subprocess.run([sys.executable, script, name], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    kernels, device = list(map(json.loads, done.stdout.splitlines())), getattr(devices, name)
+    assert {k["kernel"] for k in kernels} == {"tiled", "decode"} | (
+        {"persistent"} if device.capability >= 90 else set()
+    )
+    for kernel in kernels:
+        assert kernel["shared"] <= device.shared_memory, kernel
+        assert kernel["uses"], kernel
+    assert any(instruction in kernel["uses"] for kernel in kernels)
