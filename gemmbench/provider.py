@@ -26,6 +26,9 @@ class Provider(ABC):
     name: str = "provider"
     """What the rows are called; by default the class name in lower case."""
 
+    contenders: int = 1
+    """How many of the first `configs` are tried on every run. The fastest is then measured afresh."""
+
     returns_output: bool = False
     """For a library call that cannot write into `out`: `run` returns the result, and no copy is timed."""
 

@@ -214,3 +214,16 @@ class FailsToCompile(Honest):
 class Exits(Provider):
     def run(self, a, b, out):
         os._exit(7)
+
+
+class LosesTheContext(Provider):
+    """What an illegal access looks like to the harness, without a GPU."""
+
+    def run(self, a, b, out):
+        from gemmbench.measure import failures
+
+        def broken(_):
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+        failures.synchronize = broken
+        broken(None)

@@ -26,13 +26,10 @@ def test_each_failure_costs_only_its_own_row(device, tmp_path):
         "Hangs": ("timeout", "no answer within 8 s"),
         "RunsOutOfMemory": ("oom", "memory"),
         "FailsToCompile": ("error", "SyntaxError"),
-        **({"IllegalAccess": ("crashed", "illegal memory access")} if device.is_gpu else {}),
-        **(
-            {}
-            if device.is_gpu
-            else {"Exits": ("crashed", "status 7"), "SegfaultsWhileTimed": ("crashed", "signal")}
-        ),
+        "IllegalAccess" if device.is_gpu else "LosesTheContext": ("crashed", "illegal memory access"),
     }
+    if not device.is_gpu:
+        expected |= {"Exits": ("crashed", "status 7"), "SegfaultsWhileTimed": ("crashed", "signal 11")}
     providers = specs("Honest", *expected) + ",torch"
     done = cli(
         "run",

@@ -12,6 +12,7 @@ import faulty
 from devices import H100, MI300X, MIB
 from gemmbench import Device, Problem, Settings
 from gemmbench.measure.ceilings import Ceilings, Limits, impossible_time
+from gemmbench.measure.pacing import Pacer
 from gemmbench.measure.rotation import MAX_COPIES, RotationPlan
 from gemmbench.measure.sensors import Reading, Sensors, mean_watts
 from gemmbench.measure.stopping import StoppingRule, median_interval
@@ -178,3 +179,23 @@ def test_the_stopping_rule():
 def test_published_peaks(name, bf16):
     peaks = published_peaks(name)
     assert (peaks and peaks.tflops("bf16")) == bf16
+
+
+def test_the_best_right_contender_is_measured_afresh(device, monkeypatch):
+    class Offers(faulty.Honest):
+        contenders = 3
+
+        def configs(self, problem, device):
+            return [{"cost": 3}, {"cost": 0}, {"cost": 2}, {"cost": 1}]
+
+        def setup(self, problem, device, config):
+            self.cost = config["cost"]
+
+        def run(self, a, b, out):
+            if self.cost:
+                super().run(a, b, out)
+
+    monkeypatch.setattr(Pacer, "_burst", lambda _, trial, log: trial.provider.cost * trial.calls)
+    (outcome,) = race(device, SMALL, Offers, cache="flush", budget=100)
+    assert (outcome.config, outcome.searched, outcome.samples_us) == ("cost=2", True, [2e6] * 7)
+    assert outcome.note.startswith("[cost=0] was wrong")

@@ -15,7 +15,6 @@ from gemmbench import DTYPES, InputError, Problem, Unsupported, load_suite
 from gemmbench.problem import LAYOUTS
 from gemmbench.testing import check_call
 from gemmbench_triton import TritonProvider, rules
-from gemmbench_triton.config import Tiling
 
 KEYS = ("block_m", "block_n", "block_k", "num_warps", "split_k")
 PINS = [
@@ -66,8 +65,8 @@ def test_pinned_tiles(triton_device, pins, layout):
     [
         {"kernel": "decode", "split_k": 1, "tma": False},
         {"kernel": "decode", "split_k": 3, "tma": True},
-        {"kernel": "decode", "ctas_per_sm": 1, "swap": False, "tma": False},
-        {"kernel": "decode", "ctas_per_sm": 2, "swap": True, "tma": True},
+        {"kernel": "decode", "split_k": 2, "swap": False, "tma": False},
+        {"kernel": "decode", "split_k": 12, "swap": True, "tma": True},
         {"kernel": "tiled", "split_k": 3},
         {"kernel": "persistent", "block_m": 64, "block_n": 64, "num_warps": 4},
     ],
@@ -76,7 +75,7 @@ def test_pinned_tiles(triton_device, pins, layout):
 def test_each_kernel_on_ragged_edges(triton_device, dtype, pins):
     from dataclasses import replace
 
-    few_sms = replace(triton_device, sm_count=3)  # so that runs cross tiles, and programs take several
+    few_sms = replace(triton_device, sm_count=3)  # so that a persistent program takes several tiles
     assert check_call(TritonProvider, Problem(40, 304, 1104, dtype), few_sms, pins) < 2**-7
 
 
@@ -84,23 +83,6 @@ def test_each_kernel_on_ragged_edges(triton_device, dtype, pins):
 def test_the_persistent_kernel_in_every_layout(triton_device, layout):
     problem = Problem(264, 392, 136, "fp16", layout=layout)
     assert check_call(TritonProvider, problem, triton_device, {"kernel": "persistent"}) < 2**-11
-
-
-@given(st.integers(1, 300), st.integers(1, 120), st.integers(1, 4), st.integers(1, 140))
-def test_stream_k_shares_each_step_once_and_within_the_workspace(tiles, steps, per_sm, sms):
-    from dataclasses import replace
-
-    problem, device = Problem(1, 64 * tiles, 64 * steps), replace(H100, sm_count=sms)
-    tiling = Tiling("decode", 16, 64, 64, ctas_per_sm=per_sm)
-    programs, total = tiling.programs(problem, device), tiles * steps
-    owners = [p for p in range(programs) for _ in range(p * total // programs, (p + 1) * total // programs)]
-    assert set(owners) == set(range(programs))
-    for tile in range(tiles):
-        first, last = (
-            ((step + 1) * programs - 1) // total for step in (tile * steps, (tile + 1) * steps - 1)
-        )
-        assert (first, last) == (owners[tile * steps], owners[(tile + 1) * steps - 1])
-        assert last - first < tiling.parts(problem, device)
 
 
 sizes = st.one_of(
@@ -125,9 +107,7 @@ def test_the_rules_have_a_valid_tiling_for_anything(m, n, k, dtype, layout, devi
 
 def test_pins_choose_a_kernel_that_can_honour_them():
     provider, decode = TritonProvider(), Problem(40, 4096, 4096)
-    assert (
-        provider.pin(decode, H100, {"split_k": 2}).items() >= {"kernel": "decode", "ctas_per_sm": 0}.items()
-    )
+    assert provider.pin(decode, H100, {"split_k": 2})["kernel"] == "decode"
     assert provider.pin(decode, H100, {"block_m": 16})["kernel"] == "tiled"
     assert provider.pin(Problem(4096, 4096, 4096), H100, {"split_k": 2})["kernel"] == "tiled"
     with pytest.raises(InputError, match="did you mean 'block_m'"):

@@ -8,6 +8,7 @@ class Outcome:
     status: str = "ok"
     reason: str = ""
     config: str = ""
+    searched: bool = False
     samples_us: list[float] = field(default_factory=list)
     rel_error: float | None = None
     timer: str = ""

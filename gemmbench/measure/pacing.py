@@ -43,11 +43,11 @@ class Pacer:
         self._owe_rest(2 * wall)
         return Log(batch_seconds=wall)
 
-    def turn(self, trial: Trial, log: Log) -> None:
+    def turn(self, trial: Trial, log: Log, brief: bool = False) -> None:
+        """Add one sample to `log`; a brief turn is a burst in any regime."""
         start = time.perf_counter()
-        seconds = (
-            self._sustained(trial, log) if self._settings.regime == "sustained" else self._burst(trial, log)
-        )
+        sustained = self._settings.regime == "sustained" and not brief
+        seconds = self._sustained(trial, log) if sustained else self._burst(trial, log)
         log.samples_us.append(seconds / trial.calls * 1e6)
         log.seconds += time.perf_counter() - start
 

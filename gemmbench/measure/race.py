@@ -14,7 +14,7 @@ from gemmbench.measure.ceilings import Ceilings, Limits
 from gemmbench.measure.failures import failure
 from gemmbench.measure.feasibility import refusal
 from gemmbench.measure.hardware import synchronize
-from gemmbench.measure.outcome import Outcome
+from gemmbench.measure.outcome import DeviceLost, Outcome
 from gemmbench.measure.pacing import Log, Pacer
 from gemmbench.measure.precision import read_flags, write_flags
 from gemmbench.measure.sensors import Sensors
@@ -26,6 +26,9 @@ from gemmbench.problem import Problem
 from gemmbench.provider import Config, Provider, Unsupported, format_config
 from gemmbench.settings import Settings
 
+_QUALIFYING_ROUNDS = 3
+_BEATEN = "beaten"  # the status of a contender that lost; it never becomes a row
+
 Entrant = tuple[type[Provider], Config]
 """A provider, and the config values that the user pinned."""
 
@@ -33,11 +36,17 @@ Announce = Callable[[int | None], None]
 """Told whose code runs next (None for the harness's own), so that a crash or a hang can be blamed."""
 
 
-def choose_config(provider: Provider, problem: Problem, device: Device, pins: Config) -> Config:
-    """The config that `provider` will run `problem` with; raises Unsupported if it declines."""
+def choose_configs(provider: Provider, problem: Problem, device: Device, pins: Config) -> Sequence[Config]:
+    """The configs that contend for a row, most often just one; raises Unsupported if `provider` declines."""
     if reason := provider.unsupported(problem, device):
         raise Unsupported(reason)
-    return provider.pin(problem, device, pins) if pins else provider.configs(problem, device)[0]
+    if pins:
+        return [provider.pin(problem, device, pins)]
+    return provider.configs(problem, device)[: max(1, provider.contenders)] or [{}]
+
+
+def choose_config(provider: Provider, problem: Problem, device: Device, pins: Config) -> Config:
+    return choose_configs(provider, problem, device, pins)[0]
 
 
 class Track:
@@ -59,7 +68,6 @@ class Track:
         try:
             return _Race(self, problem, announce).run(entrants)
         finally:
-            announce(None)
             gc.enable()
             gc.collect()
             if self.device.is_gpu and torch.cuda.memory_reserved() > self.device.memory_bytes // 4:
@@ -93,19 +101,35 @@ class _Race:
             self.lanes.append(lane := _Lane(index, self.flags, config=pins))
             with self._step(lane):
                 lane.provider = provider_class()
-                lane.config = choose_config(lane.provider, self.problem, self.device, pins)
+                lane.config, *others = choose_configs(lane.provider, self.problem, self.device, pins)
+                self.lanes += [_Lane(index, self.flags, other, provider=provider_class()) for other in others]
         self.announce(None)
         try:
             verdict = refusal(self.problem, self.device, self.settings) if self._running() else None
             if verdict is None:
                 self._measure()
+        except DeviceLost:
+            raise
         except Exception as error:  # the harness's own work failed, so no one is to blame
             verdict = failure(error, self.device)
         for lane in self._running():
             lane.finish(
                 verdict or Outcome("error", "the inputs changed during timing, and no provider did it again")
             )
-        return [lane.outcome for lane in self.lanes if lane.outcome]
+        return [self._outcome(index) for index in range(len(entrants))]
+
+    def _outcome(self, index: int) -> Outcome:
+        """The contender that was measured, with a note of any that was wrong; failing that, the first."""
+        outcomes = [lane.outcome for lane in self.lanes if lane.index == index and lane.outcome]
+        chosen = next((outcome for outcome in outcomes if outcome.status == "ok"), None)
+        if chosen is None:
+            return next(outcome for outcome in outcomes if outcome.status != _BEATEN)
+        wrong = [
+            f"[{other.config}] was wrong: {other.reason}" for other in outcomes if other.status == "wrong"
+        ]
+        return replace(
+            chosen, searched=len(outcomes) > 1, note="; ".join(filter(None, [chosen.note, *wrong]))
+        )
 
     def _running(self) -> list[_Lane]:
         return [lane for lane in self.lanes if lane.outcome is None]
@@ -143,6 +167,7 @@ class _Race:
             with self._step(lane, repair=workload):
                 assert lane.provider
                 lane.trial = Trial(lane.provider, workload, self.settings.timer)
+        self._qualify()
 
         # If someone changed the inputs during timing, all were timed on other values: time the rest again.
         for _ in range(2):
@@ -159,6 +184,22 @@ class _Race:
                     trial.recheck()
                     if not spoilt:
                         lane.finish(self._summarise(trial, lane.log, limits, shared))
+
+    def _qualify(self) -> None:
+        """Keep the fastest of each entrant's contenders. These samples are dropped: a winner's are biased."""
+        for index in {lane.index for lane in self.lanes}:
+            rivals = [lane for lane, _ in self._trials() if lane.index == index]
+            if len(rivals) < 2:
+                continue
+            for heat in range(_QUALIFYING_ROUNDS):
+                for lane in rivals:
+                    with self._step(lane):
+                        if lane.trial:
+                            lane.log = lane.log if heat else self.track.pacer.warm_up(lane.trial)
+                            self.track.pacer.turn(lane.trial, lane.log, brief=True)
+            finishers = [lane for lane in rivals if lane.trial]
+            for lane in sorted(finishers, key=lambda lane: statistics.median(lane.log.samples_us))[1:]:
+                lane.finish(Outcome(_BEATEN))
 
     def _take_turns(self) -> None:
         """Rounds in rotating order, until all are precise; only one whose budget is spent leaves early."""

@@ -57,6 +57,8 @@ def make_manifest(
 
 def _git() -> dict[str, Any] | None:
     """The commit of the current folder's repository: the code that a nightly job is watching."""
+    if commit := os.environ.get("GEMMBENCH_COMMIT"):  # for a copy of the code that has no .git
+        return {"commit": commit, "dirty": None}
 
     def ask(*arguments: str) -> str:
         return subprocess.run(

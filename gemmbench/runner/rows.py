@@ -42,7 +42,7 @@ def make_row(
         "timer": outcome.timer or (settings.timer if device.is_gpu else "eager"),
         "cache": settings.cache,
         "regime": settings.regime,
-        "config_source": "pinned" if entry.pins else "rule",
+        "config_source": "pinned" if entry.pins else "searched" if outcome.searched else "rule",
         "pins": format_config(entry.pins),
         "case": index,
     }

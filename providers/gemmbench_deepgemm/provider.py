@@ -56,6 +56,8 @@ class DeepGemmProvider(Provider):
                 return "DeepGEMM's fp8 needs both operands K-major (layout nt)"
             if problem.out_dtype != "bf16" or problem.accumulate:
                 return "with 128x128 scales DeepGEMM gives only bf16, and cannot accumulate"
+        if problem.accumulate and problem.out_dtype != "fp32":
+            return "DeepGEMM accumulates only into fp32"
         if groups := problem.groups:
             if problem.out_dtype != "bf16":
                 return "DeepGEMM's grouped GEMMs give only bf16"

@@ -36,47 +36,68 @@ def _block_k(problem: Problem) -> int:
 
 
 def _tiled(problem: Problem, device: Device) -> Tiling:
-    # The largest tile that still gives most SMs one. Scaled types need a second accumulator in registers.
-    sizes = [(128, 256), (128, 128), (64, 128), (64, 64)][
-        1 if problem.recipe.scaled or device.capability != 90 else 0 :
-    ]
-    enough = (
-        size
-        for size in sizes
-        if problem.batch * cdiv(problem.m, size[0]) * cdiv(problem.n, size[1]) >= 0.7 * device.sm_count
-    )
-    block_m, block_n = next(enough, sizes[-1])
+    hopper = device.capability == 90 and not problem.misaligned()
+    # Only 16-bit operands can be transposed on their way into Hopper's matrix instruction.
+    direct = hopper and (problem.layout == "nt" or problem.dtype in ("fp16", "bf16"))
+    sizes = [(128, 128), (64, 128), (64, 64)]
+    if direct and problem.recipe.scaled:  # a second accumulator leaves registers for 64x128 a warpgroup
+        sizes += [(192, 128)]
+    elif direct:  # any multiple of 16 is one instruction, so the width can be fitted to the last wave
+        sizes += [(128, width) for width in (range(96, 257, 16) if problem.layout[1] == "t" else (256,))]
+
+    def cost(size: tuple[int, int]) -> int:
+        waves = cdiv(problem.batch * cdiv(problem.m, size[0]) * cdiv(problem.n, size[1]), device.sm_count)
+        return waves * (size[0] * size[1] + 64 * sum(size))  # its products, and its loads
+
+    block_m, block_n = min(sizes, key=cost)
     return Tiling(
-        "tiled",
-        block_m,
-        block_n,
-        _block_k(problem),
-        threads=2 * block_m,
-        num_stages=3 if block_n == 256 else 4,
+        "tiled", block_m, block_n, _block_k(problem), threads=2 * block_m, num_stages=5 if direct else 3
     )
 
 
 def _decode(problem: Problem, device: Device) -> Tiling:
-    tiles = cdiv(problem.n, 64)
-    split_k = max(1, min(8, 2 * device.sm_count // tiles, problem.k // 512))
+    sms, tiles, narrow = device.sm_count, cdiv(problem.n, 64), ELEMENTS[problem.recipe.b].size == 1
+    # From 16 up, only multiples of 16 make a single matrix instruction.
+    block_m = 8 if problem.m <= 8 else cdiv(problem.m, 16) * 16
+    # K is split only where SMs would stand idle. One block waits for each of its instructions, so it takes
+    # two on an SM to keep up with 8-bit weights.
+    split_k = max(1, sms // tiles)
+    if tiles < sms and (narrow or tiles * split_k < 0.7 * sms):
+        split_k = 2 * sms // tiles
+    split_k = max(1, min(split_k, 16, problem.k // 512))
+    resident = min(3, cdiv(tiles * split_k, sms))
+    # TMA starts later than plain asynchronous copies, which tells in the short runs of a split K, but it
+    # leaves the threads free, which tells with many rows or many blocks.
+    specialize = split_k == 1 if narrow else block_m > 16 or resident == 3
+    block_k = _block_k(problem) * (1 if narrow or specialize else 2)
+    # About 80 KiB of weights in flight on each SM covers the latency; more only lengthens the queues.
+    wanted = 80 * 1024 // (resident * 64 * block_k * ELEMENTS[problem.recipe.b].size) + (
+        2 if not specialize else 0
+    )
     return Tiling(
-        "decode", 8 if problem.m <= 8 else cdiv(problem.m, 16) * 16, 64, 128, num_stages=4, split_k=split_k
+        "decode",
+        block_m,
+        64,
+        block_k,
+        num_stages=max(3, min(8, wanted)),
+        specialize=specialize,
+        split_k=split_k,
     )
 
 
 def _sparse(problem: Problem, device: Device) -> Tiling:
-    wide = problem.recipe.math != "fp8" and cdiv(problem.m, 128) * cdiv(problem.n, 256) >= device.sm_count
-    block_n = 256 if wide else min(128, 1 << max(3, (problem.n - 1).bit_length()))
+    # TMA needs 16 bytes of metadata from each row, which is 128 columns.
+    if (
+        device.capability == 90
+        and problem.k % 128 == 0
+        and cdiv(problem.m, 256) * cdiv(problem.n, 128) >= device.sm_count
+    ):
+        # A is half the size of B, so a tall tile reads least. fp8 keeps a second accumulator.
+        block_m = 128 if problem.recipe.math == "fp8" else 256
+        return Tiling("sparse", block_m, 128, 128, threads=256, num_stages=4)
+    block_n = min(128, 1 << max(3, (problem.n - 1).bit_length()))
     block_k = 128 if problem.k % 128 == 0 else 64
-    return Tiling(
-        "sparse",
-        128,
-        block_n,
-        block_k,
-        threads=256 if block_n >= 128 else 128,
-        num_stages=2,
-        specialize=False,
-    )
+    return Tiling("sparse", 64, block_n, block_k, num_stages=2, specialize=False)
 
 
 def _neighbours(tiling: Tiling) -> list[Tiling]:

@@ -14,7 +14,6 @@ from gemmbench import (
     Sparse,
     Unsupported,
     cdiv,
-    data_and_scale,
     torch_dtype,
 )
 
@@ -151,42 +150,34 @@ class SemiStructured(Call):
         problem, device = self.problem, self.device
         if device.capability < 80:
             return "cuSPARSELt needs an NVIDIA GPU from sm_80 on"
-        if problem.dtype == "fp8_e5m2":
-            return "torch passes only e4m3 fp8 to cuSPARSELt"
-        if problem.dtype == "fp8" and not device.has_fp8:
-            return f"{device.name} has no fp8 matrix units"
-        narrow = problem.dtype in ("int8", "fp8")
+        if problem.recipe.scaled:
+            return "torch gives cuSPARSELt no e5m2, and no fp8 scale that lives on the device"
+        narrow = problem.dtype == "int8"
         if not narrow and problem.out_dtype != problem.dtype:
-            return "torch._cslt_sparse_mm takes out_dtype only for int8 and fp8"
+            return "torch._cslt_sparse_mm takes out_dtype only for 8-bit inputs"
         if narrow and problem.layout[1] != "t":
-            return "cuSPARSELt needs a K-major B (layout nt or tt) for 8-bit types"
+            return "cuSPARSELt needs a K-major B (layout nt or tt) for int8"
         sparse, dense = (32, 16) if narrow else (16, 8)
         if problem.m % sparse or problem.k % sparse or problem.n % dense:
             return f"cuSPARSELt needs M and K to be multiples of {sparse}, and N of {dense}"
         return self._single_only()
 
     def configs(self) -> list[Config]:
-        return [{"library": "cusparselt", "algorithm": 0}]
+        return [{"library": "cusparselt", "algorithm": algorithm} for algorithm in range(6)]
 
     def setup(self, config: Config) -> None:
         super().setup(config)
         if not torch.backends.cusparselt.is_available():
             raise Unsupported("this build of torch has no cuSPARSELt")
         self._options: dict[str, Any] = {"alg_id": int(config["algorithm"])}
-        if self.problem.dtype in ("int8", "fp8"):
+        if self.problem.dtype == "int8":
             self._options["out_dtype"] = self.out_type
 
-    def pack(self, a: Sparse, b: Any) -> tuple[Any, Any]:
-        b_data, b_scale = data_and_scale(b)
-        alpha = (
-            None
-            if a.scale is None or b_scale is None
-            else (a.scale * b_scale).flatten().repeat(self.problem.m)
-        )
-        return (torch._cslt_compress(a.expand()), alpha), b_data
+    def pack(self, a: Sparse, b: torch.Tensor) -> tuple[Any, Any]:
+        return torch._cslt_compress(a.expand()), b
 
-    def run(self, a: Any, b: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
-        return torch._cslt_sparse_mm(a[0], b, alpha=a[1], **self._options)
+    def run(self, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
+        return torch._cslt_sparse_mm(a, b, **self._options)
 
 
 class Experts(Call):

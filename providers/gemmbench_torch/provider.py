@@ -11,6 +11,7 @@ from gemmbench_torch.calls import call_for
 
 class TorchProvider(Provider):
     name = "torch"
+    contenders = 4  # neither cuBLAS nor cuBLASLt is always the faster, nor cuSPARSELt's first algorithm
 
     def version(self, device: Device) -> str:
         library = {

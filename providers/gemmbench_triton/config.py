@@ -7,7 +7,7 @@ from gemmbench import ELEMENTS, SCALE_BLOCK, Config, Device, Problem, cdiv
 _COMMON = ("kernel", "block_m", "block_n", "block_k", "num_warps", "num_stages")
 _KEYS = {
     "tiled": (*_COMMON, "split_k", "group_m"),
-    "decode": (*_COMMON, "split_k", "ctas_per_sm", "swap", "tma"),
+    "decode": (*_COMMON, "split_k", "swap", "tma"),
     "persistent": (*_COMMON, "ctas_per_sm", "group_m"),
 }
 AMD_OPTIONS = ("matrix_instr_nonkdim", "kpack", "waves_per_eu")
@@ -24,8 +24,8 @@ class Tiling:
     num_warps: int = 4
     num_stages: int = 3
     split_k: int = 1
-    ctas_per_sm: int = 0
-    """Resident programs on each SM. For the decode kernel, non-zero means stream-K in place of split_k."""
+    ctas_per_sm: int = 1
+    """The persistent kernel's programs on each SM."""
     group_m: int = 8
     swap: bool = True
     tma: bool = False
@@ -48,19 +48,9 @@ class Tiling:
         return problem.batch * self.tile_rows(problem) * cdiv(problem.n, self.block_n)
 
     def programs(self, problem: Problem, device: Device) -> int:
-        tiles, steps = self.tiles(problem), cdiv(problem.k, self.block_k)
-        if self.kernel == "tiled":
-            return tiles * self.split_k
         if self.kernel == "persistent":
-            return min(tiles, self.ctas_per_sm * device.sm_count)
-        return min(self.ctas_per_sm * device.sm_count or tiles * self.split_k, tiles * steps)
-
-    def parts(self, problem: Problem, device: Device) -> int:
-        """The most programs that can share one tile."""
-        programs, tiles = self.programs(problem, device), self.tiles(problem)
-        if self.kernel == "persistent":
-            return 1
-        return programs // tiles if programs % tiles == 0 else cdiv(programs, tiles) + 1
+            return min(self.tiles(problem), self.ctas_per_sm * device.sm_count)
+        return self.tiles(problem) * self.split_k
 
     def stage_bytes(self, problem: Problem) -> int:
         a, b = (ELEMENTS[element].size for element in (problem.recipe.a, problem.recipe.b))
@@ -71,16 +61,14 @@ class Tiling:
             value, least, most = getattr(self, key), *((1, 16) if key == "num_warps" else (16, 1024))
             if not least <= value <= most or value & (value - 1):
                 return f"{key} must be a power of two from {least} to {most}, not {value}"
-        if min(self.num_stages, self.split_k, self.group_m) < 1 or self.ctas_per_sm < (
-            self.kernel == "persistent"
-        ):
+        if min(self.num_stages, self.split_k, self.group_m, self.ctas_per_sm) < 1:
             return "num_stages, split_k, group_m and ctas_per_sm must be positive"
         if problem.recipe.math in ("fp8", "int8") and self.block_k < 32:
             return "8-bit matrix instructions need block_k of at least 32"
         if problem.recipe.b_scaling == "block" and max(self.block_n, self.block_k) > SCALE_BLOCK:
             return f"with block scales, block_n and block_k can be at most {SCALE_BLOCK}"
-        if self.parts(problem, device) > MOST_PARTS:
-            return f"at most {MOST_PARTS} programs can share a tile"
+        if self.split_k > MOST_PARTS:
+            return f"split_k can be at most {MOST_PARTS}"
         return None if self.kernel == "tiled" else self._invalid_special(problem, device)
 
     def _invalid_special(self, problem: Problem, device: Device) -> str | None:
@@ -89,9 +77,8 @@ class Tiling:
         if self.kernel == "decode":
             if problem.layout != "nt" or problem.m > self.block_m:
                 return "the decode kernel needs layout nt and M <= block_m"
-            runs = self.tiles(problem) * cdiv(problem.k, self.block_k) * (self.programs(problem, device) + 1)
-            if max(runs, problem.n * self.block_m * (self.parts(problem, device) + 1)) >= 2**31:
-                return "the problem is too large for the decode kernel's 32-bit schedule"
+            if (problem.n + self.block_n) * self.block_m * self.split_k >= 2**31:
+                return "the output is too large for the decode kernel's 32-bit offsets"
             if not self.tma:
                 return None
         elif problem.accumulate:

@@ -17,10 +17,9 @@ class Launcher:
     def __init__(self, problem: Problem, device: Device, tiling: Tiling) -> None:
         self.problem, self.tiling = problem, tiling
         self.grid = (tiling.programs(problem, device),)
-        self._parts = tiling.parts(problem, device)
-        shared_tiles = tiling.tiles(problem) if self._parts > 1 else 0
+        shared_tiles = tiling.tiles(problem) if tiling.split_k > 1 else 0
         partial_type = torch.int32 if problem.dtype == "int8" else torch.float32
-        size = shared_tiles * self._parts * tiling.block_m * tiling.block_n
+        size = shared_tiles * tiling.split_k * tiling.block_m * tiling.block_n
         self._workspace = {
             "partials": torch.empty(max(1, size), dtype=partial_type, device=device.id),
             "arrivals": torch.zeros(max(1, shared_tiles), dtype=torch.int32, device=device.id),
@@ -92,8 +91,7 @@ class Launcher:
             "b": _describe(b, "t", tiling.block_k, tiling.block_n) if tiling.tma else b,
             "out": out,
             **self._workspace,
-            "PROGRAMS": self.grid[0],
-            "MOST_PARTS": self._parts,
+            "SPLIT_K": tiling.split_k,
             "STAGES": tiling.num_stages,
             "SWAP": tiling.swap,
             "TMA": tiling.tma,

@@ -53,19 +53,12 @@ class TritonProvider(Provider):
         if pins.get("kernel", "tiled") not in KERNELS:
             raise InputError(f"unknown kernel {pins['kernel']!r}; choose from: {', '.join(KERNELS)}")
         if "kernel" not in pins:
-            best = rules.candidates(problem, device)[0]
-            config = (
-                self._pinned(best, device, pins) if pins.keys() <= best.as_config(device).keys() else None
-            )
-            if config and not Tiling(**config).invalid(problem, device):
-                return config
-        return self._pinned(rules.guess(str(pins.get("kernel", "tiled")), problem, device), device, pins)
-
-    @staticmethod
-    def _pinned(tiling: Tiling, device: Device, pins: Config) -> dict[str, Any]:
-        if "split_k" in pins:  # stream-K would override it
-            tiling = replace(tiling, ctas_per_sm=0)
-        return apply_pins(tiling.as_config(device), pins)
+            best = self.configs(problem, device)[0]
+            if pins.keys() <= best.keys() and not Tiling(**apply_pins(best, pins)).invalid(problem, device):
+                return apply_pins(best, pins)
+        return apply_pins(
+            rules.guess(str(pins.get("kernel", "tiled")), problem, device).as_config(device), pins
+        )
 
     def setup(self, problem: Problem, device: Device, config: Config) -> None:
         from gemmbench_triton.launch import Launcher

@@ -72,29 +72,51 @@ def _tiled(problem: Problem, device: Device) -> Tiling:
     block_m, block_n = min(128, _at_least(rows, 64 if problem.groups else 16)), min(128, _at_least(problem.n))
     tiling = Tiling("tiled", block_m, block_n, _block_k(problem), num_stages=4)
     # Smaller tiles until there is one for each SM.
-    if tiling.tiles(problem) < device.sm_count:
+    # Scaled types keep a second accumulator, and have the registers only for 64 rows.
+    if tiling.tiles(problem) < device.sm_count or problem.recipe.scaled:
         tiling = replace(tiling, block_m=min(block_m, 64))
     if tiling.tiles(problem) < device.sm_count // 2:
         tiling = replace(tiling, block_n=min(block_n, 64))
     # Then split K, keeping each part long enough to pay for the reduction.
     split_k = max(1, min(8, device.sm_count // tiling.tiles(problem), problem.k // (8 * tiling.block_k)))
-    # Two warpgroups for the largest tile, so that fp8's second accumulator fits in registers.
-    return replace(
-        tiling, split_k=split_k, num_warps=8 if tiling.block_m * tiling.block_n >= 128 * 128 else 4
-    )
+    # Three stages let two or three large programs share an SM, and hide each other's waits.
+    crowded = tiling.tiles(problem) > device.sm_count and problem.m > _DECODE_ROWS
+    warps = 8 if problem.dtype == "fp32" and tiling.block_m * tiling.block_n >= 128 * 128 else 4
+    return replace(tiling, split_k=split_k, num_warps=warps, num_stages=3 if crowded else 4)
 
 
 def _decode(problem: Problem, device: Device) -> Tiling:
-    tiling = Tiling("decode", _at_least(problem.m), 64, 128, num_stages=4)
-    split_k = max(1, min(8, 2 * device.sm_count // tiling.tiles(problem), problem.k // 512))
-    return replace(tiling, split_k=split_k)
+    sms, block_m, narrow = device.sm_count, _at_least(problem.m), ELEMENTS[problem.recipe.b].size == 1
+    # A full 64 rows need no swap, and unswapped a thread scales two rows in place of sixteen columns.
+    tiling = Tiling("decode", block_m, 64, 128 if narrow else 2 * _block_k(problem), swap=block_m < 64)
+    # Each tile reads the activations again. With many rows, take wide tiles where they make one full wave.
+    if block_m == 64 and 0.75 * sms <= cdiv(problem.n, 128) <= sms:
+        tma = narrow and device.capability >= 90 and not problem.misaligned(output=False)
+        return replace(tiling, block_n=128, num_stages=8 if narrow else 4, tma=tma)
+    tiles = tiling.tiles(problem)
+    split_k = max(1, sms // tiles)
+    if tiles * split_k < 0.7 * sms:  # so few SMs could not draw the full bandwidth
+        split_k = 2 * sms // tiles
+    tiling = replace(tiling, split_k=max(1, min(split_k, 16, problem.k // 512)))
+    # All programs must be resident at once: a second wave of a few would leave the memory idle.
+    resident = min(3, cdiv(tiling.programs(problem, device), sms))
+    room = device.shared_memory // resident - 3072
+    if not narrow and (resident == 1 or room < 3 * tiling.stage_bytes(problem)):
+        tiling = replace(tiling, block_k=_block_k(problem))
+    # About 128 KiB of weights in each SM's pipelines covers the latency; more only lengthens the queues.
+    wanted = 128 * 1024 // (resident * 64 * tiling.block_k * ELEMENTS[problem.recipe.b].size)
+    return replace(tiling, num_stages=max(3, min(8, wanted, room // tiling.stage_bytes(problem))))
 
 
 def _persistent(problem: Problem, device: Device) -> Tiling:
-    wide = not problem.recipe.scaled and ELEMENTS[problem.out_dtype].size < 4
-    return Tiling(
-        "persistent", 128, 256 if wide else 128, _block_k(problem), num_warps=8, num_stages=4, ctas_per_sm=1
-    )
+    if problem.recipe.scaled or problem.dtype == "int8":
+        # These wait for each matrix instruction, so two small programs an SM overlap better than one large.
+        return Tiling("persistent", 64, 128, 128, num_stages=4, ctas_per_sm=2)
+    wide = Tiling("persistent", 128, 256, _block_k(problem), num_warps=8, num_stages=4)
+    square = Tiling("persistent", 128, 128, _block_k(problem), num_stages=5)
+    # The wide tile reads less for its work, which is worth 6% unless its last wave is emptier.
+    wide_waves, square_waves = (cdiv(tiling.tiles(problem), device.sm_count) for tiling in (wide, square))
+    return wide if 2 * wide_waves <= 1.06 * square_waves else square
 
 
 def _for_amd(tiling: Tiling, problem: Problem) -> Tiling:
@@ -117,7 +139,7 @@ def _neighbours(tiling: Tiling) -> Iterator[Tiling]:
         *({"num_stages": tiling.num_stages + change} for change in (-1, 1)),
         {"num_warps": 12 - tiling.num_warps},
     ]
-    if tiling.kernel != "persistent" and not tiling.ctas_per_sm:
+    if tiling.kernel != "persistent":
         steps += [{"split_k": tiling.split_k * 2}, {"split_k": cdiv(tiling.split_k, 2)}]
     for changes in [*([step] for step in steps), *itertools.combinations(steps, 2)]:
         yield replace(tiling, **{key: value for change in changes for key, value in change.items()})  # type: ignore[arg-type]

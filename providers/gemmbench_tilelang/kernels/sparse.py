@@ -1,6 +1,7 @@
 """2:4 sparse A times dense B, on the sparse matrix units.
 
-`tiling.operands` has a letter for A and one for B: s feeds the instruction from shared memory, r from registers.
+`tiling.operands` has a letter for A and one for B: s feeds the instruction from shared memory,
+r from registers.
 """
 
 from typing import Any

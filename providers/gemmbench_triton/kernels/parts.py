@@ -109,14 +109,10 @@ def hand_in(
 
 
 @triton.jit
-def collect(
-    places: tl.tensor, mask: tl.tensor, arrivals: tl.tensor, parts: tl.tensor, MOST_PARTS: tl.constexpr
-) -> tl.tensor:
+def collect(places: tl.tensor, mask: tl.tensor, arrivals: tl.tensor, PARTS: tl.constexpr) -> tl.tensor:
     """Sum a tile's parts in a fixed order, and leave its counter at zero for the next call."""
     total = tl.zeros(places.shape, places.dtype.element_ty)
-    for part in tl.static_range(MOST_PARTS):
-        total += tl.load(
-            places + part * places.numel, mask=mask & (part < parts), other=0, cache_modifier=".cg"
-        )
+    for part in tl.static_range(PARTS):
+        total += tl.load(places + part * places.numel, mask=mask, other=0, cache_modifier=".cg")
     tl.store(arrivals, 0)
     return total

@@ -121,4 +121,4 @@ def tiled_gemm(
         partials += tile.to(tl.int64) * (SPLIT_K * BLOCK_M * BLOCK_N)
         partials += tl.arange(0, BLOCK_M)[:, None] * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
         if hand_in(acc, partials, mask, arrivals + tile, part, SPLIT_K):
-            store_tile(collect(partials, mask, arrivals + tile, SPLIT_K, SPLIT_K), out, mask, ACCUMULATE)
+            store_tile(collect(partials, mask, arrivals + tile, SPLIT_K), out, mask, ACCUMULATE)
