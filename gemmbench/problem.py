@@ -155,8 +155,10 @@ class Problem:
     def from_dict(cls, row: Mapping[Any, Any]) -> "Problem":
         """The problem of a results row; other columns are ignored."""
         return cls(
-            *(int(row[name]) for name in "mnk"),
-            *(row[name] for name in ("dtype", "out_dtype", "layout", "sparsity")),
+            **{name: row[name] for name in ("dtype", "out_dtype", "layout", "sparsity")},
+            m=int(row["m"]),
+            n=int(row["n"]),
+            k=int(row["k"]),
             batch=int(row["batch"]),
             groups=Groups.parse(row["groups"]) if row["groups"] else None,
             accumulate=bool(row["accumulate"]),

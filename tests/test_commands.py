@@ -17,8 +17,8 @@ class Mine(Provider):
     def run(self, a, b, out):
         torch.mm(a, b, out=out)
 """
-DESIGNED_COLUMNS = """suite label m n k dtype out_dtype layout sparsity batch groups count provider config status reason
-latency_us p20_us p80_us samples tflops gbps mfu roofline rel_error device timer cache regime"""
+DESIGNED_COLUMNS = """suite label m n k dtype out_dtype layout sparsity batch groups count provider config
+status reason latency_us p20_us p80_us samples tflops gbps mfu roofline rel_error device timer cache regime"""
 CPU = ["--device", "cpu"]
 
 

@@ -66,7 +66,8 @@ def test_a_repeated_problem_adds_to_its_count():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_files_as_people_save_them(tmp_path, encoding):
-    text = "DTypes: [Half, torch.bfloat16]\r\n\r\nShapes:\r\n  - {Label: gr\u00f6\u00dfe, M: '4', N: 1_024, K: 8}\r\n"
+    text = "DTypes: [Half, torch.bfloat16]\r\n\r\nShapes:\r\n"
+    text += "  - {Label: gr\u00f6\u00dfe, M: '4', N: 1_024, K: 8}\r\n"
     (tmp_path / "mine.yaml").write_bytes(text.encode(encoding))
     assert load_suite(tmp_path / "mine.yaml").cases == tuple(
         Case(Problem(4, 1024, 8, dtype), "mine", "gr\u00f6\u00dfe") for dtype in ("fp16", "bf16")

@@ -67,9 +67,8 @@ def main(run: Path) -> None:
     for m, n, k in SHAPES:
         for (provider, dtype), profiled in vendor_times(m, n, k).items():
             ours = float(rows[provider, dtype, m, n, k]["latency_us"])
-            print(
-                f"| {m}x{n}x{k} | {provider}, {dtype} | {ours:.2f} | {profiled:.2f} | {ours / profiled - 1:+.1%} |"
-            )
+            cells = f"{ours:.2f} | {profiled:.2f} | {ours / profiled - 1:+.1%}"
+            print(f"| {m}x{n}x{k} | {provider}, {dtype} | {cells} |")
 
 
 if __name__ == "__main__":

@@ -140,13 +140,9 @@ def cases(
     if csv:
         print(format_csv((case.columns() for case in listed), PROBLEM_COLUMNS), end="")
         return
-    width = max(len(case.label) for case in listed)
+    width = max(len(case.label) + 2 if case.label else 0 for case in listed)
     for case in listed:
-        print(
-            f"{case.label:{width}}  {case.problem}{f'  x{case.count}' if case.count > 1 else ''}".removeprefix(
-                "  " * (not width)
-            )
-        )
+        print(f"{case.label:{width}}{case.problem}" + (f"  x{case.count}" if case.count > 1 else ""))
     print(f"{len(listed)} problem{'s' * (len(listed) > 1)}")
 
 
@@ -181,9 +177,8 @@ def _sources(suites: list[str] | None, flags: dict[str, Any]) -> list[Any]:
     if flags["shape"]:
         return [*(suites or ()), suite_from_flags(flags["shape"], **options)]
     for key, values in options.items():
-        raise InputError(
-            f"--{key.replace('_', '-')} goes with --shape; to narrow a suite, use --filter {key}={','.join(values)}"
-        )
+        flag, term = key.replace("_", "-"), f"{key}={','.join(values)}"
+        raise InputError(f"--{flag} goes with --shape; to narrow a suite, use --filter {term}")
     return list(suites or ())
 
 

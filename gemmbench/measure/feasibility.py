@@ -52,7 +52,7 @@ def refusal(problem: Problem, device: Device, settings: Settings) -> Outcome | N
         if seconds > settings.timeout:
             return Outcome(
                 "unsupported",
-                f"skipped: would take about {seconds:,.0f} s on this CPU; raise --timeout above that to measure it",
+                f"skipped: would take about {seconds:,.0f} s on this CPU; raise --timeout to measure it",
             )
     return None
 

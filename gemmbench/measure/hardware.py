@@ -77,7 +77,7 @@ def occupy_gpu(seconds: float) -> None:
 
 
 class CacheFlusher:
-    """Evicts the last-level cache by reading: a write would leave dirty lines for the timed call to pay for."""
+    """Evicts the last-level cache by reading: a write would leave dirty lines for the timed call."""
 
     def __init__(self, device: Device) -> None:
         self._buffer = torch.ones(device.cache_bytes, device=device.id)  # float32: four times the cache

@@ -12,7 +12,8 @@ def read_flags() -> dict[str, Any]:
     flags = {name: getattr(matmul, name) for name in (*_REDUCTIONS, "allow_fp16_accumulation")}
     # Reading allow_tf32 itself raises once anyone has used the newer spelling.
     tf32 = matmul.fp32_precision == "tf32"
-    return {"allow_tf32": tf32, **flags, "blas": torch.backends.cuda.preferred_blas_library().name.lower()}
+    blas: Any = torch.backends.cuda.preferred_blas_library()
+    return {"allow_tf32": tf32, **flags, "blas": blas.name.lower()}
 
 
 def write_flags(flags: dict[str, Any]) -> None:

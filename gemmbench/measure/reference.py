@@ -31,7 +31,7 @@ class Reference:
 def compute_reference(problem: Problem, values: Values) -> Reference:
     a, real_rows = values.a, None
     if isinstance(a, Grouped):
-        a, real_rows = a.matrix, a.row_group >= 0
+        real_rows, a = a.row_group >= 0, a.matrix
     if isinstance(a, Sparse):
         a = a.expand() if a.scale is None else Scaled(a.expand(), a.scale, (problem.m, problem.k))
     exact = problem.dtype == "int8"

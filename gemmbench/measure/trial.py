@@ -139,7 +139,7 @@ class Trial:
             verify(snapshot[None], workload.reference)
 
     def recheck(self) -> None:
-        """After timing and a refresh of the workload: check every copy by the timed path, then one more call."""
+        """After timing, on fresh values: check every copy by the timed path, then one more call."""
         workload = self.workload
         self.inputs.load(*self.provider.pack(workload.values.a, workload.values.b))
         used = min(self.calls, len(workload.outputs.copies))

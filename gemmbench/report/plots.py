@@ -6,6 +6,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
@@ -34,13 +35,13 @@ _SALT = b"5530"  # spreads the built-in providers over the colours that are easi
 _PANELS, _BARS = 4, 24  # to a figure
 _MOST_FIGURES = 100
 _MEMORY_BOUND_UNDER = 150  # FLOPs a byte; below this, bandwidth says more than TFLOPS
-_STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+_STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 
 Colours = dict[str, str]
 
 
 def provider_colours(run: Run) -> Colours:
-    """A provider's colour follows from its name. Where two would share one, an installed provider keeps it."""
+    """A colour follows from the name. Where two would share one, an installed provider keeps it."""
     colours: Colours = {}
     for provider in sorted(run.manifest["providers"], key=lambda p: (p["spec"] != p["name"], p["name"])):
         start = hashlib.sha256(_SALT + provider["name"].encode()).digest()[0] % len(_PALETTE)

@@ -30,7 +30,7 @@ _FLAGS = {
 def print_table(
     console: Console, headers: Sequence[str], rows: Iterable[Sequence[str | Text]], left: int = 1
 ) -> None:
-    """The first `left` columns are flush left. Rather than cut a figure short, lines may run past the edge."""
+    """The first `left` columns are flush left. Lines run past the edge before a figure is cut short."""
     table = Table(box=None, pad_edge=False, header_style="bold")
     for index, header in enumerate(headers):
         table.add_column(Text(header), justify="left" if index < left else "right", no_wrap=True)

@@ -106,7 +106,7 @@ def load(plugin: Plugin) -> type[Provider]:
 
 @cache
 def _load_file(path: str) -> object:
-    # A name of its own, so that a file called triton.py hides nothing; its folder comes last for the same reason.
+    # A name of its own, and its folder last on the path, so that a file called triton.py hides nothing.
     name = f"_gemmbench_file_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader

@@ -44,7 +44,8 @@ class Worker:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                start_new_session=True,  # Ctrl-C is the parent's to handle, and the group takes compilers along
+                # Ctrl-C is the parent's to handle, and killing the group takes the compilers along.
+                start_new_session=True,
             )
         self._channel.send([os.path.abspath(entry) for entry in sys.path])
 

@@ -81,6 +81,7 @@ def run_suite(
 ) -> Run:
     destination.check()
     observer.phase("starting", None)
+    began = time.monotonic()
     with open_station(device, settings) as (station, log):
         lineup.probe(station.probe)
         manifest = make_manifest(suite, settings, station, lineup, command)
@@ -129,6 +130,7 @@ def run_suite(
             finally:
                 _keep_log(log, folder)
             seconds = {
+                "starting": round(start - began, 1),
                 "compiling": round(compiled - start, 1),
                 "measuring": round(time.monotonic() - compiled, 1),
             }

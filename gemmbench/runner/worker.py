@@ -73,7 +73,7 @@ class Service:
         return self._track.race(problem, entrants, self._announce)
 
     def compile(self, problem: Problem, plugin: Plugin, pins: Config, share: float) -> None:
-        """Make one untimed call, so that the backend's disk cache has the kernel. Uses `share` of free memory."""
+        """Make one call, within `share` of the free memory, so that the backend caches its kernel."""
         device = self._device
         self._announce(0)
         with contextlib.suppress(Exception):  # the real run meets the same error, and reports it

@@ -109,6 +109,7 @@ class Document:
         self._count(line, 1, depth)
         if event.tag and event.tag.rpartition(":")[2] not in ("str", "int", "bool", "seq", "map"):
             raise self._error(line, f"the tag {event.tag} is not allowed in a suite")
+        value: Any
         children: Any
         if isinstance(event, yaml.ScalarEvent):
             empty = not event.style and event.value in ("", "~", "null", "Null", "NULL")

@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# Measure everything that the docs quote. Then run tools/update_docs.py.
+#
+#   tools/reference.sh results/reference/h200 [decode|method|SUITE ...]
+#
+# ARGS holds extra flags for the SUITE runs.
+set -euo pipefail
+out=$1
+shift
+[ $# -gt 0 ] || set -- decode method prefill deepseek dtypes layouts sparse moe
+for part in "$@"; do
+    case $part in
+    decode)
+        # Empty compile caches, so that the first run is cold and the second warm.
+        (
+            caches=$(mktemp -d)
+            trap 'rm -rf "$caches"' EXIT
+            export TRITON_CACHE_DIR=$caches/triton TILELANG_CACHE_DIR=$caches/tilelang DG_JIT_CACHE_DIR=$caches/deepgemm
+            time gemmbench run suites/decode.yaml --out "$out/decode" --overwrite
+            time gemmbench run suites/decode.yaml --out "$out/decode-reversed" --overwrite --no-plots \
+                --providers triton,tilelang,deepgemm,torch
+        )
+        ;;
+    method)
+        for setting in regime=burst regime=sustained timer=eager timer=kernel cache=flush cache=hot; do
+            providers=torch
+            [[ $setting != regime=* ]] || providers=torch,torch
+            gemmbench run suites/method.yaml "--$setting" --providers $providers --jobs 1 \
+                --out "$out/method/${setting#*=}" --overwrite --no-plots
+        done
+        ;;
+    *)
+        # shellcheck disable=SC2086
+        gemmbench run "suites/$part.yaml" --out "$out/$part" --overwrite ${ARGS:-}
+        ;;
+    esac
+done
