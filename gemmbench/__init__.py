@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gemmbench.api import cases, compare, providers, run
+    from gemmbench.api import cases, compare, providers, run, tune
     from gemmbench.device import Device
     from gemmbench.dtypes import DTYPES, ELEMENTS, SCALE_BLOCK
     from gemmbench.errors import GemmbenchError, InputError, NothingMeasuredError
@@ -16,14 +16,14 @@ if TYPE_CHECKING:
     from gemmbench.problem import Problem, cdiv
     from gemmbench.provider import Config, Provider, Unsupported, apply_pins
     from gemmbench.report.comparison import geometric_means
-    from gemmbench.runner.session import Observer
+    from gemmbench.runner.observer import Observer
     from gemmbench.settings import Settings
     from gemmbench.store.reader import Run, load_run
     from gemmbench.suite.load import load_suite
     from gemmbench.suite.model import Case, Suite
 
 _HOMES = {
-    "api": "cases compare providers run",
+    "api": "cases compare providers run tune",
     "device": "Device",
     "dtypes": "DTYPES ELEMENTS SCALE_BLOCK",
     "errors": "GemmbenchError InputError NothingMeasuredError",
@@ -32,7 +32,7 @@ _HOMES = {
     "problem": "Problem cdiv",
     "provider": "Config Provider Unsupported apply_pins",
     "report.comparison": "geometric_means",
-    "runner.session": "Observer",
+    "runner.observer": "Observer",
     "settings": "Settings",
     "store.reader": "Run load_run",
     "suite.load": "load_suite",
@@ -72,6 +72,7 @@ __all__ = [
     "providers",
     "run",
     "torch_dtype",
+    "tune",
 ]
 
 

@@ -1,22 +1,29 @@
 """The commands, as Python functions."""
 
+import contextlib
 import os
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from gemmbench.errors import InputError
 from gemmbench.provider import format_config
 from gemmbench.runner import plugins
+from gemmbench.runner.crew import Crew
+from gemmbench.runner.destination import Destination
 from gemmbench.runner.lineup import Lineup
+from gemmbench.runner.observer import Observer
 from gemmbench.runner.plugins import ProviderLike
-from gemmbench.runner.session import Destination, Observer, run_suite
+from gemmbench.runner.session import Job, Session
+from gemmbench.runner.station import Station
 from gemmbench.runner.survey import survey
+from gemmbench.runner.tuner import TuningPlan
 from gemmbench.settings import Settings
 from gemmbench.store.reader import Run, is_run, load_run
 from gemmbench.store.table import PROBLEM_COLUMNS
+from gemmbench.store.tuning import default_tuning_file
 from gemmbench.suite.load import SuiteLike, load_suite
 from gemmbench.suite.model import Suite, Sweep
 
@@ -51,6 +58,10 @@ def run(
     resume: bool = False,
     overwrite: bool = False,
     plots: bool = True,
+    tune: bool | Literal["again"] = False,
+    tune_budget: float = 10.0,
+    tuning: str | os.PathLike[str] | None = None,
+    untuned: bool = False,
     jobs: int | None = None,
     observer: Observer | None = None,
     command: str | None = None,
@@ -64,22 +75,34 @@ def run(
     lineup, chosen = Lineup(suite, providers), Settings(**settings)
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs must be at least 1, not {jobs}")
-    stored = run_suite(
-        suite,
-        lineup,
-        chosen,
-        Destination(out=None if out is None else Path(out), resume=resume, overwrite=overwrite),
-        device=device,
+    search = "all" if tune == "again" else "missing" if tune else "none"
+    job = Job(
+        suite=suite,
+        lineup=lineup,
+        settings=chosen,
+        tuning=TuningPlan(
+            file=None if untuned else Path(tuning or default_tuning_file()), search=search, budget=tune_budget
+        ),
         jobs=jobs,
         command=command
         or _command(suites, lineup if providers else None, filter, configs or {}, device, chosen),
-        observer=observer or Observer(),
     )
+    destination = Destination(out=None if out is None else Path(out), resume=resume, overwrite=overwrite)
+    destination.check()
+    observer = observer or Observer()
+    observer.phase("starting", None)
+    with contextlib.closing(Station(device, chosen.timeout)) as station:
+        stored = Session(job, Crew([station], observer.warn), observer).run(destination)
     if plots:
         from gemmbench.report.plots import write_plots
 
         write_plots(stored)
     return stored.frame
+
+
+def tune(suites: Suites, providers: Providers | None = None, **options: Any) -> "pd.DataFrame":
+    """Search every problem's configs anew, store the winners, and then `run` with them."""
+    return run(suites, providers, **{**options, "tune": "again"})
 
 
 def compare(

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from gemmbench.device import Device
 from gemmbench.errors import InputError, unknown
@@ -10,6 +10,13 @@ from gemmbench.problem import Problem
 
 ConfigValue = bool | int | float | str
 Config = Mapping[str, ConfigValue]
+
+
+class Choice(NamedTuple):
+    """What is fixed about a row's config beforehand: some values, or with `complete` all of them."""
+
+    values: Config
+    complete: bool = False
 
 
 class Unsupported(Exception):

@@ -41,3 +41,8 @@ def triton_device(request):
     if request.param == "interpreter" and HAS_GPU:
         pytest.skip("the interpreter is used only where there is no GPU")
     return open_device("cuda" if HAS_GPU else "cpu")
+
+
+@pytest.fixture(autouse=True)
+def no_stored_winners(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("GEMMBENCH_TUNING", str(tmp_path_factory.mktemp("tuning") / "tuning.jsonl"))

@@ -12,9 +12,10 @@ from gemmbench.measure.outcome import Outcome
 from gemmbench.measure.precision import read_flags, write_flags
 from gemmbench.measure.race import Track, choose_config
 from gemmbench.measure.values import output_shape
+from gemmbench.provider import Choice
+from gemmbench.runner.entry import Entry
 from gemmbench.runner.plugins import Plugin, ProviderInfo
 from gemmbench.runner.rows import make_row
-from gemmbench.runner.station import Entry
 from gemmbench.store.writer import RunWriter
 
 ROOT = Path(__file__).parent.parent
@@ -32,7 +33,7 @@ def cli(*arguments, **options):
 def race(device, problem, *providers, **settings):
     """Outcomes from the real measuring code, in this process."""
     settings = Settings(**{"budget": 0.01, **settings})
-    return Track(device, settings).race(problem, [(provider, {}) for provider in providers])
+    return Track(device, settings).race(problem, [(provider, Choice({})) for provider in providers])
 
 
 def multiply(provider_class, problem, device, a, b, pins=None):

@@ -6,6 +6,7 @@
 # ARGS holds extra flags for the SUITE runs.
 set -euo pipefail
 out=$1
+export GEMMBENCH_TUNING=/dev/null  # the reference is what a user gets without tuning
 shift
 [ $# -gt 0 ] || set -- decode method prefill deepseek dtypes layouts sparse moe
 for part in "$@"; do

@@ -13,7 +13,8 @@ def _option(name: str, metavar: str | None, text: str, panel: str) -> Any:
     return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
 
 
-_WHAT, _WHERE, _HOW = "What to measure", "Where", "Method"
+SUITES = "YAML files, or the names of shipped suites such as decode."
+_WHAT, _WHERE, _HOW, _TUNING = "What to measure", "Where", "Method", "Tuning"
 
 Providers = Annotated[
     str | None,
@@ -70,6 +71,17 @@ Seed = Annotated[int | None, _option("--seed", "N", "Seeds the operands. Default
 PeakTflops = Annotated[
     float | None, _option("--peak-tflops", "X", "The peak for mfu, in place of the published one.", _HOW)
 ]
+Tune = Annotated[
+    bool, _option("--tune", None, "First search the configs of problems not yet tuned.", _TUNING)
+]
+TuneBudget = Annotated[
+    float | None, _option("--tune-budget", "SECONDS", "For each problem and provider. Default: 10.", _TUNING)
+]
+Tuning = Annotated[
+    Path | None,
+    _option("--tuning", "FILE", "The winners. Default: ~/.cache/gemmbench/tuning.jsonl.", _TUNING),
+]
+Untuned = Annotated[bool, _option("--untuned", None, "Ignore the stored winners.", _TUNING)]
 
 
 def split_commas(values: list[str] | None) -> list[str]:

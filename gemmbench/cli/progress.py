@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from gemmbench.report.terminal import say
-from gemmbench.runner.session import Observer
+from gemmbench.runner.observer import Observer
 
 
 class _Bar(Observer):

@@ -23,39 +23,40 @@ from gemmbench.measure.trial import Trial
 from gemmbench.measure.verify import WrongResult
 from gemmbench.measure.workload import Workload
 from gemmbench.problem import Problem
-from gemmbench.provider import Config, Provider, Unsupported, format_config
+from gemmbench.provider import Choice, Config, Provider, Unsupported, format_config
 from gemmbench.settings import Settings
 
 _QUALIFYING_ROUNDS = 3
 _BEATEN = "beaten"  # the status of a contender that lost; it never becomes a row
 
-Entrant = tuple[type[Provider], Config]
-"""A provider, and the config values that the user pinned."""
+Entrant = tuple[type[Provider], Choice]
 
 Announce = Callable[[int | None], None]
 """Told whose code runs next (None for the harness's own), so that a crash or a hang can be blamed."""
 
 
-def choose_configs(provider: Provider, problem: Problem, device: Device, pins: Config) -> Sequence[Config]:
+def choose_configs(provider: Provider, problem: Problem, device: Device, choice: Choice) -> Sequence[Config]:
     """The configs that contend for a row, most often just one; raises Unsupported if `provider` declines."""
     if reason := provider.unsupported(problem, device):
         raise Unsupported(reason)
-    if pins:
-        return [provider.pin(problem, device, pins)]
+    if choice.complete:
+        return [choice.values]
+    if choice.values:
+        return [provider.pin(problem, device, choice.values)]
     return provider.configs(problem, device)[: max(1, provider.contenders)] or [{}]
 
 
 def choose_config(provider: Provider, problem: Problem, device: Device, pins: Config) -> Config:
-    return choose_configs(provider, problem, device, pins)[0]
+    return choose_configs(provider, problem, device, Choice(pins))[0]
 
 
 class Track:
     """A device and its instruments, kept from one problem to the next."""
 
-    def __init__(self, device: Device, settings: Settings) -> None:
+    def __init__(self, device: Device, settings: Settings, ceilings: Ceilings | None = None) -> None:
         self.device, self.settings = device, settings
         self.sensors = Sensors(device)
-        self.ceilings = Ceilings(device)
+        self.ceilings = ceilings or Ceilings(device)
         self.pacer = Pacer(device, settings, self.sensors)
         self.rule = StoppingRule(settings.precision, settings.row_budget)
         gc.freeze()  # the imports' objects would make each collection take a tenth of a second
@@ -97,11 +98,11 @@ class _Race:
         self.lanes: list[_Lane] = []
 
     def run(self, entrants: Sequence[Entrant]) -> list[Outcome]:
-        for index, (provider_class, pins) in enumerate(entrants):
-            self.lanes.append(lane := _Lane(index, self.flags, config=pins))
+        for index, (provider_class, choice) in enumerate(entrants):
+            self.lanes.append(lane := _Lane(index, self.flags, config=choice.values))
             with self._step(lane):
                 lane.provider = provider_class()
-                lane.config, *others = choose_configs(lane.provider, self.problem, self.device, pins)
+                lane.config, *others = choose_configs(lane.provider, self.problem, self.device, choice)
                 self.lanes += [_Lane(index, self.flags, other, provider=provider_class()) for other in others]
         self.announce(None)
         try:

@@ -27,6 +27,10 @@ _FLAGS = {
 }
 
 
+def plain_console() -> Console:
+    return Console(highlight=False)
+
+
 def print_table(
     console: Console, headers: Sequence[str], rows: Iterable[Sequence[str | Text]], left: int = 1
 ) -> None:

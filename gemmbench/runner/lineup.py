@@ -1,13 +1,13 @@
 """Which providers enter which problems, and under what names."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from gemmbench.errors import InputError, unknown
 from gemmbench.provider import format_config
+from gemmbench.runner.entry import Entry
 from gemmbench.runner.plugins import Plugin, ProviderInfo, ProviderLike, installed, resolve
-from gemmbench.runner.station import Entry
 from gemmbench.suite.model import Case, Suite
 
 
@@ -34,9 +34,18 @@ class Lineup:
             raise InputError("no provider is installed; install gemmbench with pip, which registers its own")
         self.plugins = [known[name] for name in names]
 
-    def probe(self, probe: Callable[[Plugin], ProviderInfo]) -> None:
-        """Learn each provider's name and state. One entered twice becomes `name` and `name#2`."""
-        found = {plugin: probe(plugin) for plugin in dict.fromkeys(self.plugins)}
+    @property
+    def distinct(self) -> list[Plugin]:
+        return list(dict.fromkeys(self.plugins))
+
+    def meet(self, reports: Iterable[Mapping[Plugin, ProviderInfo]]) -> None:
+        """Take in what each station found of the providers. One entered twice becomes `name` and `name#2`."""
+        found, *others = reports
+        for plugin, info in (pair for report in others for pair in report.items()):
+            if info != found[plugin]:
+                ours, theirs = (i.reason or f"{i.version} {i.source_sha256}" for i in (found[plugin], info))
+                raise InputError(f"{info.name} differs between the workers: {ours}; but also: {theirs}")
+        self._infos = []
         for plugin in self.plugins:
             name, number = found[plugin].name, 1
             while name in self.names:
@@ -64,6 +73,6 @@ class Lineup:
 
     def to_manifest(self) -> list[dict[str, Any]]:
         return [
-            {**vars(info), "spec": plugin.spec, "source_sha256": plugin.source_hash()}
+            {**vars(info), "spec": plugin.spec}
             for plugin, info in zip(self.plugins, self._infos, strict=True)
         ]

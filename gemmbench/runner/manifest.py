@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from importlib import metadata
 from typing import Any
 
+from gemmbench.device import Device
 from gemmbench.errors import InputError
 from gemmbench.runner.lineup import Lineup
-from gemmbench.runner.station import Station
 from gemmbench.settings import Settings
 from gemmbench.store.reader import Run
 from gemmbench.suite.model import Suite
@@ -34,7 +34,12 @@ def now() -> str:
 
 
 def make_manifest(
-    suite: Suite, settings: Settings, station: Station, lineup: Lineup, command: str
+    suite: Suite,
+    settings: Settings,
+    device: Device,
+    environment: dict[str, Any],
+    lineup: Lineup,
+    command: str,
 ) -> dict[str, Any]:
     manifest = {
         "started": now(),
@@ -43,10 +48,10 @@ def make_manifest(
         "git": _git(),
         "settings": asdict(settings),
         "seed": settings.seed,
-        "device": asdict(station.device),
+        "device": asdict(device),
         "environment": {
             "gemmbench": metadata.version("gemmbench"),
-            **station.environment(),
+            **environment,
             "variables": {name: os.environ[name] for name in _VARIABLES if name in os.environ},
         },
         "providers": lineup.to_manifest(),

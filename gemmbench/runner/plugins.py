@@ -35,12 +35,6 @@ class Plugin:
     pickled: bytes = field(default=b"", repr=False)
     installed: bool = False
 
-    def source_hash(self) -> str:
-        """Identifies the code of a provider file, which has no version."""
-        if not self.module.endswith(".py"):
-            return ""
-        return hashlib.sha256(Path(self.module).read_bytes()).hexdigest()[:16]
-
 
 @dataclass(frozen=True)
 class ProviderInfo:
@@ -48,6 +42,7 @@ class ProviderInfo:
     version: str = ""
     status: str = "ok"
     reason: str = ""
+    source_sha256: str = ""
 
 
 def installed() -> dict[str, Plugin]:

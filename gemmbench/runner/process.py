@@ -5,11 +5,13 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import Future
 from multiprocessing import Pipe
 from typing import IO, Any
 
-from gemmbench.errors import one_line
+from gemmbench.errors import NothingMeasuredError, one_line
 
 HARNESS_TIMEOUT = 300.0
 """The least patience with steps that are no provider's fault, such as starting torch."""
@@ -24,29 +26,40 @@ class WorkerLost(Exception):
 
 
 class Worker:
-    """Must be used and closed by the thread that made it: the process dies with that thread."""
-
     def __init__(self, log: IO[bytes]) -> None:
         self._channel, theirs = Pipe()
+        started: Future[subprocess.Popen[bytes]] = Future()
+
+        def keep() -> None:
+            """The kernel kills a worker when the thread that started it ends, so this one outlives it."""
+            try:
+                process = subprocess.Popen(
+                    # -P: a stray torch.py in the current folder must not be imported.
+                    [
+                        sys.executable,
+                        "-P",
+                        "-u",
+                        "-m",
+                        "gemmbench.runner.serve",
+                        str(theirs.fileno()),
+                        str(os.getpid()),
+                    ],
+                    pass_fds=[theirs.fileno()],
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    # Ctrl-C is the parent's to handle, and killing the group takes the compilers along.
+                    start_new_session=True,
+                )
+            except OSError as error:
+                started.set_exception(NothingMeasuredError(f"cannot start a worker: {error.strerror}"))
+            else:
+                started.set_result(process)
+                process.wait()
+
+        threading.Thread(target=keep, daemon=True).start()
         with theirs:
-            self._process = subprocess.Popen(
-                # -P: a stray torch.py in the current folder must not be imported.
-                [
-                    sys.executable,
-                    "-P",
-                    "-u",
-                    "-m",
-                    "gemmbench.runner.serve",
-                    str(theirs.fileno()),
-                    str(os.getpid()),
-                ],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                # Ctrl-C is the parent's to handle, and killing the group takes the compilers along.
-                start_new_session=True,
-            )
+            self._process = started.result()
         self._channel.send([os.path.abspath(entry) for entry in sys.path])
 
     def call(
@@ -79,7 +92,7 @@ class Worker:
     def _wait(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
         while not self._channel.poll(min(1.0, max(0.0, deadline - time.monotonic()))):
-            if self._process.poll() is not None and not self._channel.poll():
+            if self._process.returncode is not None and not self._channel.poll():
                 raise EOFError  # a child of the dead worker still holds the pipe open
             if time.monotonic() >= deadline:
                 return False
@@ -91,10 +104,13 @@ class Worker:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
-    def close(self) -> None:
+    def wait(self) -> None:
         """Returns once the process has gone, and the device is free."""
-        self.kill()
         self._process.wait()
+
+    def close(self) -> None:
+        self.kill()
+        self.wait()
         self._channel.close()
 
 

@@ -7,7 +7,7 @@ from gemmbench.measure.outcome import Outcome
 from gemmbench.measure.stopping import median_interval
 from gemmbench.peaks import published_peaks
 from gemmbench.provider import format_config
-from gemmbench.runner.station import Entry
+from gemmbench.runner.entry import Entry
 from gemmbench.settings import Settings
 from gemmbench.store.table import Row
 from gemmbench.suite.model import Case
@@ -42,7 +42,7 @@ def make_row(
         "timer": outcome.timer or (settings.timer if device.is_gpu else "eager"),
         "cache": settings.cache,
         "regime": settings.regime,
-        "config_source": "pinned" if entry.pins else "searched" if outcome.searched else "rule",
+        "config_source": _source(entry, outcome),
         "pins": format_config(entry.pins),
         "case": index,
     }
@@ -69,3 +69,9 @@ def make_row(
         "flags": " ".join(outcome.flags),
         **{name: getattr(outcome, name) for name in _AS_THEY_ARE},
     }
+
+
+def _source(entry: Entry, outcome: Outcome) -> str:
+    if entry.tuned is not None:
+        return "tuned"
+    return "pinned" if entry.pins else "searched" if outcome.searched else "rule"

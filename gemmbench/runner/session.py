@@ -1,190 +1,154 @@
-"""A whole run: compile, measure each problem, and record rows as they arrive."""
+"""A whole run on one model of device: tune, compile, measure, and record rows as they arrive."""
 
 import contextlib
-import itertools
-import re
-import shutil
-import tempfile
+import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from pathlib import Path
-from typing import IO
+from dataclasses import dataclass, replace
 
-from gemmbench.errors import InputError
+from gemmbench.errors import GemmbenchError
 from gemmbench.provider import format_config
+from gemmbench.runner.crew import Crew
+from gemmbench.runner.destination import Destination
+from gemmbench.runner.entry import Entry
 from gemmbench.runner.lineup import Lineup
-from gemmbench.runner.manifest import check_resumable, make_manifest, now
-from gemmbench.runner.precompile import default_jobs, precompile
+from gemmbench.runner.manifest import make_manifest, now
+from gemmbench.runner.observer import Observer
+from gemmbench.runner.precompile import Work
 from gemmbench.runner.rows import make_row
-from gemmbench.runner.station import Entry, Station
+from gemmbench.runner.tuner import TuningPlan, tune, tuning_key
 from gemmbench.settings import Settings
-from gemmbench.store.reader import Run, is_run, load_run
-from gemmbench.store.table import row_key
-from gemmbench.store.writer import WORKER_LOG, RunWriter, holds_results
+from gemmbench.store.reader import Run, load_run
+from gemmbench.store.table import RowKey
+from gemmbench.store.tuning import TuningFile
+from gemmbench.store.writer import RunWriter
 from gemmbench.suite.model import Suite
 
 
-class Observer:
-    """Hears how a run is going. This one stays silent."""
-
-    def folder(self, path: Path) -> None:
-        """Rows will be written here."""
-
-    def phase(self, name: str, steps: int | None) -> None:
-        """A phase begins: starting, compiling or measuring."""
-
-    def advance(self, what: str = "") -> None:
-        """One step of the phase is done. May be called from any thread."""
-
-    def warn(self, message: str) -> None:
-        """Something may spoil the numbers."""
-
-
 @dataclass(frozen=True, kw_only=True)
-class Destination:
-    out: Path | None = None
-    resume: bool = False
-    overwrite: bool = False
+class Job:
+    """What the user asked for."""
 
-    def check(self) -> None:
-        if self.resume and self.overwrite:
-            raise InputError("give --resume or --overwrite, not both")
-        if self.resume and self.out is None:
-            raise InputError("--resume needs --out, the folder of the run to go on with")
-        if self.out and holds_results(self.out) and not self.overwrite:
-            if not self.resume:
-                raise InputError(
-                    f"{self.out} already holds a run; give --resume, --overwrite or another --out"
-                )
-            load_run(self.out)
+    suite: Suite
+    lineup: Lineup
+    settings: Settings
+    tuning: TuningPlan
+    jobs: int | None
+    command: str
 
 
-@contextlib.contextmanager
-def open_station(device: str, settings: Settings) -> Iterator[tuple[Station, IO[bytes]]]:
-    """A station, and the file that takes its workers' output."""
-    with tempfile.TemporaryFile("a+b") as log, contextlib.closing(Station(device, settings, log)) as station:
-        yield station, log
+class Session:
+    def __init__(self, job: Job, crew: Crew, observer: Observer) -> None:
+        self._job, self._crew, self._observer = job, crew, observer
+        self._seconds: dict[str, float] = {}
 
-
-def run_suite(
-    suite: Suite,
-    lineup: Lineup,
-    settings: Settings,
-    destination: Destination,
-    *,
-    device: str,
-    jobs: int | None,
-    command: str,
-    observer: Observer,
-) -> Run:
-    destination.check()
-    observer.phase("starting", None)
-    began = time.monotonic()
-    with open_station(device, settings) as (station, log):
-        lineup.probe(station.probe)
-        manifest = make_manifest(suite, settings, station, lineup, command)
-        folder = destination.out or _new_folder(station.device.slug, suite.name)
-        with contextlib.closing(RunWriter(folder)) as writer:
-            destination.check()  # again, under the lock
-            done = set()
-            if destination.resume and is_run(folder):
-                stored = load_run(folder)
-                check_resumable(stored, manifest)
-                done = set(map(row_key, stored.rows))
-                manifest = stored.manifest | {
-                    "finished": None,
-                    "resumed": [*stored.manifest.get("resumed", []), now()],
-                }
-                writer.resume(manifest)
-            else:
-                writer.start(manifest)
-            observer.folder(folder)
-            entries = (
-                (
-                    index,
-                    [
-                        e
-                        for e in lineup.entries(case)
-                        if (index, e.info.name, format_config(e.pins)) not in done
-                    ],
-                )
-                for index, case in enumerate(suite.cases)
+    def run(self, destination: Destination) -> Run:
+        job, crew = self._job, self._crew
+        with self._timed("starting"):
+            self._devices = crew.each(lambda station: station.device())
+            self._device = next(iter(self._devices.values()))
+            job.lineup.meet(
+                crew.each(lambda station: {p: station.probe(p) for p in job.lineup.distinct}).values()
             )
-            due = {index: missing for index, missing in entries if missing}
+            environments = crew.each(lambda station: station.environment())
+            manifest = make_manifest(
+                job.suite,
+                job.settings,
+                self._device,
+                next(iter(environments.values())),
+                job.lineup,
+                job.command,
+            )
+        with destination.open(manifest) as (writer, done):
+            self._observer.folder(writer.folder)
             try:
-                start = time.monotonic()
-                work = [(suite.cases[i].problem, e) for i in due for e in due[i] if e.info.status == "ok"]
-                observer.phase("compiling", len(work))
-                precompile(
-                    work,
-                    station.device,
-                    settings,
-                    jobs or default_jobs(station.device),
-                    log,
-                    observer.advance,
-                )
-                compiled = time.monotonic()
-                _measure(suite, due, station, settings, writer, observer)
+                due = self._with_winners(self._due(done))
+                with self._timed("compiling"):
+                    self._compile(self._work(due))
+                with self._timed("measuring"):
+                    self._measure(due, writer)
             finally:
-                _keep_log(log, folder)
-            seconds = {
-                "starting": round(start - began, 1),
-                "compiling": round(compiled - start, 1),
-                "measuring": round(time.monotonic() - compiled, 1),
-            }
-            writer.write_manifest(manifest | {"finished": now(), "seconds": seconds})
-    return load_run(folder)
+                for station in crew.stations:
+                    with contextlib.suppress(OSError, GemmbenchError):  # this must not hide the real error
+                        writer.add_log(station.log())
+            writer.write_manifest(manifest | {"finished": now(), "seconds": self._seconds})
+        return load_run(writer.folder)
 
+    @contextlib.contextmanager
+    def _timed(self, phase: str) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self._seconds[phase] = round(time.monotonic() - start, 1)
 
-def _measure(
-    suite: Suite,
-    due: dict[int, list[Entry]],
-    station: Station,
-    settings: Settings,
-    writer: RunWriter,
-    observer: Observer,
-) -> None:
-    observer.phase("measuring", len(due))
-    warned = False
-    for index, entries in due.items():
-        case = suite.cases[index]
-        outcomes = station.measure(case.problem, entries)
-        rows = [
-            make_row(index, case, *pair, station.device, settings)
-            for pair in zip(entries, outcomes, strict=True)
+    def _due(self, done: set[RowKey]) -> dict[int, list[Entry]]:
+        """By the index of their case, the entries that have no row yet."""
+        due = {}
+        for index, case in enumerate(self._job.suite.cases):
+            entries = self._job.lineup.entries(case)
+            if missing := [e for e in entries if (index, e.info.name, format_config(e.pins)) not in done]:
+                due[index] = missing
+        return due
+
+    def _work(self, due: dict[int, list[Entry]]) -> Work:
+        cases = self._job.suite.cases
+        return [
+            (cases[index].problem, entry)
+            for index in due
+            for entry in due[index]
+            if entry.info.status == "ok"
         ]
-        writer.add(rows, [outcome.samples_us for outcome in outcomes])
-        if not warned and any("shared" in outcome.flags for outcome in outcomes):
-            observer.warn(
-                f"another process is using {station.device.id}; rows measured meanwhile are flagged 'shared'"
-            )
-            warned = True
-        observer.advance(str(case))
 
+    def _with_winners(self, due: dict[int, list[Entry]]) -> dict[int, list[Entry]]:
+        job, name = self._job, self._device.name
+        if job.tuning.file is None:
+            return due
+        store = TuningFile(job.tuning.file, self._observer.warn)
+        if job.tuning.search != "none":
+            with self._timed("tuning"):
+                tune(
+                    self._work(due),
+                    name,
+                    self._crew,
+                    store,
+                    job.tuning,
+                    job.settings,
+                    self._compile,
+                    self._observer,
+                )
 
-def _new_folder(device: str, suite: str) -> Path:
-    parent = Path("results", device, re.sub(r"[^\w+-]+", "-", suite).strip("-")[:80] or "suite")
-    stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S")
-    for attempt in itertools.count(1):
-        folder = parent / (stamp if attempt == 1 else f"{stamp}-{attempt}")
-        try:
-            folder.mkdir(parents=True)
-        except OSError as error:
-            if not folder.exists():
-                raise InputError(
-                    f"cannot make the run folder {folder}: {error.strerror}; give --out"
-                ) from None
-        else:
-            break
-    return folder
+        def with_winner(index: int, entry: Entry) -> Entry:
+            key = tuning_key(name, job.suite.cases[index].problem, entry)
+            return replace(entry, tuned=store.winners.get(key)) if key else entry
 
+        return {index: [with_winner(index, entry) for entry in entries] for index, entries in due.items()}
 
-def _keep_log(log: IO[bytes], folder: Path) -> None:
-    """Providers' prints and full tracebacks; losing them to a full disk must not hide the real error."""
-    with contextlib.suppress(OSError):
-        if log.seek(0, 2):
-            log.seek(0)
-            with (folder / WORKER_LOG).open("ab") as kept:
-                shutil.copyfileobj(log, kept)
+    def _compile(self, work: Work, seconds: float = math.inf) -> int:
+        """On one station, since the compile caches are the whole machine's. Returns how far it got."""
+        if "tuning" in self._seconds:  # the search has just compiled every winner
+            work = [(problem, entry) for problem, entry in work if entry.tuned is None]
+        self._observer.phase("compiling", len(work))
+        reached = self._crew.each(
+            lambda station: station.precompile(work, self._job.jobs, seconds, self._observer.advance),
+            self._crew.stations[:1],
+        )
+        return min(reached.values(), default=len(work))
+
+    def _measure(self, due: dict[int, list[Entry]], writer: RunWriter) -> None:
+        """All the providers of a problem stay on one card, so that their ratios hold."""
+        cases, settings = self._job.suite.cases, self._job.settings
+        self._observer.phase("measuring", len(due))
+        warned = set()
+        finished = self._crew.share(
+            due, lambda station, index: station.measure(cases[index].problem, due[index], settings)
+        )
+        for index, station, outcomes in finished:
+            device = self._devices[station]
+            rows = [
+                make_row(index, cases[index], *pair, device, settings)
+                for pair in zip(due[index], outcomes, strict=True)
+            ]
+            writer.add(rows, [outcome.samples_us for outcome in outcomes])
+            if station not in warned and any("shared" in outcome.flags for outcome in outcomes):
+                self._observer.warn(f"another process is using {device.id}; its rows are flagged 'shared'")
+                warned.add(station)
+            self._observer.advance(str(cases[index]))

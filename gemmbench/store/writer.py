@@ -71,6 +71,11 @@ class RunWriter:
         self._append(SAMPLES, "".join(json.dumps(record) + "\n" for record in records))
         self._append(RESULTS, format_csv(rows, COLUMNS, header=False))
 
+    def add_log(self, text: bytes) -> None:
+        if text:
+            with (self.folder / WORKER_LOG).open("ab") as log:
+                log.write(text)
+
     @contextlib.contextmanager
     def _writing(self, name: str) -> Iterator[Path]:
         try:

@@ -1,0 +1,120 @@
+"""The commands that measure: run, tune and compare. They share one set of flags."""
+
+import shlex
+import sys
+from collections.abc import Iterable
+from dataclasses import fields
+from typing import Annotated, Any
+
+import typer
+
+from gemmbench.cli import options as o
+from gemmbench.errors import InputError, NothingMeasuredError
+from gemmbench.settings import Settings
+from gemmbench.store.table import FAILURES
+
+HELP = {
+    "run": "Check and time each provider on each problem, and write a run folder.",
+    "compare": "Set providers side by side, the first as the baseline: from a run folder, "
+    "or by measuring suites (by default decode).",
+    "tune": "Search each provider's configs, store the winners, and then run with them.",
+}
+
+
+def measure(
+    context: typer.Context,
+    suites: Annotated[list[str] | None, typer.Argument(help=o.SUITES, show_default=False)] = None,
+    providers: o.Providers = None,
+    shape: o.Shapes = None,
+    dtype: o.DTypes = None,
+    layout: o.Layouts = None,
+    out_dtype: o.OutDTypes = None,
+    filter: o.Filters = None,
+    config: o.Configs = None,
+    device: o.DeviceName = None,
+    out: o.Out = None,
+    resume: o.Resume = False,
+    overwrite: o.Overwrite = False,
+    no_plots: o.NoPlots = False,
+    jobs: o.Jobs = None,
+    timer: o.Timer = None,
+    cache: o.Cache = None,
+    regime: o.Regime = None,
+    rotation_mib: o.RotationMib = None,
+    precision: o.Precision = None,
+    budget: o.Budget = None,
+    timeout: o.Timeout = None,
+    seed: o.Seed = None,
+    peak_tflops: o.PeakTflops = None,
+    tune: o.Tune = False,
+    tune_budget: o.TuneBudget = None,
+    tuning: o.Tuning = None,
+    untuned: o.Untuned = False,
+) -> None:
+    from gemmbench import api, geometric_means, load_run
+    from gemmbench.cli.progress import progress_bar
+    from gemmbench.report.terminal import plain_console, print_comparison, print_run
+
+    comparing = context.info_name == "compare"
+    sources = _sources(suites, context.params) or (["decode"] if comparing else [])
+    if not sources:
+        raise InputError("name a suite, such as smoke, or give --shape MxNxK")
+    call = getattr(api, str(context.info_name))
+    with progress_bar() as observer:
+        source = sources[0] if len(sources) == 1 else sources
+        frame = call(source, providers, **_run_options(context.params), observer=observer, command=_command())
+    if not comparing:
+        print_run(plain_console(), load_run(frame.attrs["path"]))
+        return _exit_for(frame["status"])
+    print_comparison(plain_console(), frame, geometric_means(frame))
+    if frame.attrs["failed_rows"]:
+        raise typer.Exit(1)
+    if frame["speedup"].isna().all():
+        raise NothingMeasuredError("the providers have no measured problem in common")
+
+
+def _command() -> str:
+    return shlex.join(["gemmbench", *sys.argv[1:]])
+
+
+def _sources(suites: list[str] | None, flags: dict[str, Any]) -> list[Any]:
+    from gemmbench.suite.load import suite_from_flags
+
+    options = {key: o.split_commas(flags[key]) for key in ("dtype", "layout", "out_dtype") if flags[key]}
+    if flags["shape"]:
+        return [*(suites or ()), suite_from_flags(flags["shape"], **options)]
+    for key, values in options.items():
+        flag, term = key.replace("_", "-"), f"{key}={','.join(values)}"
+        raise InputError(f"--{flag} goes with --shape; to narrow a suite, use --filter {term}")
+    return list(suites or ())
+
+
+def _run_options(flags: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `api.run` that the user gave."""
+    names = [
+        "filter",
+        "device",
+        "out",
+        "resume",
+        "overwrite",
+        "jobs",
+        "tune",
+        "tune_budget",
+        "tuning",
+        "untuned",
+        *(field.name for field in fields(Settings)),
+    ]
+    options = {
+        name: flags[name] for name in names if flags[name] is not False and flags[name] not in (None, (), [])
+    }
+    if flags["config"]:
+        options["configs"] = o.parse_configs(flags["config"])
+    return options | ({"plots": False} if flags["no_plots"] else {})
+
+
+def _exit_for(statuses: Iterable[str]) -> None:
+    seen = set(statuses)
+    if seen.intersection(FAILURES):
+        raise typer.Exit(1)
+    if "ok" not in seen:
+        raise NothingMeasuredError("no provider could run any of the problems")

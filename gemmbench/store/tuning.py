@@ -1,0 +1,80 @@
+"""The tuning file: one JSON line for each winner. It only grows, and a key's last line holds."""
+
+import fcntl
+import json
+import os
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gemmbench.errors import GemmbenchError
+from gemmbench.problem import Problem
+from gemmbench.provider import Config
+
+TUNING_FORMAT = 1
+
+
+class TuningKey(NamedTuple):
+    """All that a winner depends on. When any of it changes, the old entry is simply never found."""
+
+    device: str
+    provider: str
+    version: str
+    source: str
+    problem: Problem
+
+
+def default_tuning_file() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("GEMMBENCH_TUNING") or cache / "gemmbench" / "tuning.jsonl")
+
+
+class TuningFile:
+    def __init__(self, path: Path, warn: Callable[[str], None]) -> None:
+        self.path = path
+        self.winners: dict[TuningKey, Config] = {}
+        try:
+            lines = path.read_bytes().splitlines() if os.path.lexists(path) else []
+        except OSError as error:
+            warn(f"{path}: {error.strerror}; no tuned configs are used")
+            return
+        faults = []
+        for number, line in enumerate(lines, 1):
+            try:
+                self.winners.update([_parse(json.loads(line))] if line.strip() else [])
+            except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+                faults.append(f"{path}:{number}: {'lacks ' * isinstance(error, KeyError)}{error}")
+        if faults:
+            warn(f"{faults[0]}; {len(faults)} unreadable of {len(lines)} tuning entries are ignored")
+
+    def add(self, key: TuningKey, config: Config, **evidence: Any) -> None:
+        self.winners[key] = config
+        record = {
+            "format_version": TUNING_FORMAT,
+            **key._asdict(),
+            "problem": key.problem.to_dict(),
+            "config": dict(config),
+            **evidence,
+            "date": datetime.now(UTC).date().isoformat(),
+        }
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("a+b") as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                torn = file.seek(0, os.SEEK_END) and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
+                file.write((b"\n" if torn else b"") + json.dumps(record).encode() + b"\n")
+        except OSError as error:
+            raise GemmbenchError(
+                f"cannot write {self.path}: {error.strerror}; choose another with --tuning"
+            ) from None
+
+
+def _parse(record: dict[str, Any]) -> tuple[TuningKey, Config]:
+    if record["format_version"] != TUNING_FORMAT:
+        raise ValueError(f"tuning format {record['format_version']} needs a newer gemmbench")
+    config = record["config"]
+    if not all(isinstance(value, bool | int | float | str) for value in config.values()):
+        raise ValueError("a config holds more than plain values")
+    names = {name: str(record[name]) for name in ("device", "provider", "version", "source")}
+    return TuningKey(**names, problem=Problem.from_dict(record["problem"])), config

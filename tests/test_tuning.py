@@ -1,0 +1,101 @@
+import json
+
+import pytest
+
+import gemmbench
+from gemmbench import Problem, load_run
+from gemmbench.runner.plugins import load, resolve
+from gemmbench.runner.source import source_hash
+from gemmbench.store.tuning import TuningFile, TuningKey
+from helpers import cli
+
+# The fastest-looking configs are wrong or crash; of the rest, only `repeats` = 1 does no needless work.
+PROVIDER = """
+import ctypes, torch
+from gemmbench import Provider
+
+class Wasteful(Provider):
+    def configs(self, problem, device):
+        return [{"repeats": repeats} for repeats in (100, 0, -1, 1, 200)]
+
+    def setup(self, problem, device, config):
+        self.repeats = config["repeats"]
+
+    def run(self, a, b, out):
+        if self.repeats < 0:
+            ctypes.string_at(0)
+        for _ in range(self.repeats):
+            torch.mm(a, b, out=out)
+"""
+KEY = TuningKey("a GPU", "mine", "1.0", "abc", Problem(1, 2, 3))
+
+
+def test_the_winner_is_stored_used_and_never_used_stale(tmp_path):
+    (tmp_path / "mine.py").write_text(PROVIDER)
+    store, spec = tmp_path / "tuning.jsonl", f"{tmp_path}/mine.py:Wasteful"
+    flags = [
+        "--shape",
+        "8x8x8",
+        "--providers",
+        spec,
+        "--device",
+        "cpu",
+        "--tuning",
+        store,
+        "--no-plots",
+        "--budget",
+        0.01,
+    ]
+    done = cli("tune", *flags, "--tune-budget", 100, "--out", tmp_path / "tuned")
+    assert done.returncode == 0, done.stderr
+    (row,) = load_run(tmp_path / "tuned").rows
+    assert (row["status"], row["config"], row["config_source"]) == ("ok", "repeats=1", "tuned")
+
+    def chosen(**options):
+        options |= {
+            "device": "cpu",
+            "tuning": store,
+            "out": tmp_path / "r",
+            "overwrite": True,
+            "plots": False,
+        }
+        frame = gemmbench.run(Problem(8, 8, 8), spec, **options, cache="flush", budget=0.01)
+        return frame["config"][0], frame["config_source"][0]
+
+    assert chosen(tune=True) == ("repeats=1", "tuned")
+    assert len(store.read_text().splitlines()) == 1
+    assert chosen(untuned=True) == ("repeats=100", "rule")
+    assert chosen(configs={"wasteful": {"repeats": 2}}) == ("repeats=2", "pinned")
+    (tmp_path / "mine.py").write_text(PROVIDER + "# edited\n")
+    store.write_text(store.read_text() + "{torn")
+    with pytest.warns(RuntimeWarning, match="tuning.jsonl:2"):
+        assert chosen() == ("repeats=100", "rule")
+
+
+@pytest.mark.parametrize(
+    "damage", ['{"format_version": 1, "dev', "[]", "\udcff", '{"format_version": 2}', '{"format_version": 1}']
+)
+def test_a_damaged_line_is_a_warning_and_costs_no_other(tmp_path, damage):
+    path, warnings = tmp_path / "t.jsonl", []
+    TuningFile(path, warnings.append).add(KEY, {"tile": 1})
+    path.write_bytes(path.read_bytes() + damage.encode(errors="surrogateescape"))
+    TuningFile(path, warnings.append).add(KEY._replace(version="2.0"), {"tile": 2})
+    assert TuningFile(path, warnings.append).winners == {
+        KEY: {"tile": 1},
+        KEY._replace(version="2.0"): {"tile": 2},
+    }
+    assert len(warnings) == 2
+    assert all("t.jsonl:2" in warning for warning in warnings)
+    assert json.loads(path.read_bytes().splitlines()[0])["device"] == "a GPU"
+
+
+def test_a_kernel_in_a_neighbouring_file_is_part_of_the_source(tmp_path):
+    (tmp_path / "mine.py").write_text(f"import my_tuned_kernel\nSOURCE = 'gemm.cu'\n{PROVIDER}")
+    for name in ("my_tuned_kernel.py", "gemm.cu", "unrelated.py"):
+        (tmp_path / name).write_text("")
+    provider = load(*resolve(f"{tmp_path}/mine.py:Wasteful"))
+    hashes = [source_hash(provider)]
+    for name in ("unrelated.py", "my_tuned_kernel.py", "gemm.cu"):
+        (tmp_path / name).write_text("# edited")
+        hashes.append(source_hash(provider))
+    assert (hashes[0] == hashes[1], len(set(hashes))) == (True, 3)
