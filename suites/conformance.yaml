@@ -6,7 +6,7 @@ shapes:
   - {label: layouts, m: 192, n: 256, k: 384, dtypes: [tf32, bf16, int8, fp8_block], layouts: [nn, tn, tt]}
   - {label: k tail, m: 107, n: 233, k: 311, layouts: [nn, nt, tn, tt]}
   - {label: k tail, m: 107, n: 233, k: 311, dtypes: [fp32, int8, fp8_block]}
-  - {label: k tail, m: 1000, n: 999, k: 1001, dtypes: [bf16]}
+  - {label: k tail, m: 1000, n: 999, k: 1001, dtypes: [fp16, bf16]}
   - {label: k tail, m: [20, 132], n: 208, k: 1216, dtypes: [bf16, fp8_block]}
   - {label: unwritten, m: 16, n: 104, k: 256, dtypes: [bf16, fp8_block]}
   - {label: split k, m: 16, n: 64, k: 4096, dtypes: [bf16, int8, fp8_block]}
@@ -23,6 +23,7 @@ shapes:
   - {label: batch, m: 48, n: 80, k: 128, layouts: [tn], batch: 3, accumulate: true}
   - {label: sparse, m: 128, n: 128, k: 128, dtypes: [fp16, bf16, int8, fp8, fp8_e5m2], sparsity: "2:4"}
   - {label: sparse, m: 160, n: 208, k: 320, dtypes: [fp16, int8], layouts: [nn, nt, tn, tt], sparsity: "2:4"}
+  - {label: sparse, m: 128, n: 128, k: 128, dtypes: [int8], out_dtype: [int8, fp16], sparsity: "2:4"}
   - {label: sparse, m: 128, n: 8, k: 64, sparsity: "2:4"}
   - {label: groups, n: 128, k: 256, dtypes: [fp16, bf16, fp8_block], groups: {rows: [128, 130, 65], kind: &kinds [contiguous, masked, packed]}}
   - {label: empty group, n: 128, k: 128, dtypes: [bf16, fp8_block], groups: {rows: [3, 0, 130], kind: *kinds}}

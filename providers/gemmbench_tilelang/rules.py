@@ -66,23 +66,13 @@ def _decode(problem: Problem, device: Device) -> Tiling:
         split_k = 2 * sms // tiles
     split_k = max(1, min(split_k, 16, problem.k // 512))
     resident = min(3, cdiv(tiles * split_k, sms))
-    # TMA starts later than plain asynchronous copies, which tells in the short runs of a split K, but it
-    # leaves the threads free, which tells with many rows or many blocks.
-    specialize = split_k == 1 if narrow else block_m > 16 or resident == 3
+    # TMA starts later than plain asynchronous copies, which tells in short runs, but it leaves the
+    # threads free, which tells when they have scales to apply or share the SM three ways.
+    specialize = split_k == 1 if narrow else resident == 3
     block_k = _block_k(problem) * (1 if narrow or specialize else 2)
-    # About 80 KiB of weights in flight on each SM covers the latency; more only lengthens the queues.
-    wanted = 80 * 1024 // (resident * 64 * block_k * ELEMENTS[problem.recipe.b].size) + (
-        2 if not specialize else 0
-    )
-    return Tiling(
-        "decode",
-        block_m,
-        64,
-        block_k,
-        num_stages=max(3, min(8, wanted)),
-        specialize=specialize,
-        split_k=split_k,
-    )
+    # 64 to 96 KiB of weights in flight on each SM covers the latency; more only lengthens the queues.
+    stages = 6 if split_k > 1 and (narrow or (resident == 1 and block_m <= 16)) else 4
+    return Tiling("decode", block_m, 64, block_k, num_stages=stages, specialize=specialize, split_k=split_k)
 
 
 def _sparse(problem: Problem, device: Device) -> Tiling:

@@ -36,7 +36,7 @@ class Call(ABC):
         return [{"library": {"nvidia": "cublas", "amd": "hipblaslt"}.get(self.device.vendor, "cpu")}]
 
     def setup(self, config: Config) -> None:
-        libraries = [str(choice["library"]) for choice in self.configs()]
+        libraries = dict.fromkeys(str(choice["library"]) for choice in self.configs())
         if config["library"] not in libraries:
             raise Unsupported(f"{self.name} runs on {' or '.join(libraries)} here, not {config['library']}")
 
@@ -60,13 +60,26 @@ class Plain(Call):
         return None
 
     def configs(self) -> list[Config]:
-        return super().configs() + ([{"library": "cublaslt"}] if self.device.vendor == "nvidia" else [])
+        if self.device.vendor != "nvidia":
+            return super().configs()
+        # By default cuBLAS may sum split-K parts in the output type. Its kernels for misaligned rows do,
+        # and can then fail the check, so there the stricter setting contends too.
+        risky = self.problem.out_dtype in ("fp16", "bf16") and self.problem.misaligned()
+        strictness = (False, True) if risky else (False,)
+        return [
+            {"library": name, "fp32_reduction": strict}
+            for strict in strictness
+            for name in ("cublas", "cublaslt")
+        ]
 
     def setup(self, config: Config) -> None:
         super().setup(config)
         problem = self.problem
         # The harness keeps these process-wide switches apart for each provider.
         torch.backends.cuda.matmul.allow_tf32 = problem.dtype == "tf32"
+        if config.get("fp32_reduction"):
+            torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+            torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
         if self.device.is_gpu:
             torch.backends.cuda.preferred_blas_library(str(config["library"]))
         self._options: dict[str, Any] = (
@@ -170,7 +183,7 @@ class SemiStructured(Call):
         if not torch.backends.cusparselt.is_available():
             raise Unsupported("this build of torch has no cuSPARSELt")
         self._options: dict[str, Any] = {"alg_id": int(config["algorithm"])}
-        if self.problem.dtype == "int8":
+        if self.problem.out_dtype != self.problem.dtype:
             self._options["out_dtype"] = self.out_type
 
     def pack(self, a: Sparse, b: torch.Tensor) -> tuple[Any, Any]:

@@ -88,24 +88,25 @@ def _tiled(problem: Problem, device: Device) -> Tiling:
 def _decode(problem: Problem, device: Device) -> Tiling:
     sms, block_m, narrow = device.sm_count, _at_least(problem.m), ELEMENTS[problem.recipe.b].size == 1
     # A full 64 rows need no swap, and unswapped a thread scales two rows in place of sixteen columns.
-    tiling = Tiling("decode", block_m, 64, 128 if narrow else 2 * _block_k(problem), swap=block_m < 64)
+    tiling = Tiling("decode", block_m, 64, _block_k(problem), swap=block_m < 64)
     # Each tile reads the activations again. With many rows, take wide tiles where they make one full wave.
     if block_m == 64 and 0.75 * sms <= cdiv(problem.n, 128) <= sms:
         tma = narrow and device.capability >= 90 and not problem.misaligned(output=False)
-        return replace(tiling, block_n=128, num_stages=8 if narrow else 4, tma=tma)
+        return replace(tiling, block_n=128, num_stages=5 if narrow else 6, tma=tma)
     tiles = tiling.tiles(problem)
     split_k = max(1, sms // tiles)
-    if tiles * split_k < 0.7 * sms:  # so few SMs could not draw the full bandwidth
+    # Too few SMs could not draw the full bandwidth, nor one swapped program keep up with 8-bit weights.
+    if tiles < sms and (tiles * split_k < 0.7 * sms or (narrow and tiling.swap)):
         split_k = 2 * sms // tiles
     tiling = replace(tiling, split_k=max(1, min(split_k, 16, problem.k // 512)))
     # All programs must be resident at once: a second wave of a few would leave the memory idle.
     resident = min(3, cdiv(tiling.programs(problem, device), sms))
     room = device.shared_memory // resident - 3072
-    if not narrow and (resident == 1 or room < 3 * tiling.stage_bytes(problem)):
-        tiling = replace(tiling, block_k=_block_k(problem))
-    # About 128 KiB of weights in each SM's pipelines covers the latency; more only lengthens the queues.
-    wanted = 128 * 1024 // (resident * 64 * tiling.block_k * ELEMENTS[problem.recipe.b].size)
-    return replace(tiling, num_stages=max(3, min(8, wanted, room // tiling.stage_bytes(problem))))
+    # About 96 KiB of weights in each SM's pipelines covers the latency; more only lengthens the queues.
+    if resident == 1 and not narrow:
+        tiling = replace(tiling, block_k=2 * tiling.block_k)
+    stages = {1: 8 if narrow else 5, 2: 5 if narrow else 6, 3: 4 if narrow and block_m > 16 else 5}[resident]
+    return replace(tiling, num_stages=max(3, min(stages, room // tiling.stage_bytes(problem))))
 
 
 def _persistent(problem: Problem, device: Device) -> Tiling:

@@ -11,13 +11,14 @@ import tilelang.language as T
 
 from gemmbench import Problem, cdiv
 from gemmbench_tilelang.config import Tiling
-from gemmbench_tilelang.kernels.parts import Buffers, fetch_scales, finish
+from gemmbench_tilelang.kernels.parts import Buffers, fetch_scales, finish, loaded_rows
 
 
 def decode(problem: Problem, tiling: Tiling) -> Any:
     p, m, n = Buffers(problem, tiling), problem.m, problem.n
     block_m, block_n, block_k, parts = tiling.block_m, tiling.block_n, tiling.block_k, tiling.split_k
     tiles, steps = cdiv(n, block_n), tiling.steps(problem)
+    rows = loaded_rows(problem, tiling)
     scaled, policy = problem.recipe.scaled, T.GemmWarpPolicy.FullRow
 
     @T.prim_func
@@ -44,7 +45,7 @@ def decode(problem: Problem, tiling: Tiling) -> Any:
             for step in T.Pipelined(steps, num_stages=tiling.num_stages):
                 k = (part * steps + step) * block_k
                 T.copy(b[0, tile * block_n, k], weights)
-                T.copy(a[0, 0, k], inputs)
+                T.copy(a[0, 0:rows, k : k + block_k], inputs[0:rows, :])
                 if scaled:
                     fetch_scales(problem, a_scale, b_scale, scale_tile, scale, (0, 0, tile * block_n), k)
                     T.gemm(weights, inputs, product, transpose_B=True, policy=policy, clear_accum=True)

@@ -43,6 +43,22 @@ class Buffers:
         return (column, k) if self.b_transposed else (k, column)
 
 
+def loaded_rows(problem: Problem, tiling: Tiling) -> int:
+    """How many rows of A's tile to load. TMA is slow to fill rows that do not exist with zeros.
+
+    What the rest of the tile holds is of no account: it reaches only results that are never stored.
+    """
+    one_swizzle_wide = tiling.block_k * ELEMENTS[problem.recipe.a].size == 128  # else a part has gaps
+    if (
+        tiling.specialize
+        and one_swizzle_wide
+        and problem.layout[0] == "n"
+        and not problem.misaligned(output=False)
+    ):
+        return min(problem.m, tiling.block_m)
+    return tiling.block_m
+
+
 @T.macro
 def fetch_scales(
     problem: Problem,

@@ -6,13 +6,14 @@ import tilelang.language as T
 
 from gemmbench import Problem, cdiv
 from gemmbench_tilelang.config import Tiling
-from gemmbench_tilelang.kernels.parts import Buffers, fetch_scales, store_tile
+from gemmbench_tilelang.kernels.parts import Buffers, fetch_scales, loaded_rows, store_tile
 
 
 def tiled(problem: Problem, tiling: Tiling) -> Any:
     p, recipe = Buffers(problem, tiling), problem.recipe
     block_m, block_n, block_k = tiling.block_m, tiling.block_n, tiling.block_k
     grid = (cdiv(problem.n, block_n), cdiv(problem.m, block_m), problem.batch)
+    rows = loaded_rows(problem, tiling)
     policy = T.GemmWarpPolicy.FullRow if block_m * 2 >= tiling.threads else T.GemmWarpPolicy.Square
 
     @T.prim_func
@@ -38,7 +39,10 @@ def tiled(problem: Problem, tiling: Tiling) -> Any:
 
             T.clear(acc)
             for step in T.Pipelined(cdiv(problem.k, block_k), num_stages=tiling.num_stages):
-                T.copy(a[item, *p.of_a(tile_m * block_m, step * block_k)], a_tile)
+                if rows < block_m:
+                    T.copy(a[item, 0:rows, step * block_k : (step + 1) * block_k], a_tile[0:rows, :])
+                else:
+                    T.copy(a[item, *p.of_a(tile_m * block_m, step * block_k)], a_tile)
                 T.copy(b[item, *p.of_b(step * block_k, tile_n * block_n)], b_tile)
                 if not recipe.scaled:
                     T.gemm(a_tile, b_tile, acc, p.a_transposed, p.b_transposed, policy)
