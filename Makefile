@@ -4,16 +4,21 @@ VENV ?= .venv
 # gpu installs all four backends; cpu installs torch alone.
 STACK ?= $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo gpu || echo cpu)
 SUITE ?= $(if $(filter gpu,$(STACK)),suites/decode.yaml,suites/smoke.yaml)
+NIGHTLY ?= results/nightly
 
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 RUNTIME := $(VENV)/.runtime-$(STACK)
 TOOLS := $(VENV)/.tools-$(STACK)
 
-.PHONY: bench test lint install
+.PHONY: bench nightly test lint install
 
 bench: $(RUNTIME)
 	$(BIN)/gemmbench run $(SUITE) $(ARGS)
+
+# Adds to $(NIGHTLY)/runs, and rewrites $(NIGHTLY)/site and summary.md even if it then fails on a regression.
+nightly: $(RUNTIME)
+	$(BIN)/gemmbench nightly $(SUITE) --out "$(NIGHTLY)" $(ARGS)
 
 test: $(TOOLS)
 	$(BIN)/python -m pytest $(if $(filter cpu,$(STACK)),-n auto --maxprocesses 4) $(ARGS)

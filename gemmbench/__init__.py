@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gemmbench.analysis import dashboard, diff, export, write_report
     from gemmbench.api import cases, compare, providers, run, tune
     from gemmbench.device import Device
     from gemmbench.dtypes import DTYPES, ELEMENTS, SCALE_BLOCK
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from gemmbench.problem import Problem, cdiv
     from gemmbench.provider import Config, Provider, Unsupported, apply_pins
     from gemmbench.report.comparison import geometric_means
+    from gemmbench.routine import nightly
     from gemmbench.runner.observer import Observer
     from gemmbench.settings import Settings
     from gemmbench.store.reader import Run, load_run
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from gemmbench.suite.model import Case, Suite
 
 _HOMES = {
+    "analysis": "dashboard diff export write_report",
+    "routine": "nightly",
     "api": "cases compare providers run tune",
     "device": "Device",
     "dtypes": "DTYPES ELEMENTS SCALE_BLOCK",
@@ -65,14 +69,19 @@ __all__ = [
     "cases",
     "cdiv",
     "compare",
+    "dashboard",
     "data_and_scale",
+    "diff",
+    "export",
     "geometric_means",
     "load_run",
     "load_suite",
+    "nightly",
     "providers",
     "run",
     "torch_dtype",
     "tune",
+    "write_report",
 ]
 
 

@@ -4,12 +4,13 @@ import contextlib
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from gemmbench.errors import InputError
 from gemmbench.provider import format_config
+from gemmbench.report.repeat import setting_flags
+from gemmbench.report.standings import narrowed
 from gemmbench.runner import plugins
 from gemmbench.runner.crew import Crew
 from gemmbench.runner.destination import Destination
@@ -55,6 +56,7 @@ def run(
     configs: Mapping[str, Sweep] | None = None,
     device: str = "auto",
     out: str | os.PathLike[str] | None = None,
+    under: str | os.PathLike[str] = "results",
     resume: bool = False,
     overwrite: bool = False,
     plots: bool = True,
@@ -87,7 +89,9 @@ def run(
         command=command
         or _command(suites, lineup if providers else None, filter, configs or {}, device, chosen),
     )
-    destination = Destination(out=None if out is None else Path(out), resume=resume, overwrite=overwrite)
+    destination = Destination(
+        out=None if out is None else Path(out), under=Path(under), resume=resume, overwrite=overwrite
+    )
     destination.check()
     observer = observer or Observer()
     observer.phase("starting", None)
@@ -126,7 +130,7 @@ def compare(
     if idle := sorted(options.keys() - {"observer", "command", "plots"}):
         raise InputError(f"{source.path} is already measured, so {', '.join(idle)} cannot apply")
     names = None if providers is None else [p if isinstance(p, str) else p.name for p in providers]
-    return speedups(source, names, [terms] if isinstance(terms, str) else terms)
+    return speedups(narrowed(source, terms), names)
 
 
 def providers(providers: Providers | None = None, *, device: str = "auto") -> "pd.DataFrame":
@@ -156,5 +160,4 @@ def _command(
         for key, values in sweep.items():
             listed = [values] if isinstance(values, str | int | float) else values
             words += ["--config", f"{name}." + format_config({key: ",".join(map(str, listed))})]
-    changed = (field.name for field in fields(settings) if getattr(settings, field.name) != field.default)
-    return shlex.join(words + [f"--{name.replace('_', '-')}={getattr(settings, name)}" for name in changed])
+    return shlex.join(words + setting_flags(vars(settings)))

@@ -1,5 +1,7 @@
 """The interface that every backend implements."""
 
+import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -111,7 +113,13 @@ def parse_config_value(text: str) -> ConfigValue:
         return text.lower() == "true"
     for number in (int, float):
         try:
-            return number(text)
-        except ValueError:
+            return number(text) if math.isfinite(number(text)) else text
+        except (ValueError, OverflowError):
             continue
     return text
+
+
+def parse_config(text: str) -> dict[str, ConfigValue]:
+    """The inverse of `format_config`."""
+    pairs = (part.partition("=") for part in re.split(r" (?=[^\s=]+=)", text) if part)
+    return {key: parse_config_value(value) for key, _, value in pairs}

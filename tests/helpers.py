@@ -53,19 +53,22 @@ def multiply(provider_class, problem, device, a, b, pins=None):
     return result if provider.returns_output else out
 
 
-def store_run(folder, results, label="", finished=True):
+def store_run(folder, results, label="", finished=True, **manifest):
     """A run folder from made-up results: {problem: {provider: microseconds, a status or an Outcome}}."""
     names = list(dict.fromkeys(name for row in results.values() for name in row))
     cases = [Case(problem, "made-up", label) for problem in results]
     writer = RunWriter(Path(folder))
     writer.start(
         {
+            "started": "2026-01-01T00:00:00+00:00",
+            "command": "",
             "finished": "2026-01-01T00:00:00+00:00" if finished else None,
             "suite": {"name": "made-up", "cases": [case.to_dict() for case in cases]},
             "settings": asdict(Settings()),
             "device": asdict(H100),
             "environment": {},
             "providers": [{"name": name, "spec": name} for name in names],
+            **manifest,
         }
     )
     for index, case in enumerate(cases):

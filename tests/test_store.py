@@ -10,7 +10,7 @@ from gemmbench.store.table import COLUMNS, format_csv, parse_csv
 from helpers import edit_json, store_run
 
 RESULTS = {Problem(16, 4096, 4096): {"a": 20.0, "b": "wrong"}}
-ROW = {"m": 1, "n": 1, "k": 1, "batch": 1, "count": 1, "case": 0, "status": "error"}
+ROW = {**Problem(1, 1, 1).to_dict(), "provider": "a", "count": 1, "case": 0, "status": "error"}
 text = st.text(st.characters(exclude_categories=["Cc", "Cs"])) | st.sampled_from(
     ["=1+1", "'=1", " @x", "NA", "007", '"']
 )
@@ -19,7 +19,7 @@ text = st.text(st.characters(exclude_categories=["Cc", "Cs"])) | st.sampled_from
 @given(text)
 def test_text_is_no_formula_and_comes_back_unchanged(label):
     lines = format_csv([{**ROW, "label": label}], COLUMNS).split("\n")
-    assert parse_csv(lines)[0]["label"] == label
+    assert parse_csv(lines, ["a"])[0]["label"] == label
     assert not next(csv.DictReader(lines))["label"].lstrip().startswith(("=", "+", "-", "@"))
 
 

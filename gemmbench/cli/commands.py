@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gemmbench.cli import measuring
+from gemmbench.cli import measuring, reading
 from gemmbench.cli import options as o
 from gemmbench.store.table import PROBLEM_COLUMNS, format_csv
 
@@ -33,6 +33,8 @@ def _root(
 
 for _name, _help in measuring.HELP.items():
     app.command(_name, help=_help)(measuring.measure)
+for _command in (reading.diff, reading.report, reading.dashboard, reading.export):
+    app.command()(_command)
 
 
 @app.command()

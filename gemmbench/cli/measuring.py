@@ -1,4 +1,4 @@
-"""The commands that measure: run, tune and compare. They share one set of flags."""
+"""The commands that measure: run, compare, tune and nightly. They share one set of flags."""
 
 import shlex
 import sys
@@ -18,6 +18,7 @@ HELP = {
     "compare": "Set providers side by side, the first as the baseline: from a run folder, "
     "or by measuring suites (by default decode).",
     "tune": "Search each provider's configs, store the winners, and then run with them.",
+    "nightly": "Run, diff against the previous run, and rebuild the dashboard, all under --out.",
 }
 
 
@@ -29,6 +30,10 @@ def measure(
     dtype: o.DTypes = None,
     layout: o.Layouts = None,
     out_dtype: o.OutDTypes = None,
+    sparsity: o.Sparsity = None,
+    batch: o.Batch = None,
+    groups: o.GroupsText = None,
+    accumulate: o.Accumulate = False,
     filter: o.Filters = None,
     config: o.Configs = None,
     device: o.DeviceName = None,
@@ -50,27 +55,58 @@ def measure(
     tune_budget: o.TuneBudget = None,
     tuning: o.Tuning = None,
     untuned: o.Untuned = False,
+    threshold: o.Threshold = None,
 ) -> None:
-    from gemmbench import api, geometric_means, load_run
+    import gemmbench
     from gemmbench.cli.progress import progress_bar
-    from gemmbench.report.terminal import plain_console, print_comparison, print_run
 
-    comparing = context.info_name == "compare"
-    sources = _sources(suites, context.params) or (["decode"] if comparing else [])
+    name, options = str(context.info_name), _run_options(context.params) | o.percentages(threshold=threshold)
+    sources = _sources(suites, context.params) or (["decode"] if name in ("compare", "nightly") else [])
     if not sources:
         raise InputError("name a suite, such as smoke, or give --shape MxNxK")
-    call = getattr(api, str(context.info_name))
+    if threshold and name != "nightly":
+        raise InputError("--threshold goes with nightly, diff and dashboard")
     with progress_bar() as observer:
         source = sources[0] if len(sources) == 1 else sources
-        frame = call(source, providers, **_run_options(context.params), observer=observer, command=_command())
-    if not comparing:
-        print_run(plain_console(), load_run(frame.attrs["path"]))
-        return _exit_for(frame["status"])
+        result = getattr(gemmbench, name)(source, providers, **options, observer=observer, command=_command())
+    {"compare": _show_comparison, "nightly": _show_night}.get(name, _show_run)(result)
+
+
+def _show_run(frame: Any) -> None:
+    from gemmbench import load_run
+    from gemmbench.report.terminal import plain_console, print_run
+
+    print_run(plain_console(), load_run(frame.attrs["path"]))
+    _exit_for(frame["status"])
+
+
+def _show_comparison(frame: Any) -> None:
+    from gemmbench import geometric_means
+    from gemmbench.report.terminal import plain_console, print_comparison
+
     print_comparison(plain_console(), frame, geometric_means(frame))
     if frame.attrs["failed_rows"]:
         raise typer.Exit(1)
     if frame["speedup"].isna().all():
         raise NothingMeasuredError("the providers have no measured problem in common")
+
+
+def _show_night(night: Any) -> None:
+    from gemmbench.report.terminal import plain_console, print_changes, print_run, say
+
+    console = plain_console()
+    print_run(console, night.run)
+    say(console)
+    if night.changes is None:
+        say(console, "There is no earlier run like this one to compare with.")
+    else:
+        print_changes(console, night.changes)
+    for reason in night.damaged:
+        say(console, f"warning: skipped {reason}", "yellow")
+    say(console, f"Dashboard: {night.index}")
+    if night.changes is not None and night.changes.attrs["regressions"]:
+        raise typer.Exit(1)
+    _exit_for(row["status"] for row in night.run.rows)
 
 
 def _command() -> str:
@@ -80,11 +116,13 @@ def _command() -> str:
 def _sources(suites: list[str] | None, flags: dict[str, Any]) -> list[Any]:
     from gemmbench.suite.load import suite_from_flags
 
-    options = {key: o.split_commas(flags[key]) for key in ("dtype", "layout", "out_dtype") if flags[key]}
+    lists = {key: o.split_commas(flags[key]) for key in ("dtype", "layout", "out_dtype")}
+    singles = {key: flags[key] for key in ("sparsity", "batch", "groups", "accumulate")}
+    options = {key: value for key, value in (lists | singles).items() if value}
     if flags["shape"]:
         return [*(suites or ()), suite_from_flags(flags["shape"], **options)]
-    for key, values in options.items():
-        flag, term = key.replace("_", "-"), f"{key}={','.join(values)}"
+    for key, value in options.items():
+        flag, term = key.replace("_", "-"), f"{key}={','.join(value) if key in lists else value}"
         raise InputError(f"--{flag} goes with --shape; to narrow a suite, use --filter {term}")
     return list(suites or ())
 

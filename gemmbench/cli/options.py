@@ -44,7 +44,7 @@ Out = Annotated[
     Path | None, _option("--out", "DIR", "The run folder. Default: results/DEVICE/SUITE/TIME.", _WHERE)
 ]
 Resume = Annotated[bool, _option("--resume", None, "Measure only the rows that --out lacks.", _WHERE)]
-Overwrite = Annotated[bool, _option("--overwrite", None, "Replace the run in --out.", _WHERE)]
+Overwrite = Annotated[bool, _option("--overwrite", None, "Replace what is in --out.", _WHERE)]
 NoPlots = Annotated[bool, _option("--no-plots", None, "Write no plots.", _WHERE)]
 Jobs = Annotated[
     int | None, _option("--jobs", "N", "Processes that compile. Default: one a core, on a GPU.", _WHERE)
@@ -71,6 +71,15 @@ Seed = Annotated[int | None, _option("--seed", "N", "Seeds the operands. Default
 PeakTflops = Annotated[
     float | None, _option("--peak-tflops", "X", "The peak for mfu, in place of the published one.", _HOW)
 ]
+Sparsity = Annotated[str | None, _option("--sparsity", "2:4", "Makes A of --shape sparse.", _WHAT)]
+Batch = Annotated[str | None, _option("--batch", "N", "The batch size of --shape.", _WHAT)]
+GroupsText = Annotated[
+    str | None, _option("--groups", "G", "The groups of --shape: 8, or masked:4*64.", _WHAT)
+]
+Accumulate = Annotated[bool, _option("--accumulate", None, "Makes --shape add to its output.", _WHAT)]
+Threshold = Annotated[
+    str | None, _option("--threshold", "PERCENT", "The least change that counts. Default: 3.", "Regressions")
+]
 Tune = Annotated[
     bool, _option("--tune", None, "First search the configs of problems not yet tuned.", _TUNING)
 ]
@@ -82,6 +91,35 @@ Tuning = Annotated[
     _option("--tuning", "FILE", "The winners. Default: ~/.cache/gemmbench/tuning.jsonl.", _TUNING),
 ]
 Untuned = Annotated[bool, _option("--untuned", None, "Ignore the stored winners.", _TUNING)]
+
+
+def percentages(**flags: str | None) -> dict[str, Any]:
+    """The flags that were given, as numbers: 3 or 3%."""
+    numbers = {}
+    for name, text in flags.items():
+        if text is None:
+            continue
+        try:
+            numbers[name] = number = float(text.strip().removesuffix("%"))
+        except ValueError:
+            raise InputError(f"--{name} takes a percentage such as 3%, not {text!r}") from None
+        if 0 < number < 0.25 and "%" not in text:
+            raise InputError(f"--{name} {text} is ambiguous; write {number:g}% or {100 * number:g}%")
+    return numbers
+
+
+def deliver(text: str, out: Path | None, overwrite: bool) -> None:
+    """Print `text`, or write it to a file that is new or may be replaced."""
+    if out is None:
+        print(text, end="")
+        return
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with out.open("w" if overwrite else "x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        hint = "; give --overwrite to replace it" if isinstance(error, FileExistsError) else ""
+        raise InputError(f"cannot write {out}: {error.strerror}{hint}") from None
 
 
 def split_commas(values: list[str] | None) -> list[str]:

@@ -9,10 +9,9 @@ from gemmbench.errors import InputError, NothingMeasuredError, unknown
 from gemmbench.report.standings import Standing, standings
 from gemmbench.store.reader import Run
 from gemmbench.store.table import FAILURES, Row
-from gemmbench.suite.model import Suite
 
 
-def speedups(run: Run, providers: Sequence[str] | None = None, terms: Sequence[str] = ()) -> pd.DataFrame:
+def speedups(run: Run, providers: Sequence[str] | None = None) -> pd.DataFrame:
     """A row for each problem and each provider after the first. Without a `speedup`, `left_out` says why."""
     baseline, *rivals = names = _names(run, providers)
     if not rivals:
@@ -20,17 +19,9 @@ def speedups(run: Run, providers: Sequence[str] | None = None, terms: Sequence[s
     results = standings(run.rows)
     if not results:
         raise NothingMeasuredError(f"{run.path} has no rows yet")
-    wanted = set(
-        map(id, Suite(run.manifest["suite"]["name"], tuple(r.case for r in results)).filtered(terms).cases)
-    )
-    frame = pd.DataFrame(
-        [_pair(r, baseline, rival) for r in results if id(r.case) in wanted for rival in rivals]
-    )
+    frame = pd.DataFrame([_pair(result, baseline, rival) for result in results for rival in rivals])
     frame = frame.astype(dict.fromkeys(("baseline_us", "latency_us", "speedup"), "float64"))
-    chosen = {row["case"] for r in results if id(r.case) in wanted for row in r.rows.values()}
-    failed = sum(
-        row["status"] in FAILURES for row in run.rows if row["provider"] in names and row["case"] in chosen
-    )
+    failed = sum(row["status"] in FAILURES for row in run.rows if row["provider"] in names)
     frame.attrs = {"path": str(run.path), "device": run.manifest["device"]["name"], "failed_rows": failed}
     return frame
 

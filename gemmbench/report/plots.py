@@ -1,6 +1,10 @@
 """Plots of a run: curves against M where a shape has several, and bars for the rest."""
 
+import base64
+import contextlib
 import hashlib
+import io
+import itertools
 import re
 import warnings
 from collections import defaultdict
@@ -15,6 +19,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from gemmbench.errors import GemmbenchError
+from gemmbench.report.roofline import roofline_figure
 from gemmbench.report.standings import Standing, standings
 from gemmbench.store.reader import Run
 from gemmbench.store.writer import PLOTS
@@ -55,24 +60,46 @@ def provider_colours(run: Run) -> Colours:
 def write_plots(run: Run) -> list[Path]:
     """Write PNGs into the run's `plots/`."""
     paths: list[Path] = []
-    colours = provider_colours(run)
+    with _style():
+        for title, figure in _finished(run, roofline=False):
+            paths.append(_save(figure, run.path / PLOTS, title, paths))
+    return paths
+
+
+def inline_figures(run: Run) -> list[tuple[str, str]]:
+    """The same plots and the roofline, as titles and base64 PNGs."""
+    images = []
+    with _style():
+        for title, figure in _finished(run, roofline=True):
+            figure.savefig(png := io.BytesIO(), format="png", dpi=100)
+            images.append((title, base64.b64encode(png.getvalue()).decode()))
+    return images
+
+
+@contextlib.contextmanager
+def _style() -> Iterator[None]:
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        for title, results, figure in _figures([r for r in standings(run.rows) if r.ranking], colours):
-            row = results[0].ranking[0]
-            method = (
-                f"{row['timer']} timer, {row['cache']} cache, {row['regime']}; medians with the 20-80% range"
-            )
-            figure.suptitle(f"{title} on {row['device']}\n{method}")
-            shown = [
-                name for name in colours if any(r["provider"] == name for s in results for r in s.ranking)
-            ]
-            handles = [Line2D([], [], color=colours[name], linewidth=4) for name in shown]
-            figure.legend(handles, shown, loc="outside lower center", ncols=min(6, len(shown)), frameon=False)
-            paths.append(_save(figure, run.path / PLOTS, title, paths))
-            if len(paths) == _MOST_FIGURES:
-                break
-    return paths
+        yield
+
+
+def _finished(run: Run, roofline: bool) -> Iterator[tuple[str, Figure]]:
+    colours, measured = provider_colours(run), [result for result in standings(run.rows) if result.ranking]
+    settings = run.manifest["settings"]
+    method = f"{settings['timer']} timer, {settings['cache']} cache, {settings['regime']}"
+    method = method.partition(", ")[2] if run.manifest["device"].get("vendor") == "cpu" else method
+
+    def finish(title: str, results: Sequence[Standing], figure: Figure, note: str) -> tuple[str, Figure]:
+        figure.suptitle(f"{title[:60]} on {run.manifest['device']['name']}\n{method}; {note}")
+        shown = [name for name in colours if any(r["provider"] == name for s in results for r in s.ranking)]
+        handles = [Line2D([], [], color=colours[name], linewidth=4) for name in shown]
+        figure.legend(handles, shown, loc="outside lower center", ncols=min(6, len(shown)), frameon=False)
+        return title, figure
+
+    for parts in itertools.islice(_figures(measured, colours), _MOST_FIGURES):
+        yield finish(*parts, "medians with the 20-80% range")
+    if roofline and measured:
+        yield finish("roofline", measured, roofline_figure(measured, colours), "medians")
 
 
 def _save(figure: Figure, folder: Path, title: str, taken: Sequence[Path]) -> Path:

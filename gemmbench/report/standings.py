@@ -1,11 +1,12 @@
 """A run's rows, gathered by problem."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from gemmbench.problem import Problem
+from gemmbench.store.reader import Run
 from gemmbench.store.table import Row
-from gemmbench.suite.model import Case
+from gemmbench.suite.model import Case, Suite
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,23 @@ def standings(rows: Iterable[Row]) -> list[Standing]:
     found: dict[int, Standing] = {}
     for row in rows:
         if row["case"] not in found:
-            found[row["case"]] = Standing(
-                Case(Problem.from_dict(row), row["suite"], row["label"], row["count"]), {}
-            )
+            found[row["case"]] = Standing(_case(row), {})
         best = found[row["case"]].rows
         rival = best.setdefault(row["provider"], row)
         if row["status"] == "ok" and (rival["status"] != "ok" or row["latency_us"] < rival["latency_us"]):
             best[row["provider"]] = row
     return [found[index] for index in sorted(found)]
+
+
+def narrowed(run: Run, terms: str | Sequence[str]) -> Run:
+    """The run with only the rows whose problem matches every filter term."""
+    terms = [terms] if isinstance(terms, str) else terms
+    if not terms:
+        return run
+    cases = {row["case"]: _case(row) for row in run.rows}
+    wanted = set(map(id, Suite(str(run.path), tuple(cases.values())).filtered(terms).cases))
+    return replace(run, rows=[row for row in run.rows if id(cases[row["case"]]) in wanted])
+
+
+def _case(row: Row) -> Case:
+    return Case(Problem.from_dict(row), row["suite"], row["label"], row["count"])

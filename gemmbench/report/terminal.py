@@ -1,6 +1,5 @@
 """Tables for a terminal. Every cell is a `Text`, so that a user's label is never read as markup."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
@@ -12,6 +11,14 @@ from rich.text import Text
 from gemmbench.problem import Problem
 from gemmbench.report.sparsity import sparse_beside_dense
 from gemmbench.report.standings import Standing, standings
+from gemmbench.report.wording import (
+    CHANGE_HEADERS,
+    change_cells,
+    change_summary,
+    problem_text,
+    ratio_text,
+    time_text,
+)
 from gemmbench.store.reader import Run
 from gemmbench.store.table import FAILURES, Row
 
@@ -48,23 +55,13 @@ def say(console: Console, message: str = "", style: str = "") -> None:
     console.print(Text(message, style), soft_wrap=True)
 
 
-def _time(microseconds: float | None) -> str:
-    if microseconds is None or math.isnan(microseconds):
-        return "-"
-    return f"{microseconds:.2f}" if microseconds < 100 else f"{microseconds:.1f}"
-
-
-def _ratio(ratio: float) -> str:
-    return "-" if math.isnan(ratio) else f"{ratio:.3f}x"
-
-
 def _cell(row: Row | None, winners: Sequence[Row] = ()) -> Text:
     if row is None or row["status"] in ("unsupported", "unavailable"):
         return Text("-", "dim")
     if row["status"] != "ok":
         return Text(row["status"], "bold red")
     return Text(
-        ("*" if row["flags"] else "") + _time(row["latency_us"]), "bold green" if row in winners else ""
+        ("*" if row["flags"] else "") + time_text(row["latency_us"]), "bold green" if row in winners else ""
     )
 
 
@@ -116,7 +113,7 @@ def print_run(console: Console, run: Run) -> None:
                     _cell(s),
                     d["provider"],
                     _cell(d),
-                    _ratio(d["latency_us"] / s["latency_us"]),
+                    ratio_text(d["latency_us"] / s["latency_us"]),
                 ]
                 for r, s, d in twins
             ),
@@ -152,10 +149,10 @@ def print_comparison(console: Console, comparison: "pd.DataFrame", means: "pd.Da
         rows = frame.to_dict("records")
         listed = [
             [
-                f"{r['label']} {Problem.from_dict(r)}".strip(),
-                _time(r["baseline_us"]),
-                _time(r["latency_us"]),
-                _ratio(r["speedup"]),
+                problem_text(r),
+                time_text(r["baseline_us"]),
+                time_text(r["latency_us"]),
+                ratio_text(r["speedup"]),
                 r["flags"],
             ]
             for r in rows
@@ -176,7 +173,7 @@ def print_comparison(console: Console, comparison: "pd.DataFrame", means: "pd.Da
             [
                 m["dtype"],
                 m["provider"],
-                *(_ratio(m[key]) for key in ("speedup", "worst", "best")),
+                *(ratio_text(m[key]) for key in ("speedup", "worst", "best")),
                 str(m["problems"]),
                 str(m["left_out"]),
             ]
@@ -185,3 +182,20 @@ def print_comparison(console: Console, comparison: "pd.DataFrame", means: "pd.Da
         left=2,
     )
     say(console, f"Results: {comparison.attrs['path']}")
+
+
+def print_changes(console: Console, changes: "pd.DataFrame", everything: bool = False) -> None:
+    headline, lines = change_summary(changes)
+    say(console, headline, "bold red" if changes.attrs["regressions"] else "bold green")
+    for line in lines:
+        say(console, line)
+    if rows := change_cells(changes, everything):
+        say(console)
+        print_table(console, CHANGE_HEADERS[:-1], (cells[:-1] for cells in rows), left=3)
+        for _, problem, provider, *_, note in rows:
+            if note:
+                say(console, f"{problem}, {provider}: {note}", "dim")
+    if changes.attrs["differences"]:
+        say(console, "\nWhat differs between the runs", "bold")
+        for difference in changes.attrs["differences"]:
+            say(console, str(difference))

@@ -20,6 +20,8 @@ from gemmbench.store.writer import RunWriter, holds_results
 @dataclass(frozen=True, kw_only=True)
 class Destination:
     out: Path | None = None
+    under: Path = Path("results")
+    """Where a new folder is made when there is no `out`."""
     resume: bool = False
     overwrite: bool = False
 
@@ -38,7 +40,9 @@ class Destination:
     @contextlib.contextmanager
     def open(self, manifest: dict[str, Any]) -> Iterator[tuple[RunWriter, set[RowKey]]]:
         """A writer, and the rows that are there already. On resuming, `manifest` becomes the stored one."""
-        folder = self.out or _new_folder(Device(**manifest["device"]).slug, manifest["suite"]["name"])
+        folder = self.out or _new_folder(
+            self.under, Device(**manifest["device"]).slug, manifest["suite"]["name"]
+        )
         with contextlib.closing(RunWriter(folder)) as writer:
             self.check()  # again, under the lock
             if self.resume and is_run(folder):
@@ -55,8 +59,8 @@ class Destination:
                 yield writer, set()
 
 
-def _new_folder(device: str, suite: str) -> Path:
-    parent = Path("results", device, re.sub(r"[^\w+-]+", "-", suite).strip("-")[:80] or "suite")
+def _new_folder(root: Path, device: str, suite: str) -> Path:
+    parent = Path(root, device, re.sub(r"[^\w+-]+", "-", suite).strip("-")[:80] or "suite")
     stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S")
     for attempt in itertools.count(1):
         folder = parent / (stamp if attempt == 1 else f"{stamp}-{attempt}")

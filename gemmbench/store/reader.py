@@ -1,6 +1,7 @@
 """Open a run folder, finished or not."""
 
 import json
+import math
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,6 +17,15 @@ if TYPE_CHECKING:
 
 RUN_FORMAT = 1
 MANIFEST, RESULTS, SAMPLES = "run.json", "results.csv", "samples.jsonl"
+_MANIFEST_SHAPE = {
+    "started": str,
+    "git": dict | None,
+    "suite": {"name": str, "cases": list},
+    "settings": {"timer": str, "cache": str, "regime": str, "rotation_mib": int},
+    "device": {"name": str},
+    "environment": dict,
+    "providers": [{"name": str, "spec": str}],
+}
 
 
 @dataclass(frozen=True)
@@ -39,7 +49,9 @@ class Run:
         for number, line in enumerate(_lines(self.path / SAMPLES, torn=True), 1):
             try:
                 record = json.loads(line)
-                found[row_key(record)] = [float(sample) for sample in record["us"]]
+                found[row_key(record)] = times = [float(sample) for sample in record["us"]]
+                if not all(0 < time < math.inf for time in times):
+                    raise ValueError
             except (ValueError, KeyError, TypeError):
                 raise InputError(f"{self.path / SAMPLES}:{number}: not a record of samples") from None
         keys = (row_key(row) for row in self.rows if row["status"] == "ok")
@@ -65,15 +77,18 @@ def load_run(path: str | os.PathLike[str]) -> Run:
         folder = folder.parent
     if not is_run(folder):
         raise InputError(f"{folder} is not a run folder: it has no {MANIFEST}")
-    manifest = _load_manifest(folder / MANIFEST)
+    manifest = load_manifest(folder)
     lines = _lines(folder / RESULTS, torn=not manifest.get("finished"))
     try:
-        return Run(folder, manifest, parse_csv(lines))
+        return Run(
+            folder, manifest, parse_csv(lines, [provider["name"] for provider in manifest["providers"]])
+        )
     except ValueError as error:
         raise InputError(f"{folder / RESULTS}:{error}") from None
 
 
-def _load_manifest(path: Path) -> dict[str, Any]:
+def load_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / MANIFEST
     try:
         manifest = json.loads("\n".join(_lines(path, torn=False)))
     except json.JSONDecodeError as error:
@@ -85,10 +100,25 @@ def _load_manifest(path: Path) -> dict[str, Any]:
         raise InputError(
             f"{path}: run format {version} needs a newer gemmbench; this one reads up to {RUN_FORMAT}"
         )
-    for key in ("suite", "settings", "device", "environment", "providers"):
-        if not isinstance(manifest.get(key), list if key == "providers" else dict):
-            raise InputError(f"{path}: {key} is missing")
+    if fault := _misshapen(manifest, _MANIFEST_SHAPE):
+        raise InputError(f"{path}: {fault.lstrip('.')} is missing or has the wrong type")
     return manifest
+
+
+def _misshapen(value: Any, shape: Any) -> str | None:
+    """The path to the first part of `value` that is not as `shape` describes it."""
+    if not isinstance(shape, dict | list):
+        return None if isinstance(value, shape) else "."
+    if isinstance(shape, list) and isinstance(value, list):
+        parts = [(str(index), item, shape[0]) for index, item in enumerate(value)]
+    elif isinstance(shape, dict) and isinstance(value, dict):
+        parts = [(key, value.get(key), inner) for key, inner in shape.items()]
+    else:
+        return "."
+    faults = (
+        f".{key}{fault}".rstrip(".") for key, item, inner in parts if (fault := _misshapen(item, inner))
+    )
+    return next(faults, None)
 
 
 def _lines(path: Path, torn: bool) -> list[str]:

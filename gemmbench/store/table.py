@@ -3,8 +3,10 @@
 import csv
 import io
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
+
+from gemmbench.problem import Problem
 
 STATUSES = ("ok", "wrong", "unsupported", "unavailable", "oom", "timeout", "crashed", "error")
 FAILURES = ("wrong", "oom", "timeout", "crashed", "error")
@@ -39,6 +41,9 @@ COLUMNS = {
 Row = dict[str, Any]
 RowKey = tuple[int, str, str]
 
+_POSITIVE = ("m", "n", "k", "batch", "count")
+_POSITIVE_IF_OK = ("latency_us", "p20_us", "p80_us", "tflops", "gbps")
+
 # Spreadsheets run a cell that starts with one of these; the apostrophe is the escape itself.
 _ESCAPED = ("=", "+", "-", "@", "'")
 
@@ -49,7 +54,7 @@ def row_key(row: Mapping[Any, Any]) -> RowKey:
 
 
 def _encode(value: Any) -> str:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
+    if value is None or (isinstance(value, float) and not math.isfinite(value)):
         return ""
     if isinstance(value, bool):
         return str(value).lower()
@@ -64,6 +69,8 @@ def _decode(text: str, kind: type) -> Any:
         return text[1:] if text.startswith("'") else text
     if kind is bool:
         return text.lower() == "true"
+    if text and not math.isfinite(float(text)):
+        raise ValueError
     return kind(text) if text else None
 
 
@@ -75,16 +82,27 @@ def format_csv(rows: Iterable[Mapping[Any, Any]], columns: Iterable[str], header
     return text.getvalue()
 
 
-def parse_csv(lines: Sequence[str]) -> list[Row]:
+def parse_csv(lines: Sequence[str], providers: Collection[str]) -> list[Row]:
     """Rows of results.csv. A ValueError starts with the number of the line at fault."""
     reader = csv.reader(lines)
+    rows, keys, cases = [], set(), set()
     try:
         header = next(reader, [])
         if missing := [name for name in COLUMNS if name not in header]:
             raise ValueError(f"the header lacks the column {missing[0]}")
-        return [_parse_row(header, cells) for cells in reader if cells]
+        for cells in filter(any, reader):
+            rows.append(row := _parse_row(header, cells))
+            if row["provider"] not in providers:
+                raise ValueError(f"the provider {row['provider']!r} is not in run.json")
+            if row["case"] not in cases:
+                Problem.from_dict(row)
+            cases.add(row["case"])
+            keys.add(row_key(row))
+            if len(keys) < len(rows):
+                raise ValueError(f"a second row for {row['provider']} in case {row['case']}")
     except (ValueError, csv.Error) as error:
         raise ValueError(f"{max(1, reader.line_num)}: {error}") from None
+    return rows
 
 
 def _parse_row(header: Sequence[str], cells: Sequence[str]) -> Row:
@@ -98,7 +116,9 @@ def _parse_row(header: Sequence[str], cells: Sequence[str]) -> Row:
             raise ValueError(f"{name} is {cell!r}, not a number") from None
     if row["status"] not in STATUSES:
         raise ValueError(f"unknown status {row['status']!r}")
-    for name in ("m", "n", "k", "batch", "count", "case", *(["latency_us"] if row["status"] == "ok" else [])):
-        if row[name] is None or not (0 < row[name] < math.inf or (name == "case" and row[name] == 0)):
+    for name in _POSITIVE + (_POSITIVE_IF_OK if row["status"] == "ok" else ()):
+        if row[name] is None or row[name] <= 0:
             raise ValueError(f"{name} is {'empty' if row[name] is None else row[name]}")
+    if row["case"] is None:
+        raise ValueError("case is empty")
     return row

@@ -76,11 +76,11 @@ def parse_suite(text: str, source: str = "<suite>", default_name: str = "custom"
     return Suite(name, tuple(cases.values()))
 
 
-def suite_from_flags(shapes: Sequence[str], **options: Sequence[str]) -> Suite:
+def suite_from_flags(shapes: Sequence[str], **options: Any) -> Suite:
     """The suite that `--shape`, `--dtype` and the like describe."""
     cases: dict[Problem, Case] = {}
     try:
-        given = Options.model_validate({key: list(values) for key, values in options.items() if values})
+        given = Options.model_validate(options)
         for text in shapes:
             shape = Shape.model_validate(text).model_copy(update=vars(given))
             cases |= {case.problem: case for case in _expand(shape, "custom", MAX_PROBLEMS)}

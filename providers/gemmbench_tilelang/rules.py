@@ -67,11 +67,14 @@ def _decode(problem: Problem, device: Device) -> Tiling:
     split_k = max(1, min(split_k, 16, problem.k // 512))
     resident = min(3, cdiv(tiles * split_k, sms))
     # TMA starts later than plain asynchronous copies, which tells in short runs, but it leaves the
-    # threads free, which tells when they have scales to apply or share the SM three ways.
-    specialize = split_k == 1 if narrow else resident == 3
+    # threads free, which tells when they have scales or many rows to handle, or share the SM three ways.
+    long_and_tall = split_k == 1 and block_m > 16 and problem.k > 4096
+    specialize = split_k == 1 if narrow else resident == 3 or long_and_tall
     block_k = _block_k(problem) * (1 if narrow or specialize else 2)
     # 64 to 96 KiB of weights in flight on each SM covers the latency; more only lengthens the queues.
-    stages = 6 if split_k > 1 and (narrow or (resident == 1 and block_m <= 16)) else 4
+    stages = 5 if specialize and resident < 3 else 4
+    if split_k > 1 and (narrow or (resident == 1 and block_m <= 16)):
+        stages = 6
     return Tiling("decode", block_m, 64, block_k, num_stages=stages, specialize=specialize, split_k=split_k)
 
 

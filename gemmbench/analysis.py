@@ -1,0 +1,85 @@
+"""The commands that work on stored runs, as Python functions. None of them imports torch."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gemmbench.dtypes import canonical_dtype
+from gemmbench.errors import InputError, unknown
+from gemmbench.report.standings import narrowed
+from gemmbench.settings import Settings
+from gemmbench.store.reader import Run, load_run
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from gemmbench.report.dashboard_site import Site
+
+PathLike = str | os.PathLike[str]
+
+
+def _opened(run: Run | PathLike) -> Run:
+    return run if isinstance(run, Run) else load_run(run)
+
+
+def diff(
+    old: Run | PathLike,
+    new: Run | PathLike,
+    *,
+    threshold: float = 3.0,
+    noise: float | None = None,
+    allow_unlike: bool = False,
+) -> "pd.DataFrame":
+    """A `verdict` for each row; `attrs["regressions"]` counts the slower, broken and gone ones.
+
+    `threshold` and `noise` are percentages. By default the noise between runs is estimated from the rows.
+    """
+    from gemmbench.report.changes import diff_runs
+
+    return diff_runs(_opened(old), _opened(new), threshold, noise, allow_unlike)
+
+
+def write_report(run: Run | PathLike, out: PathLike | None = None) -> Path:
+    """Write one self-contained HTML page, by default report.html in the run's folder, and return its path."""
+    from gemmbench.report import run_page
+
+    run = _opened(run)
+    path = run.path if out is None else Path(out)
+    return run_page.write_report(run, path if path.suffix in (".html", ".htm") else path / "report.html")
+
+
+def dashboard(root: PathLike, out: PathLike, *, threshold: float = 3.0) -> "Site":
+    """Write a static site over all the runs under `root`. The result has `index`, `runs` and `damaged`."""
+    from gemmbench.report.changes import check_percentage
+    from gemmbench.report.dashboard_site import write_site
+
+    check_percentage("threshold", threshold)
+    return write_site(Path(root), Path(out), threshold)
+
+
+def export(
+    run: Run | PathLike,
+    format: str,
+    *,
+    provider: str | None = None,
+    dtype: str | None = None,
+    filter: str | Sequence[str] = (),
+    peak_tflops: float | None = None,
+) -> str:
+    """The run as markdown, json, github-benchmark, infersim or best."""
+    from gemmbench.report.exports import FORMATS
+
+    if format not in FORMATS:
+        raise InputError(unknown("format", format, FORMATS))
+    run = narrowed(_opened(run), filter)
+    rows = run.rows
+    for column, wanted in (("provider", provider), ("dtype", dtype and canonical_dtype(dtype))):
+        found = dict.fromkeys(row[column] for row in rows)
+        if wanted and wanted not in found:
+            raise InputError(f"{run.path}: {unknown(column, wanted, found)}")
+        rows = [row for row in rows if not wanted or row[column] == wanted]
+    if peak := Settings(peak_tflops=peak_tflops).peak_tflops:
+        rows = [{**row, "mfu": row["tflops"] and row["tflops"] / peak} for row in rows]
+    return FORMATS[format](replace(run, rows=rows))

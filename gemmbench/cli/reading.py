@@ -1,0 +1,96 @@
+"""The commands that work on stored runs."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gemmbench.cli import options as o
+from gemmbench.errors import InputError, unknown
+
+RunFolder = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
+
+
+def diff(
+    old: RunFolder,
+    new: RunFolder,
+    threshold: o.Threshold = None,
+    noise: Annotated[
+        str | None, typer.Option(metavar="PERCENT", help="How far like runs differ. Default: estimated.")
+    ] = None,
+    allow_unlike: Annotated[
+        bool, typer.Option("--allow-unlike", help="Compare other devices or timing settings.")
+    ] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Also list the rows that stayed the same.")
+    ] = False,
+    format: Annotated[str, typer.Option(metavar="F", help="text or markdown.")] = "text",
+) -> None:
+    """Say for each row whether NEW is slower, faster, the same or undecided. Exit 1 on a regression."""
+    from gemmbench import analysis
+    from gemmbench.report.markdown import changes_markdown
+    from gemmbench.report.terminal import plain_console, print_changes
+
+    if format not in ("text", "markdown"):
+        raise InputError(unknown("format", format, ("text", "markdown")))
+    percentages = o.percentages(threshold=threshold, noise=noise)
+    changes = analysis.diff(old, new, **percentages, allow_unlike=allow_unlike)
+    if format == "markdown":
+        print(changes_markdown(changes, everything), end="")
+    else:
+        print_changes(plain_console(), changes, everything)
+    raise typer.Exit(1 if changes.attrs["regressions"] else 0)
+
+
+def report(
+    run: RunFolder,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="An .html file or a folder. Default: RUN/report.html.")
+    ] = None,
+) -> None:
+    """Write a run as one self-contained HTML page."""
+    from gemmbench import analysis
+
+    print(analysis.write_report(run, out))
+
+
+def dashboard(
+    folder: Annotated[
+        Path, typer.Argument(help="Every run under this folder is included.", show_default=False)
+    ],
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="SITE", help="The site's folder.")] = Path(
+        "site"
+    ),
+    threshold: o.Threshold = None,
+) -> None:
+    """Write a static site: the latest state, regressions, and each problem's history."""
+    from gemmbench import analysis
+
+    site = analysis.dashboard(folder, out, **o.percentages(threshold=threshold))
+    for reason in site.damaged:
+        print(f"warning: skipped {reason}", file=sys.stderr)
+    print(site.index)
+
+
+def export(
+    run: RunFolder,
+    format: Annotated[
+        str, typer.Option(metavar="F", help="markdown, json, github-benchmark, infersim or best.")
+    ],
+    provider: Annotated[str | None, typer.Option(metavar="NAME", help="Keep only this provider.")] = None,
+    dtype: Annotated[str | None, typer.Option(metavar="D", help="Keep only this dtype.")] = None,
+    filter: o.Filters = None,
+    peak_tflops: o.PeakTflops = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="Write this file, in place of standard output.")
+    ] = None,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Print a run in another tool's format."""
+    from gemmbench import analysis
+
+    text = analysis.export(
+        run, format, provider=provider, dtype=dtype, filter=filter or (), peak_tflops=peak_tflops
+    )
+    o.deliver(text, out, overwrite)

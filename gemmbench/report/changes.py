@@ -1,0 +1,130 @@
+"""What changed between two runs, row by row."""
+
+import math
+import statistics
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import pandas as pd
+
+from gemmbench.errors import InputError, NothingMeasuredError
+from gemmbench.report.conditions import COMPARABLE, conditions, differences
+from gemmbench.report.verdicts import Pair, between_run_noise, judge
+from gemmbench.store.reader import Run
+from gemmbench.store.table import FAILURES, PROBLEM_COLUMNS, Row, row_key
+
+REGRESSIONS = ("broken", "gone", "slower")
+VERDICTS = (*REGRESSIONS, "undecided", "faster", "fixed", "new", "same")
+
+# Like runs differ by at least this much, in percent, however quiet their own samples are.
+_LEAST_NOISE = {"gpu": 0.3, "cpu": 5.0}
+_IDENTITY = (*(name for name in PROBLEM_COLUMNS if name != "count"), "provider", "pins")
+
+
+def identity(row: Row) -> tuple[Hashable, ...]:
+    """What makes rows of different runs of a suite the same row."""
+    return tuple(row[name] for name in _IDENTITY)
+
+
+def check_percentage(name: str, value: float) -> None:
+    if not 0 <= value < math.inf:
+        raise InputError(f"{name} must be a percentage from 0 up, not {value}")
+
+
+def diff_runs(
+    old: Run, new: Run, threshold: float = 3.0, noise: float | None = None, allow_unlike: bool = False
+) -> pd.DataFrame:
+    check_percentage("threshold", threshold)
+    check_percentage("noise", noise or 0)
+    changed = differences(conditions(old.manifest), conditions(new.manifest))
+    if not allow_unlike and (unlike := [str(change) for change in changed if change.name in COMPARABLE]):
+        raise InputError(
+            f"the runs are not alike ({'; '.join(unlike)}); give --allow-unlike to compare them anyway"
+        )
+
+    by_suite = any(len({row["suite"] for row in run.rows}) > 1 for run in (old, new))
+    before, after = (
+        {(by_suite and row["suite"], identity(row)): row for row in run.rows} for run in (old, new)
+    )
+    if not before.keys() & after.keys():
+        raise NothingMeasuredError(f"{old.path} and {new.path} have no row in common")
+    both = [key for key in after if key in before and before[key]["status"] == after[key]["status"] == "ok"]
+    pairs = [
+        Pair(_samples(old, before[key]), _samples(new, after[key]), after[key]["provider"]) for key in both
+    ]
+    if noise is None:
+        least = _LEAST_NOISE["cpu" if new.manifest["device"].get("vendor") == "cpu" else "gpu"]
+        noise = 100 * between_run_noise(pairs, least / 100)
+    timed = dict(zip(both, judge(pairs, threshold / 100, noise / 100), strict=True))
+
+    rows = (
+        _row(before.get(key), after.get(key), timed.get(key), allow_unlike) for key in {**after, **before}
+    )
+    listed = sorted(filter(None, rows), key=_urgency)
+    columns = ["suite", *PROBLEM_COLUMNS, "provider", "pins", "verdict", "old_us", "new_us", "change", "note"]
+    frame = pd.DataFrame(listed, columns=columns)
+    frame = frame.astype(dict.fromkeys(("old_us", "new_us", "change"), "float64"))
+    frame.attrs = {
+        "old": str(old.path),
+        "new": str(new.path),
+        "device": new.manifest["device"]["name"],
+        "threshold": threshold,
+        "noise": noise,
+        "differences": changed,
+        "unfinished": [str(run.path) for run in (old, new) if not run.manifest.get("finished")],
+        "regressions": int(frame["verdict"].isin(REGRESSIONS).sum()),
+    }
+    return frame
+
+
+def _samples(run: Run, row: Row) -> list[float]:
+    samples = run.samples.get(row_key(row))
+    if not samples or not math.isclose(statistics.median(samples), row["latency_us"], rel_tol=1e-4):
+        raise InputError(
+            f"{run.path}: samples.jsonl {'disagrees with' if samples else 'lacks'} the row of "
+            f"{row['provider']} in case {row['case']} of results.csv"
+        )
+    return samples
+
+
+def _row(old: Row | None, new: Row | None, timed: str | None, allow_unlike: bool) -> Row | None:
+    was, now = (row["status"] if row else None for row in (old, new))
+    notes = []
+    if old and new and timed:
+        verdict = timed
+        if old["config"] != new["config"]:
+            notes.append(f"config was [{old['config']}], is [{new['config']}]")
+        doubts = [
+            old["timer"] != new["timer"]
+            and not allow_unlike
+            and f"timer was {old['timer']}, is {new['timer']}",
+            "shared" in f"{old['flags']} {new['flags']}" and "another process used the GPU",
+        ]
+        if verdict != "same" and any(doubts):
+            verdict, notes = "undecided", [str(doubt) for doubt in doubts if doubt] + notes
+    elif new and now == "ok":
+        verdict = "fixed" if old else "new"
+    elif new and (was == "ok" or (now in FAILURES and was not in FAILURES)):
+        verdict, notes = "broken", [f"{now}: {new['reason']}"]
+    elif was == "ok":
+        verdict = "gone"
+    else:
+        return None
+    old_us, new_us = (row and row["latency_us"] for row in (old, new))
+    figures: dict[str, Any] = {
+        "old_us": old_us,
+        "new_us": new_us,
+        "change": old_us and new_us and new_us / old_us - 1,
+    }
+    return {**(new or old or {}), "verdict": verdict, **figures, "note": "; ".join(notes)}
+
+
+def _urgency(row: Row) -> tuple[int, float]:
+    return VERDICTS.index(row["verdict"]), -abs(row["change"] or 0)
+
+
+def tally(verdicts: Iterable[str]) -> str:
+    listed = list(verdicts)
+    return (
+        ", ".join(f"{listed.count(name)} {name}" for name in VERDICTS if name in listed) or "no measured rows"
+    )

@@ -1,0 +1,45 @@
+"""What a run was measured under, and how two runs differ in that."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+COMPARABLE = ("device", "timer", "cache", "regime", "rotation_mib")
+"""Times can be compared only between runs that agree in these."""
+
+_PROVIDER = "provider "
+
+
+class Difference(NamedTuple):
+    name: str
+    old: str
+    new: str
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.old or 'none'} \u2192 {self.new or 'none'}"
+
+    def can_affect(self, provider: str) -> bool:
+        return not self.name.startswith(_PROVIDER) or self.name in (
+            _PROVIDER + provider,
+            f"{_PROVIDER}{provider} source",
+        )
+
+
+def conditions(manifest: Mapping[str, Any]) -> dict[str, str]:
+    git = manifest.get("git") or {}
+    found = {
+        "device": manifest["device"]["name"],
+        "card": manifest["device"].get("uuid"),
+        "commit": git.get("commit") and str(git["commit"])[:12] + (" with edits" if git.get("dirty") else ""),
+        **{name: value for name, value in manifest["settings"].items() if name != "timeout"},
+    }
+    for name, value in manifest["environment"].items():
+        found |= value if isinstance(value, dict) else {name: value}
+    for provider in manifest["providers"]:
+        found[_PROVIDER + provider["name"]] = provider.get("version") or provider.get("status")
+        found[f"{_PROVIDER}{provider['name']} source"] = provider.get("source_sha256")
+    return {name: str(value) for name, value in found.items() if value not in (None, "")}
+
+
+def differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[Difference]:
+    pairs = (Difference(name, old.get(name, ""), new.get(name, "")) for name in {**old, **new})
+    return [pair for pair in pairs if pair.old != pair.new]

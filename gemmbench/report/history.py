@@ -1,0 +1,102 @@
+"""All the runs under a folder, gathered into tracks of comparable runs."""
+
+import math
+import os
+from array import array
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from gemmbench.errors import InputError
+from gemmbench.report.changes import identity
+from gemmbench.report.conditions import COMPARABLE, conditions
+from gemmbench.report.wording import problem_text, provider_text
+from gemmbench.store.reader import MANIFEST, RESULTS, Run, load_manifest, load_run
+
+
+@dataclass(frozen=True)
+class Night:
+    """One run of a track, without its rows."""
+
+    path: Path
+    started: str
+    finished: bool
+    conditions: dict[str, str]
+
+
+@dataclass
+class Series:
+    """One row through a track's runs."""
+
+    problem: str
+    title: str
+    provider: str
+    times: "array[float]" = field(default_factory=lambda: array("d"))
+    """One for each night; NaN where the row was not ok, or not there."""
+    status: str = ""
+    """In the latest run that has the row."""
+    last_seen: int = 0
+
+
+@dataclass
+class Track:
+    suite: str
+    method: dict[str, str]
+    """The device and timing settings that its runs share."""
+    nights: list[Night] = field(default_factory=list)
+    series: dict[Hashable, Series] = field(default_factory=dict)
+
+    def add(self, night: Night, run: Run) -> None:
+        index = len(self.nights)
+        for row in run.rows:
+            key = identity(row)
+            if (series := self.series.get(key)) is None:
+                series = self.series[key] = Series(problem_text(row), provider_text(row), row["provider"])
+            series.times.extend([math.nan] * (index + 1 - len(series.times)))
+            series.times[index] = row["latency_us"] if row["status"] == "ok" else math.nan
+            series.status, series.last_seen = row["status"], index
+        self.nights.append(night)
+
+
+def only_suite(run: Run, suite: str) -> Run:
+    return replace(run, rows=[row for row in run.rows if row["suite"] == suite])
+
+
+def find_nights(root: Path, damaged: list[str]) -> list[Night]:
+    """Oldest first. A run that cannot be read is named in `damaged`."""
+    if not os.path.isdir(root):
+        raise InputError(f"{root} is not a folder")
+    nights = []
+    for folder in _run_folders(root):
+        try:
+            manifest = load_manifest(folder)
+            nights.append(
+                Night(folder, manifest["started"], bool(manifest.get("finished")), conditions(manifest))
+            )
+        except InputError as error:
+            damaged.append(str(error))
+    return sorted(nights, key=lambda night: (night.started, night.path))
+
+
+def _run_folders(root: Path) -> Iterator[Path]:
+    for folder, children, files in os.walk(root):
+        children[:] = sorted(name for name in children if not name.startswith("."))
+        if MANIFEST in files or RESULTS in files:
+            yield Path(folder)
+
+
+def gather(root: Path, damaged: list[str]) -> list[Track]:
+    """One run's rows are in memory at a time."""
+    tracks: dict[Hashable, Track] = {}
+    for night in find_nights(root, damaged):
+        try:
+            run = load_run(night.path)
+        except InputError as error:
+            damaged.append(str(error))
+            continue
+        method = {name: night.conditions.get(name, "") for name in COMPARABLE}
+        for suite in dict.fromkeys(row["suite"] for row in run.rows):
+            tracks.setdefault((suite, *method.values()), Track(suite, method)).add(
+                night, only_suite(run, suite)
+            )
+    return list(tracks.values())

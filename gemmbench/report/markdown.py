@@ -1,0 +1,76 @@
+"""Markdown for a pull request or a job summary."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from gemmbench.report.standings import standings
+from gemmbench.report.wording import (
+    CHANGE_HEADERS,
+    change_cells,
+    change_summary,
+    problem_text,
+    provider_text,
+    time_text,
+)
+from gemmbench.store.reader import Run
+from gemmbench.store.table import FAILURES
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_ROWS = 150  # keeps a diff within the size of a GitHub comment
+_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
+
+
+def escape(text: str) -> str:
+    """An underscore inside a word, as in fp8_block, is no markup and stays as it is."""
+    text = re.sub(
+        r"[\\`*\[\]|~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", r"\\\g<0>", " ".join(text.split())
+    )
+    return re.sub("[&<>]", lambda found: _ENTITIES[found[0]], text)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[str]], right: range = range(0)) -> str:
+    rule = "| " + " | ".join("--:" if index in right else "---" for index in range(len(headers))) + " |"
+    head, *body = ("| " + " | ".join(map(escape, row)) + " |" for row in [headers, *rows])
+    return "\n".join([head, rule, *body])
+
+
+def changes_markdown(changes: "pd.DataFrame", everything: bool = False) -> str:
+    headline, lines = change_summary(changes)
+    blocks = [f"### {escape(headline)}", "Compared " + escape(" ".join(lines))]
+    if rows := change_cells(changes, everything):
+        blocks.append(table(CHANGE_HEADERS, rows if everything else rows[:_MOST_ROWS], right=range(3, 6)))
+        blocks += [f"And {len(rows) - _MOST_ROWS} more rows."] * (len(rows) > _MOST_ROWS and not everything)
+    if changes.attrs["differences"]:
+        blocks.append(table(["what differs", "old", "new"], changes.attrs["differences"]))
+    return "\n\n".join(blocks) + "\n"
+
+
+def run_markdown(run: Run) -> str:
+    names = list(dict.fromkeys(row["provider"] for row in run.rows))
+    rows = (
+        [
+            str(result.case),
+            *(_cell(result.rows.get(name)) for name in names),
+            " = ".join(row["provider"] for row in result.winners),
+        ]
+        for result in standings(run.rows)
+    )
+    method = ", ".join(str(run.manifest["settings"].get(name)) for name in ("timer", "cache", "regime"))
+    blocks = [
+        "### " + escape(f"{run.manifest['suite']['name']} on {run.manifest['device']['name']}"),
+        escape(f"Median latency in \u00b5s ({method}), with any flags."),
+        table(["problem", *names, "winner"], rows, right=range(1, len(names) + 1)),
+    ]
+    if failed := [row for row in run.rows if row["status"] in FAILURES]:
+        listed = ([problem_text(row), provider_text(row), row["status"], row["reason"]] for row in failed)
+        blocks.append(table(["problem", "provider", "status", "reason"], listed))
+    return "\n\n".join(blocks) + "\n"
+
+
+def _cell(row: dict | None) -> str:
+    if row is None or row["status"] != "ok":
+        return row["status"] if row else "-"
+    return time_text(row["latency_us"]) + (f" ({row['flags']})" if row["flags"] else "")

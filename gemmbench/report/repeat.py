@@ -1,0 +1,37 @@
+"""The command that measures one row again."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from gemmbench.provider import format_config, parse_config
+from gemmbench.settings import Settings
+from gemmbench.store.table import Row
+
+_DEFAULTS = {"layout": "nt", "sparsity": "dense", "batch": 1, "groups": ""}
+
+
+def setting_flags(settings: Mapping[str, Any]) -> list[str]:
+    """Flags for the settings that are not at their defaults."""
+    changed = (
+        field.name for field in fields(Settings) if settings.get(field.name, field.default) != field.default
+    )
+    return [f"--{name.replace('_', '-')}={settings[name]}" for name in changed]
+
+
+def repeat_command(row: Row, manifest: Mapping[str, Any]) -> str:
+    """It needs no file but the provider's, and pins the very config that ran."""
+    spec = next(provider["spec"] for provider in manifest["providers"] if provider["name"] == row["provider"])
+    words = ["gemmbench", "run", f"--shape={row['m']}x{row['n']}x{row['k']}", f"--dtype={row['dtype']}"]
+    words += [
+        f"--out-dtype={row['out_dtype']}",
+        *(f"--{k}={row[k]}" for k in _DEFAULTS if row[k] != _DEFAULTS[k]),
+    ]
+    words += ["--accumulate"] * row["accumulate"] + [f"--providers={spec}"]
+    name = row["provider"].partition("#")[0]
+    words += [
+        f"--config={name}.{format_config({key: value})}" for key, value in parse_config(row["config"]).items()
+    ]
+    words += ["--device=cpu"] * (row["device_id"] == "cpu")
+    return shlex.join(words + setting_flags(manifest["settings"]))

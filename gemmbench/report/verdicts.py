@@ -1,0 +1,87 @@
+"""Decide whether times changed between two runs. Plain floats only."""
+
+import math
+import statistics
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from scipy.special import stdtr, stdtrit
+
+ALPHA = 0.05
+"""The chance that a comparison of like runs calls any row at all slower or faster."""
+
+_MOST_NOISE = 0.1
+_ROWS_TO_ESTIMATE = 8
+
+
+@dataclass(frozen=True)
+class Pair:
+    """One row's samples in both runs. Rows of a `family`, such as a provider, may move together."""
+
+    old: Sequence[float]
+    new: Sequence[float]
+    family: Hashable = None
+
+    @property
+    def shift(self) -> float:
+        return math.log(statistics.median(self.new) / statistics.median(self.old))
+
+
+def _median_variance(samples: Sequence[float]) -> float:
+    """Of the log of the median, from the interquartile range, so that a few outliers do not inflate it."""
+    if len(samples) < 2:
+        return math.inf
+    low, _, high = statistics.quantiles([math.log(sample) for sample in samples], n=4)
+    return math.pi / 2 * ((high - low) / 1.349) ** 2 / len(samples)
+
+
+def between_run_noise(pairs: Sequence[Pair], least: float) -> float:
+    """How far a row strays from its family between runs, as a log standard deviation.
+
+    It comes from the quietest half of the rows, so that real changes in the others are not taken for noise.
+    """
+    families: dict[Hashable, list[float]] = {}
+    for pair in pairs:
+        families.setdefault(pair.family, []).append(pair.shift)
+    strays = []
+    for shifts in families.values():
+        centre = statistics.median(shifts)
+        strays += [abs(shift - centre) for shift in shifts]
+    if len(strays) < _ROWS_TO_ESTIMATE:
+        return least
+    return max(least, min(_MOST_NOISE, statistics.median_low(strays) / 0.6745))
+
+
+def judge(pairs: Sequence[Pair], threshold: float, noise: float) -> list[str]:
+    """For each pair: slower, faster, same or undecided.
+
+    A change must pass `threshold` (a fraction) and be significant under Holm's correction for the number
+    of rows. "same" must be shown too: the 90% interval has to lie within the threshold.
+    """
+    limit = math.log1p(threshold)
+    shifts, chances, margins = [pair.shift for pair in pairs], [], []
+    for pair, shift in zip(pairs, shifts, strict=True):
+        parts = [(_median_variance(samples), len(samples) - 1) for samples in (pair.old, pair.new)]
+        variance = sum(part for part, _ in parts) + max(noise, 1e-9) ** 2
+        if math.isinf(variance):
+            chances.append(1.0)
+            margins.append(math.inf)
+            continue
+        freedom = variance**2 / (
+            sum(part**2 / degrees for part, degrees in parts) + variance**2 * 1e-9
+        )  # Welch
+        chances.append(2 * float(stdtr(freedom, -abs(shift) / math.sqrt(variance))))
+        margins.append(float(stdtrit(freedom, 1 - ALPHA)) * math.sqrt(variance))
+
+    significant = set()
+    for rank, index in enumerate(sorted(range(len(pairs)), key=chances.__getitem__)):
+        if chances[index] > ALPHA / (len(pairs) - rank):
+            break
+        significant.add(index)
+
+    def verdict(index: int) -> str:
+        if abs(shifts[index]) > limit and index in significant:
+            return "slower" if shifts[index] > 0 else "faster"
+        return "same" if abs(shifts[index]) + margins[index] <= limit else "undecided"
+
+    return [verdict(index) for index in range(len(pairs))]

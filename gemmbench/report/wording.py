@@ -1,0 +1,61 @@
+"""How figures and rows are put into words, alike in the terminal, in Markdown and on pages."""
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from gemmbench.problem import Problem
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def time_text(microseconds: float | None) -> str:
+    if microseconds is None or math.isnan(microseconds):
+        return "-"
+    return f"{microseconds:.2f}" if microseconds < 100 else f"{microseconds:.1f}"
+
+
+def ratio_text(ratio: float) -> str:
+    return "-" if math.isnan(ratio) else f"{ratio:.3f}x"
+
+
+def problem_text(row: Mapping[Any, Any]) -> str:
+    return f"{row['label']} {Problem.from_dict(row)}".strip()
+
+
+def provider_text(row: Mapping[Any, Any]) -> str:
+    return row["provider"] + (f" [{row['pins']}]" if row["pins"] else "")
+
+
+CHANGE_HEADERS = ["verdict", "problem", "provider", "old \u00b5s", "new \u00b5s", "change", "note"]
+
+
+def change_cells(changes: "pd.DataFrame", everything: bool = False) -> list[list[str]]:
+    """The rows of a diff, by default without those that stayed the same."""
+    return [
+        [
+            row["verdict"],
+            problem_text(row),
+            provider_text(row),
+            time_text(row["old_us"]),
+            time_text(row["new_us"]),
+            "-" if math.isnan(row["change"]) else f"{row['change']:+.1%}",
+            row["note"],
+        ]
+        for row in changes.to_dict("records")
+        if everything or row["verdict"] != "same"
+    ]
+
+
+def change_summary(changes: "pd.DataFrame") -> tuple[str, list[str]]:
+    """A diff's headline, and the lines under it."""
+    from gemmbench.report.changes import tally
+
+    facts, count = changes.attrs, changes.attrs["regressions"]
+    headline = f"{count or 'No'} regression{'s' * (count > 1)} on {facts['device']}"
+    lines = [
+        f"{facts['old']} \u2192 {facts['new']}: {tally(changes['verdict'])}.",
+        f"Threshold {facts['threshold']:g}%; noise between the runs {facts['noise']:.2g}%.",
+    ]
+    return headline, lines + [f"{path} did not finish." for path in facts["unfinished"]]

@@ -1,0 +1,70 @@
+"""The nightly job: run, compare with the last like run, and rebuild the site."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gemmbench import analysis, api
+from gemmbench.errors import GemmbenchError, InputError, NothingMeasuredError
+from gemmbench.report.changes import check_percentage
+from gemmbench.report.conditions import COMPARABLE, conditions
+from gemmbench.report.history import find_nights
+from gemmbench.report.markdown import changes_markdown, run_markdown
+from gemmbench.store.reader import Run, load_run
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Nightly:
+    run: Run
+    changes: "pd.DataFrame | None"
+    """None on the first night."""
+    index: Path
+    damaged: list[str]
+
+
+def nightly(
+    suites: api.Suites,
+    providers: api.Providers | None = None,
+    *,
+    out: str | os.PathLike[str] = "results/nightly",
+    threshold: float = 3.0,
+    **options: Any,
+) -> Nightly:
+    """Add a run to `out`/runs, write `out`/summary.md, and rebuild `out`/site. `options` go to `run`."""
+    home = Path(out)
+    check_percentage("threshold", threshold)
+    if options.get("resume") or options.get("overwrite"):
+        raise InputError("each nightly run gets a new folder, so --resume and --overwrite do not apply")
+    run = load_run(
+        api.run(suites, providers, under=home / "runs", **{"plots": False, **options}).attrs["path"]
+    )
+    changes = _against_previous(run, home / "runs", threshold)
+    site = analysis.dashboard(home / "runs", home / "site", threshold=threshold)
+    try:
+        summary = run_markdown(run) if changes is None else changes_markdown(changes)
+        (home / "summary.md").write_text(summary, encoding="utf-8")
+    except OSError as error:
+        raise GemmbenchError(f"cannot write {home / 'summary.md'}: {error.strerror}") from None
+    return Nightly(run, changes, site.index, site.damaged)
+
+
+def _against_previous(run: Run, root: Path, threshold: float) -> "pd.DataFrame | None":
+    """The dashboard names damaged runs, so here they are just passed over."""
+    ours = conditions(run.manifest)
+    for night in reversed(find_nights(root, damaged=[])):
+        if (
+            night.finished
+            and night.path != run.path
+            and all(night.conditions.get(c) == ours[c] for c in COMPARABLE)
+        ):
+            try:
+                earlier = load_run(night.path)
+                if earlier.manifest["suite"]["name"] == run.manifest["suite"]["name"]:
+                    return analysis.diff(earlier, run, threshold=threshold)
+            except (InputError, NothingMeasuredError):
+                continue
+    return None

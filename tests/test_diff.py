@@ -1,0 +1,183 @@
+import json
+import random
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gemmbench
+from gemmbench import InputError, Problem, load_run
+from gemmbench.measure.outcome import Outcome
+from gemmbench.report.steps import find_steps
+from gemmbench.report.verdicts import Pair, between_run_noise, judge
+from gemmbench.store.table import COLUMNS, format_csv, row_key
+from helpers import ROOT, cli, edit_json, store_run
+
+REFERENCE = ROOT / "results/reference/h200"
+ONE = Problem(1, 1, 1)
+
+
+def slowed(source, target, key, factor):
+    """A copy of a run with one row, and its samples, slower by `factor`."""
+    shutil.copytree(source, target, dirs_exist_ok=True)
+    run = load_run(source)
+    rows = [
+        {**row, "latency_us": row["latency_us"] * factor} if row_key(row) == key else row for row in run.rows
+    ]
+    (target / "results.csv").write_text(format_csv(rows, COLUMNS))
+    records = (
+        {
+            "case": k[0],
+            "provider": k[1],
+            "pins": k[2],
+            "us": [us * (factor if k == key else 1) for us in times],
+        }
+        for k, times in run.samples.items()
+    )
+    (target / "samples.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    return target
+
+
+def test_two_real_runs_of_the_same_code_show_no_regression():
+    first, second = REFERENCE / "decode", REFERENCE / "decode-reversed"
+    for old, new in ((first, second), (second, first)):
+        assert set(gemmbench.diff(old, new)["verdict"]) <= {"same", "undecided"}
+    assert cli("diff", first, second).returncode == 0
+
+
+def test_one_real_row_slowed_by_five_percent_is_the_one_regression(tmp_path):
+    for key in random.Random(0).sample(sorted(load_run(REFERENCE / "decode").samples), 12):
+        changes = gemmbench.diff(
+            REFERENCE / "decode", slowed(REFERENCE / "decode-reversed", tmp_path, key, 1.05)
+        )
+        (found,) = changes[changes["verdict"] == "slower"].to_dict("records")
+        assert (Problem.from_dict(found), found["provider"]) == (
+            gemmbench.load_suite("decode").cases[key[0]].problem,
+            key[1],
+        )
+        assert changes.attrs["regressions"] == 1
+    assert cli("diff", REFERENCE / "decode", tmp_path).returncode == 1
+    assert cli("diff", REFERENCE / "decode", tmp_path, "--threshold", "10%").returncode == 0
+
+
+def samples(draw, centre, spread, count=9):
+    return [centre * draw.lognormvariate(0, spread) for _ in range(count)]
+
+
+def test_noise_alone_rarely_raises_an_alarm_however_many_rows():
+    draw, alarms = random.Random(0), 0
+    for _ in range(40):
+        pairs = [
+            Pair(samples(draw, 1, 0.02), samples(draw, draw.lognormvariate(0, 0.02), 0.02))
+            for _ in range(200)
+        ]
+        alarms += "slower" in judge(pairs, 0.03, between_run_noise(pairs, 0.003))
+    assert alarms <= 2
+
+
+def test_a_whole_provider_slowing_down_is_not_taken_for_noise():
+    draw = random.Random(0)
+    pairs = [
+        Pair(samples(draw, 1, 0.002), samples(draw, slow, 0.002), slow)
+        for slow in (1, 1.05)
+        for _ in range(30)
+    ]
+    assert judge(pairs, 0.03, between_run_noise(pairs, 0.003)) == ["same"] * 30 + ["slower"] * 30
+
+
+@pytest.mark.parametrize(
+    ("centre", "spread", "verdict"),
+    [
+        (1.0, 0.001, "same"),
+        (1.02, 0.001, "same"),
+        (1.029, 0.001, "undecided"),
+        (1.05, 0.001, "slower"),
+        (0.9, 0.001, "faster"),
+        (1.05, 0.3, "undecided"),
+    ],
+)
+def test_verdicts(centre, spread, verdict):
+    steps = [1 + spread * step / 3 for step in range(-4, 5)]
+    assert judge([Pair(steps, [centre * step for step in steps])], 0.03, 0.003) == [verdict]
+
+
+times = st.lists(st.floats(0.5, 2), min_size=1, max_size=9)
+
+
+@given(st.lists(st.tuples(times, times), max_size=5))
+def test_swapping_the_runs_swaps_the_verdicts(rows):
+    forward, back = (judge([Pair(*row[::order]) for row in rows], 0.03, 0.003) for order in (1, -1))
+    assert [{"slower": "faster", "faster": "slower"}.get(verdict, verdict) for verdict in forward] == back
+
+
+def test_rows_that_broke_or_went_are_regressions(tmp_path):
+    shared = Outcome(samples_us=[20.0] * 7, flags=["shared"])
+    before = {
+        "a": 10.0,
+        "b": 10.0,
+        "c": 10.0,
+        "d": "error",
+        "e": "unsupported",
+        "f": 10.0,
+        "h": "unsupported",
+    }
+    after = {
+        "a": "wrong",
+        "b": "unavailable",
+        "d": 10.0,
+        "e": "unsupported",
+        "f": shared,
+        "g": 10.0,
+        "h": "crashed",
+    }
+    changes = gemmbench.diff(
+        store_run(tmp_path / "old", {ONE: before}), store_run(tmp_path / "new", {ONE: after})
+    )
+    verdicts = dict(zip(changes["provider"], changes["verdict"], strict=True))
+    assert verdicts == {
+        "a": "broken",
+        "b": "broken",
+        "c": "gone",
+        "d": "fixed",
+        "f": "undecided",
+        "g": "new",
+        "h": "broken",
+    }
+    assert changes.attrs["regressions"] == 4
+    assert changes["note"][0] == "wrong: a says no"
+
+
+@pytest.mark.parametrize(
+    ("part", "name", "value"), [("device", "name", "NVIDIA H200"), ("settings", "cache", "hot")]
+)
+def test_unlike_runs_are_refused_unless_told(tmp_path, part, name, value):
+    for folder, driver in (("old", "570"), ("new", "580")):
+        store_run(tmp_path / folder, {ONE: {"a": 1.0}}, environment={"driver": driver})
+    edit_json(tmp_path / "new/run.json", lambda manifest: manifest[part].update({name: value}))
+    refused = cli("diff", tmp_path / "old", tmp_path / "new")
+    assert (refused.returncode, value in refused.stderr, "--allow-unlike" in refused.stderr) == (
+        2,
+        True,
+        True,
+    )
+    told = cli("diff", tmp_path / "old", tmp_path / "new", "--allow-unlike")
+    assert (told.returncode, "driver: 570 \u2192 580" in told.stdout) == (0, True)
+
+
+def test_bad_input_is_named(tmp_path):
+    store_run(tmp_path, {ONE: {"a": 1.0}})
+    assert "write 0.03% or 3%" in cli("diff", tmp_path, tmp_path, "--threshold", "0.03").stderr
+    (tmp_path / "samples.jsonl").write_text("")
+    with pytest.raises(InputError, match=r"samples\.jsonl lacks the row of a"):
+        gemmbench.diff(tmp_path, tmp_path)
+
+
+def test_steps_are_found_where_they_begin_and_spikes_are_not_steps():
+    draw = random.Random(0)
+    levels = [10] * 20 + [14] + [10] * 9 + [11] * 20 + [9] * 20 + [12]
+    steps = find_steps([level * draw.lognormvariate(0, 0.003) for level in levels], 0.03)
+    assert [(step.at, step.confirmed) for step in steps] == [(30, True), (50, True), (70, False)]
+    assert steps[0].change == pytest.approx(0.1, abs=0.01)
+    assert find_steps(samples(draw, 10, 0.04, 365), 0.03) == []
+    assert find_steps([], 0.03) == find_steps([1.0], 0.03) == []
