@@ -7,12 +7,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gemmbench.analysis import dashboard, diff, export, write_report
+    from gemmbench.analysis import dashboard, diff, export, merge, totals, write_report
     from gemmbench.api import cases, compare, providers, run, tune
     from gemmbench.device import Device
     from gemmbench.dtypes import DTYPES, ELEMENTS, SCALE_BLOCK
     from gemmbench.errors import GemmbenchError, InputError, NothingMeasuredError
     from gemmbench.groups import GROUP_ALIGNMENT, Groups
+    from gemmbench.importers.formats import import_suite
     from gemmbench.operands import Grouped, Scaled, Sparse, data_and_scale, torch_dtype
     from gemmbench.problem import Problem, cdiv
     from gemmbench.provider import Config, Provider, Unsupported, apply_pins
@@ -25,7 +26,8 @@ if TYPE_CHECKING:
     from gemmbench.suite.model import Case, Suite
 
 _HOMES = {
-    "analysis": "dashboard diff export write_report",
+    "analysis": "dashboard diff export merge totals write_report",
+    "importers.formats": "import_suite",
     "routine": "nightly",
     "api": "cases compare providers run tune",
     "device": "Device",
@@ -74,12 +76,15 @@ __all__ = [
     "diff",
     "export",
     "geometric_means",
+    "import_suite",
     "load_run",
     "load_suite",
+    "merge",
     "nightly",
     "providers",
     "run",
     "torch_dtype",
+    "totals",
     "tune",
     "write_report",
 ]

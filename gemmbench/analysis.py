@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from gemmbench.dtypes import canonical_dtype
 from gemmbench.errors import InputError, unknown
 from gemmbench.report.standings import narrowed
+from gemmbench.report.totals import StepTotal, step_totals
 from gemmbench.settings import Settings
 from gemmbench.store.reader import Run, load_run
 
@@ -83,3 +84,27 @@ def export(
     if peak := Settings(peak_tflops=peak_tflops).peak_tflops:
         rows = [{**row, "mfu": row["tflops"] and row["tflops"] / peak} for row in rows]
     return FORMATS[format](replace(run, rows=rows))
+
+
+def totals(run: Run | PathLike, providers: Sequence[str] | None = None) -> list[StepTotal]:
+    """For a suite with counts, each provider's GEMM time for each model step. The first is the baseline."""
+    return step_totals(_opened(run), providers)
+
+
+def merge(
+    runs: Sequence[Run | PathLike],
+    out: PathLike,
+    *,
+    allow_missing: bool = False,
+    overwrite: bool = False,
+    plots: bool = True,
+) -> Run:
+    """Join shards into one run. Unlike runs are refused, and missing or doubled rows are named."""
+    from gemmbench.store.merging import merge_runs
+
+    merged = merge_runs([_opened(run) for run in runs], Path(out), allow_missing, overwrite)
+    if plots:
+        from gemmbench.report.plots import write_plots
+
+        write_plots(merged)
+    return merged

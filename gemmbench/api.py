@@ -1,6 +1,5 @@
 """The commands, as Python functions."""
 
-import contextlib
 import os
 import shlex
 from collections.abc import Mapping, Sequence
@@ -12,21 +11,21 @@ from gemmbench.provider import format_config
 from gemmbench.report.repeat import setting_flags
 from gemmbench.report.standings import narrowed
 from gemmbench.runner import plugins
-from gemmbench.runner.crew import Crew
 from gemmbench.runner.destination import Destination
+from gemmbench.runner.fleet import run_job
 from gemmbench.runner.lineup import Lineup
 from gemmbench.runner.observer import Observer
 from gemmbench.runner.plugins import ProviderLike
-from gemmbench.runner.session import Job, Session
-from gemmbench.runner.station import Station
+from gemmbench.runner.session import Job
 from gemmbench.runner.survey import survey
 from gemmbench.runner.tuner import TuningPlan
 from gemmbench.settings import Settings
-from gemmbench.store.reader import Run, is_run, load_run
+from gemmbench.store.reader import Run, is_run, load_run, to_frame
 from gemmbench.store.table import PROBLEM_COLUMNS
 from gemmbench.store.tuning import default_tuning_file
 from gemmbench.suite.load import SuiteLike, load_suite
 from gemmbench.suite.model import Suite, Sweep
+from gemmbench.suite.shards import Shard
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,6 +54,9 @@ def run(
     filter: str | Sequence[str] = (),
     configs: Mapping[str, Sweep] | None = None,
     device: str = "auto",
+    shard: str | None = None,
+    ray: str | None = None,
+    each_model: bool = False,
     out: str | os.PathLike[str] | None = None,
     under: str | os.PathLike[str] = "results",
     resume: bool = False,
@@ -74,7 +76,7 @@ def run(
     `settings` are the fields of `Settings`. A provider's failure is a row, never an exception.
     """
     suite = select(suites, filter).pinned(configs or {})
-    lineup, chosen = Lineup(suite, providers), Settings(**settings)
+    lineup, chosen = Lineup(suite, providers, remote=bool(ray)), Settings(**settings)
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs must be at least 1, not {jobs}")
     search = "all" if tune == "again" else "missing" if tune else "none"
@@ -86,22 +88,22 @@ def run(
             file=None if untuned else Path(tuning or default_tuning_file()), search=search, budget=tune_budget
         ),
         jobs=jobs,
+        shard=None if shard is None else Shard.parse(shard),
         command=command
         or _command(suites, lineup if providers else None, filter, configs or {}, device, chosen),
     )
     destination = Destination(
         out=None if out is None else Path(out), under=Path(under), resume=resume, overwrite=overwrite
     )
-    destination.check()
-    observer = observer or Observer()
-    observer.phase("starting", None)
-    with contextlib.closing(Station(device, chosen.timeout)) as station:
-        stored = Session(job, Crew([station], observer.warn), observer).run(destination)
+    runs = run_job(job, destination, device, ray, each_model, observer or Observer())
     if plots:
         from gemmbench.report.plots import write_plots
 
-        write_plots(stored)
-    return stored.frame
+        for stored in runs:
+            write_plots(stored)
+    frame = to_frame(row for stored in runs for row in stored.rows)
+    frame.attrs = {"path": str(runs[0].path), "paths": [str(stored.path) for stored in runs]}
+    return frame
 
 
 def tune(suites: Suites, providers: Providers | None = None, **options: Any) -> "pd.DataFrame":
@@ -125,6 +127,8 @@ def compare(
     if isinstance(source, str | os.PathLike) and (is_run(source) or Path(source).suffix in (".csv", ".json")):
         source = load_run(source)
     if not isinstance(source, Run):
+        if options.get("each_model"):
+            raise InputError("a comparison is for one model; use run --each-model, and compare each folder")
         return speedups(load_run(run(source, providers, **options).attrs["path"]))
     terms = options.pop("filter", ())
     if idle := sorted(options.keys() - {"observer", "command", "plots"}):

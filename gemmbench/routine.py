@@ -37,8 +37,11 @@ def nightly(
     """Add a run to `out`/runs, write `out`/summary.md, and rebuild `out`/site. `options` go to `run`."""
     home = Path(out)
     check_percentage("threshold", threshold)
-    if options.get("resume") or options.get("overwrite"):
-        raise InputError("each nightly run gets a new folder, so --resume and --overwrite do not apply")
+    for name in ("resume", "overwrite", "shard", "each_model"):
+        if options.get(name):
+            raise InputError(
+                f"a night is one whole, new run on one model, so --{name.replace('_', '-')} does not apply"
+            )
     run = load_run(
         api.run(suites, providers, under=home / "runs", **{"plots": False, **options}).attrs["path"]
     )

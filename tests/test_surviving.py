@@ -7,13 +7,12 @@ import signal
 import subprocess
 import time
 
-import psutil
 import pytest
 
 import faulty
 from gemmbench import GemmbenchError, InputError, Problem, load_run
 from gemmbench.store.writer import RunWriter
-from helpers import COMMAND, FAULTY, QUICK, cli, edit_json, race, store_run
+from helpers import COMMAND, FAULTY, QUICK, cli, edit_json, gone, race, store_run
 
 
 def specs(*names):
@@ -60,13 +59,6 @@ def wait_for(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
-
-
-def gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.fixture
@@ -129,9 +121,9 @@ def test_a_run_is_neither_overwritten_unasked_nor_resumed_unlike(tmp_path, argum
 
     assert "already holds a run" in refused()
     assert "different suite" in refused("--resume", "--filter", "m=1")
-    assert "different seed: 0 then, 1 now" in refused("--resume", "--seed", 1)
+    assert "different seed (0 and 1)" in refused("--resume", "--seed", 1)
     edit_json(results.with_name("run.json"), lambda manifest: manifest["device"].update(name="another"))
-    assert "different device: another then" in refused("--resume")
+    assert "different device (another and" in refused("--resume")
     results.with_name("notes.txt").write_text("mine")
     assert cli(*arguments, "--overwrite", "--filter", "m=1").returncode == 0
     assert len(load_run(results).rows) == 2

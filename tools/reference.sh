@@ -8,7 +8,7 @@ set -euo pipefail
 out=$1
 export GEMMBENCH_TUNING=/dev/null  # the reference is what a user gets without tuning
 shift
-[ $# -gt 0 ] || set -- decode method prefill deepseek dtypes layouts sparse moe
+[ $# -gt 0 ] || set -- decode method prefill deepseek dtypes layouts sparse moe qwen3-8b
 for part in "$@"; do
     case $part in
     decode)
@@ -20,6 +20,7 @@ for part in "$@"; do
             time gemmbench run suites/decode.yaml --out "$out/decode" --overwrite
             time gemmbench run suites/decode.yaml --out "$out/decode-reversed" --overwrite --no-plots \
                 --providers triton,tilelang,deepgemm,torch
+            python tools/profiler_check.py "$out/decode"
         )
         ;;
     method)

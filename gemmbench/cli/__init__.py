@@ -4,6 +4,7 @@ import signal
 import sys
 
 from gemmbench.cli.commands import app
+from gemmbench.cli.options import with_ray_address
 from gemmbench.errors import GemmbenchError
 
 
@@ -11,7 +12,7 @@ def main() -> None:
     # A scheduler's SIGTERM is treated like Ctrl-C, so that the workers and their compilers go too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(prog_name="gemmbench")
+        app(with_ray_address(sys.argv[1:]), prog_name="gemmbench")
     except GemmbenchError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)

@@ -1,11 +1,16 @@
 """The commands. Their imports are late, so that `--help` stays quick."""
 
+import re
+import shlex
+import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from gemmbench.cli import measuring, reading
 from gemmbench.cli import options as o
+from gemmbench.errors import InputError, one_line
 from gemmbench.store.table import PROBLEM_COLUMNS, format_csv
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -33,7 +38,7 @@ def _root(
 
 for _name, _help in measuring.HELP.items():
     app.command(_name, help=_help)(measuring.measure)
-for _command in (reading.diff, reading.report, reading.dashboard, reading.export):
+for _command in (reading.diff, reading.report, reading.dashboard, reading.export, reading.merge):
     app.command()(_command)
 
 
@@ -54,6 +59,43 @@ def cases(
     for case in listed:
         print(f"{case.label:{width}}{case.problem}" + (f"  x{case.count}" if case.count > 1 else ""))
     print(f"{len(listed)} problem{'s' * (len(listed) > 1)}")
+
+
+@app.command("import")
+def import_file(
+    file: Annotated[
+        Path,
+        typer.Argument(
+            help="A config.json, profiler trace, BLAS log, TunableOp file or CSV.", show_default=False
+        ),
+    ],
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="The suite to write. Default: standard output.")
+    ] = None,
+    tp: Annotated[int | None, typer.Option(help="A model's tensor-parallel size. Default: 1.")] = None,
+    ep: Annotated[int | None, typer.Option(help="A model's expert-parallel size. Default: 1.")] = None,
+    tokens: Annotated[
+        str | None, typer.Option(metavar="A,B", help="A model's token counts. Default: 1,16,128.")
+    ] = None,
+    dtype: Annotated[
+        str | None, typer.Option(metavar="D", help="For a model, or a table's rows that name none.")
+    ] = None,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Make a suite from a model config, trace, log or table, gzipped or not."""
+    from gemmbench.importers.formats import import_suite
+
+    counts = o.split_commas([] if tokens is None else [tokens])
+    if not all(re.fullmatch(r"[1-9]\d{0,9}", count) for count in counts):
+        raise InputError(f"--tokens takes whole numbers from 1, as in 1,16,128, not {tokens!r}")
+    made = import_suite(
+        file, name=out.stem if out else None, tp=tp, ep=ep, tokens=list(map(int, counts)), dtype=dtype
+    )
+    o.deliver(made.text, out, overwrite)
+    for warning in made.warnings:
+        print(f"warning: {one_line(warning)}", file=sys.stderr)
+    if out:
+        print(f"Problems in {out}: {len(made.suite.cases)}. Next: gemmbench run {shlex.quote(str(out))}")
 
 
 @app.command("providers")

@@ -37,6 +37,9 @@ def measure(
     filter: o.Filters = None,
     config: o.Configs = None,
     device: o.DeviceName = None,
+    shard: o.ShardText = None,
+    ray: o.Ray = None,
+    each_model: o.EachModel = False,
     out: o.Out = None,
     resume: o.Resume = False,
     overwrite: o.Overwrite = False,
@@ -76,8 +79,10 @@ def _show_run(frame: Any) -> None:
     from gemmbench import load_run
     from gemmbench.report.terminal import plain_console, print_run
 
-    print_run(plain_console(), load_run(frame.attrs["path"]))
-    _exit_for(frame["status"])
+    for path in frame.attrs["paths"]:
+        print_run(plain_console(), load_run(path))
+    if len(frame):  # with more shards than problems, some have nothing to do
+        _exit_for(frame["status"])
 
 
 def _show_comparison(frame: Any) -> None:
@@ -136,6 +141,9 @@ def _run_options(flags: dict[str, Any]) -> dict[str, Any]:
         "resume",
         "overwrite",
         "jobs",
+        "shard",
+        "ray",
+        "each_model",
         "tune",
         "tune_budget",
         "tuning",

@@ -1,5 +1,6 @@
 """The flags that several commands share."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -38,7 +39,12 @@ Configs = Annotated[
 ]
 DeviceName = Annotated[
     str | None,
-    _option("--device", "NAME", "cpu, cuda or cuda:N. Default: the first GPU, or else the CPU.", _WHERE),
+    _option(
+        "--device",
+        "NAME",
+        "cpu, cuda:N, a list of them, or all. Default: the first GPU, else the CPU.",
+        _WHERE,
+    ),
 ]
 Out = Annotated[
     Path | None, _option("--out", "DIR", "The run folder. Default: results/DEVICE/SUITE/TIME.", _WHERE)
@@ -80,6 +86,13 @@ Accumulate = Annotated[bool, _option("--accumulate", None, "Makes --shape add to
 Threshold = Annotated[
     str | None, _option("--threshold", "PERCENT", "The least change that counts. Default: 3.", "Regressions")
 ]
+ShardText = Annotated[
+    str | None, _option("--shard", "I/N", "Measure the Ith of N parts of equal cost, from 1.", _WHERE)
+]
+Ray = Annotated[str | None, _option("--ray", "[ADDRESS]", "Use every GPU of a running Ray cluster.", _WHERE)]
+EachModel = Annotated[
+    bool, _option("--each-model", None, "With unlike GPUs, run the whole suite on each model.", _WHERE)
+]
 Tune = Annotated[
     bool, _option("--tune", None, "First search the configs of problems not yet tuned.", _TUNING)
 ]
@@ -120,6 +133,16 @@ def deliver(text: str, out: Path | None, overwrite: bool) -> None:
     except OSError as error:
         hint = "; give --overwrite to replace it" if isinstance(error, FileExistsError) else ""
         raise InputError(f"cannot write {out}: {error.strerror}{hint}") from None
+
+
+def with_ray_address(words: list[str]) -> list[str]:
+    """Typer has no option whose value may be left out, so a bare --ray is given Ray's own default."""
+    following = [*words[1:], ""]
+    bare = (
+        word == "--ray" and not re.fullmatch(r"auto|\S+://\S+|\S+:\d+", after)
+        for word, after in zip(words, following, strict=False)
+    )
+    return ["--ray=auto" if is_bare else word for word, is_bare in zip(words, bare, strict=True)]
 
 
 def split_commas(values: list[str] | None) -> list[str]:

@@ -94,3 +94,19 @@ def export(
         run, format, provider=provider, dtype=dtype, filter=filter or (), peak_tflops=peak_tflops
     )
     o.deliver(text, out, overwrite)
+
+
+def merge(
+    runs: Annotated[list[Path], typer.Argument(help="The shards' run folders.", show_default=False)],
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The merged run's folder.")],
+    allow_missing: Annotated[
+        bool, typer.Option("--allow-missing", help="Merge what there is, as an unfinished run.")
+    ] = False,
+    overwrite: o.Overwrite = False,
+    no_plots: o.NoPlots = False,
+) -> None:
+    """Join the shards of a run."""
+    from gemmbench import analysis
+
+    merged = analysis.merge(runs, out, allow_missing=allow_missing, overwrite=overwrite, plots=not no_plots)
+    print(f"{len(merged.rows)} rows in {merged.path}")

@@ -7,6 +7,7 @@ import pandas as pd
 
 from gemmbench.errors import InputError, NothingMeasuredError, unknown
 from gemmbench.report.standings import Standing, standings
+from gemmbench.report.totals import step_totals
 from gemmbench.store.reader import Run
 from gemmbench.store.table import FAILURES, Row
 
@@ -22,7 +23,12 @@ def speedups(run: Run, providers: Sequence[str] | None = None) -> pd.DataFrame:
     frame = pd.DataFrame([_pair(result, baseline, rival) for result in results for rival in rivals])
     frame = frame.astype(dict.fromkeys(("baseline_us", "latency_us", "speedup"), "float64"))
     failed = sum(row["status"] in FAILURES for row in run.rows if row["provider"] in names)
-    frame.attrs = {"path": str(run.path), "device": run.manifest["device"]["name"], "failed_rows": failed}
+    frame.attrs = {
+        "path": str(run.path),
+        "device": run.manifest["device"]["name"],
+        "failed_rows": failed,
+        "totals": step_totals(run, names),
+    }
     return frame
 
 

@@ -70,6 +70,8 @@ def find_nights(root: Path, damaged: list[str]) -> list[Night]:
     for folder in _run_folders(root):
         try:
             manifest = load_manifest(folder)
+            if manifest.get("shard"):
+                raise InputError(f"{folder}: one shard of a run; merge the shards first")
             nights.append(
                 Night(folder, manifest["started"], bool(manifest.get("finished")), conditions(manifest))
             )

@@ -33,5 +33,5 @@ def repeat_command(row: Row, manifest: Mapping[str, Any]) -> str:
     words += [
         f"--config={name}.{format_config({key: value})}" for key, value in parse_config(row["config"]).items()
     ]
-    words += ["--device=cpu"] * (row["device_id"] == "cpu")
+    words += ["--device=cpu"] * (manifest["device"].get("vendor") == "cpu")
     return shlex.join(words + setting_flags(manifest["settings"]))

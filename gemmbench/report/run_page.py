@@ -12,7 +12,8 @@ from gemmbench.report.plots import inline_figures, provider_colours
 from gemmbench.report.repeat import repeat_command
 from gemmbench.report.sparsity import sparse_beside_dense
 from gemmbench.report.standings import Standing, standings
-from gemmbench.report.wording import problem_text, provider_text, time_text
+from gemmbench.report.totals import step_totals
+from gemmbench.report.wording import problem_text, provider_text, step_table, time_text
 from gemmbench.store.reader import Run
 from gemmbench.store.table import FAILURES
 
@@ -36,6 +37,7 @@ def write_report(run: Run, path: Path) -> Path:
         manifest=run.manifest,
         colours=colours,
         headlines=_headlines(measured, list(colours)),
+        steps=[(step.title, *step_table(step)) for step in step_totals(run)],
         maps=_winner_maps(measured),
         twins=sparse_beside_dense(results),
         figures=inline_figures(run),

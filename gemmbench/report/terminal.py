@@ -11,12 +11,14 @@ from rich.text import Text
 from gemmbench.problem import Problem
 from gemmbench.report.sparsity import sparse_beside_dense
 from gemmbench.report.standings import Standing, standings
+from gemmbench.report.totals import StepTotal, step_totals
 from gemmbench.report.wording import (
     CHANGE_HEADERS,
     change_cells,
     change_summary,
     problem_text,
     ratio_text,
+    step_table,
     time_text,
 )
 from gemmbench.store.reader import Run
@@ -118,12 +120,22 @@ def print_run(console: Console, run: Run) -> None:
                 for r, s, d in twins
             ),
         )
+    _print_totals(console, step_totals(run))
     say(console)
     for flag, meaning in _FLAGS.items():
         if count := sum(flag in row["flags"].split() for row in run.rows):
             say(console, f"* {flag}: {count} of the rows {meaning}")
     _print_reasons(console, run.rows)
     say(console, f"Results: {run.path}")
+
+
+def _print_totals(console: Console, steps: Sequence[StepTotal]) -> None:
+    for step in steps:
+        headers, rows, lines = step_table(step)
+        say(console, f"\n{step.title}: GEMM time for a model step, in ms", "bold")
+        print_table(console, headers, rows)
+        for line in lines:
+            say(console, line)
 
 
 def _print_reasons(console: Console, rows: Sequence[Row]) -> None:
@@ -181,6 +193,7 @@ def print_comparison(console: Console, comparison: "pd.DataFrame", means: "pd.Da
         ),
         left=2,
     )
+    _print_totals(console, comparison.attrs["totals"])
     say(console, f"Results: {comparison.attrs['path']}")
 
 

@@ -9,6 +9,8 @@ from gemmbench.problem import Problem
 if TYPE_CHECKING:
     import pandas as pd
 
+    from gemmbench.report.totals import StepTotal
+
 
 def time_text(microseconds: float | None) -> str:
     if microseconds is None or math.isnan(microseconds):
@@ -59,3 +61,35 @@ def change_summary(changes: "pd.DataFrame") -> tuple[str, list[str]]:
         f"Threshold {facts['threshold']:g}%; noise between the runs {facts['noise']:.2g}%.",
     ]
     return headline, lines + [f"{path} did not finish." for path in facts["unfinished"]]
+
+
+def step_table(step: "StepTotal") -> tuple[list[str], list[list[str]], list[str]]:
+    """A model step's headers, rows, and the lines under them. A cell has a time and its share."""
+    names = [
+        name
+        for name in dict.fromkeys([*step.totals_us, *(n for layer in step.layers for n in layer.times_us)])
+    ]
+
+    def cell(time: float | None, total: float | None) -> str:
+        return "-" if time is None else f"{time / 1000:.3f}" + (f" ({time / total:.0%})" if total else "")
+
+    rows = [
+        [
+            layer.name,
+            str(layer.count),
+            *(cell(layer.times_us.get(name), step.totals_us.get(name)) for name in names),
+            f"{layer.best} {cell(layer.times_us[layer.best], step.best_us)}" if layer.best else "-",
+        ]
+        for layer in step.layers
+    ]
+    rows.append(
+        ["total", "", *(cell(step.totals_us.get(name), None) for name in names), cell(step.best_us, None)]
+    )
+    lines = [f"No total for {name}: {reason}" for name, reason in step.missing.items()]
+    if (saving := step.saving_us) is not None:
+        share = saving / step.totals_us[step.baseline]
+        lines.insert(
+            0,
+            f"The best for each layer saves {saving / 1000:.3f} ms ({share:.1%}) over {step.baseline}.",
+        )
+    return ["layer", "calls", *names, "best"], rows, lines

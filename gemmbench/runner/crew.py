@@ -3,6 +3,7 @@
 import collections
 import queue
 import threading
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -59,17 +60,27 @@ class Crew:
         found = {station: result for station, _, result, alive in (self._finish() for _ in chosen) if alive}
         return {station: found[station] for station in chosen if station in found}
 
+    def home(self, key: object) -> str:
+        """The host that compiles for `key`, and so had best measure it."""
+        hosts = sorted({station.host for station in self.stations})
+        return hosts[zlib.crc32(repr(key).encode()) % len(hosts)]
+
     def share(
-        self, tasks: Iterable[Task], action: Callable[[Station, Task], Result]
+        self,
+        tasks: Iterable[Task],
+        action: Callable[[Station, Task], Result],
+        key: Callable[[Task], object] = lambda _: None,
     ) -> Iterator[tuple[Task, Station, Result]]:
-        """Do each task once, on whichever station is free."""
-        waiting = collections.deque((task, 1) for task in tasks)
+        """Do each task once. A free station takes one whose home is its own host, or else any other."""
+        waiting: dict[str, collections.deque[tuple[Task, int]]] = collections.defaultdict(collections.deque)
+        for task in tasks:
+            waiting[self.home(key(task))].append((task, 1))
         idle, busy = list(reversed(self.stations)), 0
-        while waiting or busy:
-            while waiting and idle:
-                self._begin(
-                    idle.pop(), lambda station, attempt: action(station, attempt[0]), waiting.popleft()
-                )
+        while any(waiting.values()) or busy:
+            while idle and any(waiting.values()):
+                station = idle.pop()
+                attempt = (waiting[station.host] or max(waiting.values(), key=len)).popleft()
+                self._begin(station, lambda station, attempt: action(station, attempt[0]), attempt)
                 busy += 1
             station, (task, tries), result, alive = self._finish()
             busy -= 1
@@ -77,6 +88,6 @@ class Crew:
                 idle.append(station)
                 yield task, station, result
             elif tries < _MOST_TRIES:
-                waiting.appendleft((task, tries + 1))
+                waiting[self.home(key(task))].appendleft((task, tries + 1))
             else:
                 raise GemmbenchError(f"{_MOST_TRIES} workers were lost on the same problem, so the run stops")

@@ -14,12 +14,14 @@ from gemmbench.suite.model import Case, Suite
 class Lineup:
     """The user's choice of providers, where there is one, replaces the suite's."""
 
-    def __init__(self, suite: Suite, providers: str | Sequence[ProviderLike] | None) -> None:
+    def __init__(
+        self, suite: Suite, providers: str | Sequence[ProviderLike] | None, remote: bool = False
+    ) -> None:
         self._suite, self._chosen = suite, providers is not None
         self._infos: list[ProviderInfo] = []
         self._installed = installed()
         if providers is not None:
-            self.plugins = resolve(providers)
+            self.plugins = [plugin.bundled() if remote else plugin for plugin in resolve(providers)]
             return
         # A suite is data: it may name installed providers, never a file or module to run.
         names = dict.fromkeys(

@@ -1,32 +1,16 @@
-"""What run.json records, and whether a stored run can be carried on."""
+"""What run.json records."""
 
 import json
 import os
 import subprocess
 from dataclasses import asdict
 from datetime import UTC, datetime
-from importlib import metadata
 from typing import Any
 
 from gemmbench.device import Device
-from gemmbench.errors import InputError
 from gemmbench.runner.lineup import Lineup
 from gemmbench.settings import Settings
-from gemmbench.store.reader import Run
 from gemmbench.suite.model import Suite
-
-# Variables that change which kernel runs or how fast.
-_VARIABLES = (
-    "CUBLAS_WORKSPACE_CONFIG",
-    "CUBLASLT_WORKSPACE_SIZE",
-    "CUDA_LAUNCH_BLOCKING",
-    "NVIDIA_TF32_OVERRIDE",
-    "OMP_NUM_THREADS",
-    "PYTORCH_TUNABLEOP_ENABLED",
-    "TORCH_BLAS_PREFER_CUBLASLT",
-    "TORCH_BLAS_PREFER_HIPBLASLT",
-    "TRITON_INTERPRET",
-)
 
 
 def now() -> str:
@@ -34,28 +18,19 @@ def now() -> str:
 
 
 def make_manifest(
-    suite: Suite,
-    settings: Settings,
-    device: Device,
-    environment: dict[str, Any],
-    lineup: Lineup,
-    command: str,
+    suite: Suite, settings: Settings, device: Device, environment: dict[str, Any], lineup: Lineup, **more: Any
 ) -> dict[str, Any]:
     manifest = {
         "started": now(),
         "finished": None,
-        "command": command,
+        **more,
         "git": _git(),
         "settings": asdict(settings),
         "seed": settings.seed,
         "device": asdict(device),
-        "environment": {
-            "gemmbench": metadata.version("gemmbench"),
-            **environment,
-            "variables": {name: os.environ[name] for name in _VARIABLES if name in os.environ},
-        },
+        "environment": environment,
         "providers": lineup.to_manifest(),
-        "suite": {"name": suite.name, "cases": [case.to_dict() for case in suite.cases]},
+        "suite": suite.to_dict(),
     }
     return json.loads(json.dumps(manifest))  # as it will read back, so that the two compare
 
@@ -74,24 +49,3 @@ def _git() -> dict[str, Any] | None:
         return {"commit": ask("rev-parse", "HEAD"), "dirty": bool(ask("status", "--porcelain", "-uno"))}
     except (OSError, subprocess.SubprocessError):
         return None
-
-
-def check_resumable(stored: Run, manifest: dict[str, Any]) -> None:
-    """Rows of one run must be comparable, so only the timeout may change."""
-    old, new = _conditions(stored.manifest), _conditions(manifest)
-    for name in new:
-        if old.get(name) != new[name]:
-            change = "" if name == "suite" else f": {old.get(name)} then, {new[name]} now"
-            raise InputError(f"cannot resume {stored.path} with a different {name}{change}")
-
-
-def _conditions(manifest: dict[str, Any]) -> dict[str, Any]:
-    providers = manifest["providers"]
-    return {
-        "suite": manifest["suite"],
-        "device": manifest["device"].get("name"),
-        **{name: value for name, value in manifest["settings"].items() if name != "timeout"},
-        "list of providers": [provider["name"] for provider in providers],
-        **{f"version of {p['name']}": f"{p['version']} {p['source_sha256']}".strip() for p in providers},
-        **{f"version of {name}": manifest["environment"].get(name) for name in ("gemmbench", "driver")},
-    }

@@ -6,7 +6,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -15,6 +15,8 @@ import cloudpickle
 
 from gemmbench.errors import InputError, unknown
 from gemmbench.provider import Provider
+from gemmbench.runner.source import with_neighbours
+from gemmbench.store.tuning import cache_folder
 
 BASELINE = "torch"
 
@@ -34,6 +36,21 @@ class Plugin:
     attribute: str = ""
     pickled: bytes = field(default=b"", repr=False)
     installed: bool = False
+    files: tuple[tuple[str, bytes], ...] = field(default=(), repr=False)
+    """For another machine: a provider file's name and contents, and then its neighbours'."""
+
+    def bundled(self) -> "Plugin":
+        if not self.module.endswith(".py"):
+            return self
+        folder = Path(self.module).parent
+        paths = [
+            path
+            for path in with_neighbours(Path(self.module))
+            if ".." not in path.parts and path.is_relative_to(folder)
+        ]
+        return replace(
+            self, files=tuple((str(path.relative_to(folder)), path.read_bytes()) for path in paths)
+        )
 
 
 @dataclass(frozen=True)
@@ -90,13 +107,25 @@ def _resolve(provider: ProviderLike, known: dict[str, Plugin]) -> Plugin:
 def load(plugin: Plugin) -> type[Provider]:
     if plugin.pickled:
         return cloudpickle.loads(plugin.pickled)
-    module = (
-        _load_file(plugin.module) if plugin.module.endswith(".py") else importlib.import_module(plugin.module)
-    )
+    if plugin.module.endswith(".py"):
+        module = _load_file(_unpack(plugin.files) if plugin.files else plugin.module)
+    else:
+        module = importlib.import_module(plugin.module)
     found = getattr(module, plugin.attribute, None)
     if not (isinstance(found, type) and issubclass(found, Provider)):
         raise TypeError(f"{plugin.module} has no subclass of gemmbench.Provider named {plugin.attribute}")
     return found
+
+
+def _unpack(files: tuple[tuple[str, bytes], ...]) -> str:
+    folder = cache_folder() / "providers" / hashlib.sha256(repr(files).encode()).hexdigest()[:16]
+    for name, contents in files:
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".{path.name}.{os.getpid()}")  # other workers unpack the same files
+        draft.write_bytes(contents)
+        draft.replace(path)
+    return str(folder / files[0][0])
 
 
 @cache

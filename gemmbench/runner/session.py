@@ -4,9 +4,10 @@ import contextlib
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from gemmbench.errors import GemmbenchError
+from gemmbench.problem import Problem
 from gemmbench.provider import format_config
 from gemmbench.runner.crew import Crew
 from gemmbench.runner.destination import Destination
@@ -16,6 +17,7 @@ from gemmbench.runner.manifest import make_manifest, now
 from gemmbench.runner.observer import Observer
 from gemmbench.runner.precompile import Work
 from gemmbench.runner.rows import make_row
+from gemmbench.runner.station import Station
 from gemmbench.runner.tuner import TuningPlan, tune, tuning_key
 from gemmbench.settings import Settings
 from gemmbench.store.reader import Run, load_run
@@ -23,6 +25,7 @@ from gemmbench.store.table import RowKey
 from gemmbench.store.tuning import TuningFile
 from gemmbench.store.writer import RunWriter
 from gemmbench.suite.model import Suite
+from gemmbench.suite.shards import Shard
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +38,8 @@ class Job:
     tuning: TuningPlan
     jobs: int | None
     command: str
+    shard: Shard | None = None
+    began: float = field(default_factory=time.monotonic)
 
 
 class Session:
@@ -44,21 +49,34 @@ class Session:
 
     def run(self, destination: Destination) -> Run:
         job, crew = self._job, self._crew
-        with self._timed("starting"):
-            self._devices = crew.each(lambda station: station.device())
-            self._device = next(iter(self._devices.values()))
-            job.lineup.meet(
-                crew.each(lambda station: {p: station.probe(p) for p in job.lineup.distinct}).values()
-            )
-            environments = crew.each(lambda station: station.environment())
-            manifest = make_manifest(
-                job.suite,
-                job.settings,
-                self._device,
-                next(iter(environments.values())),
-                job.lineup,
-                job.command,
-            )
+        devices = crew.each(lambda station: station.device())
+        self._device = next(iter(devices.values()))
+        self._places = crew.each(lambda station: station.place())
+        job.lineup.meet(
+            crew.each(lambda station: {p: station.probe(p) for p in job.lineup.distinct}).values()
+        )
+        environments = crew.each(lambda station: station.environment())
+        first = next(iter(environments.values()))
+        for station, environment in environments.items():
+            for name in ("gemmbench", "torch", "driver", "power_limit_w"):
+                if environment[name] != first[name]:
+                    self._observer.warn(
+                        f"{self._places[station]} has {name} {environment[name]}, not {first[name]}"
+                    )
+        workers = [
+            {"device_id": self._places[station], "uuid": devices[station].uuid} for station in environments
+        ]
+        manifest = make_manifest(
+            job.suite,
+            job.settings,
+            self._device,
+            first,
+            job.lineup,
+            command=job.command,
+            shard=job.shard,
+            workers=workers,
+        )
+        self._seconds["starting"] = round(time.monotonic() - job.began, 1)
         with destination.open(manifest) as (writer, done):
             self._observer.folder(writer.folder)
             try:
@@ -82,9 +100,9 @@ class Session:
 
     def _due(self, done: set[RowKey]) -> dict[int, list[Entry]]:
         """By the index of their case, the entries that have no row yet."""
-        due = {}
-        for index, case in enumerate(self._job.suite.cases):
-            entries = self._job.lineup.entries(case)
+        due, cases = {}, self._job.suite.cases
+        for index in sorted(self._job.shard.select(cases)) if self._job.shard else range(len(cases)):
+            entries = self._job.lineup.entries(cases[index])
             if missing := [e for e in entries if (index, e.info.name, format_config(e.pins)) not in done]:
                 due[index] = missing
         return due
@@ -123,15 +141,24 @@ class Session:
         return {index: [with_winner(index, entry) for entry in entries] for index, entries in due.items()}
 
     def _compile(self, work: Work, seconds: float = math.inf) -> int:
-        """On one station, since the compile caches are the whole machine's. Returns how far it got."""
+        """Each host compiles its own part, on one of its stations. Returns about how far they all got."""
         if "tuning" in self._seconds:  # the search has just compiled every winner
             work = [(problem, entry) for problem, entry in work if entry.tuned is None]
         self._observer.phase("compiling", len(work))
-        reached = self._crew.each(
-            lambda station: station.precompile(work, self._job.jobs, seconds, self._observer.advance),
-            self._crew.stations[:1],
-        )
-        return min(reached.values(), default=len(work))
+        leads = {station.host: station for station in reversed(self._crew.stations)}
+        parts: dict[str, list[tuple[Problem, Entry]]] = {host: [] for host in leads}
+        for job in work:
+            parts[self._crew.home(job[0])].append(job)
+
+        def share_done(station: Station) -> float:
+            part = parts[station.host]
+            return (
+                station.precompile(part, self._job.jobs, seconds, self._observer.advance) / len(part)
+                if part
+                else 1
+            )
+
+        return round(len(work) * min(self._crew.each(share_done, list(leads.values())).values(), default=1))
 
     def _measure(self, due: dict[int, list[Entry]], writer: RunWriter) -> None:
         """All the providers of a problem stay on one card, so that their ratios hold."""
@@ -139,16 +166,18 @@ class Session:
         self._observer.phase("measuring", len(due))
         warned = set()
         finished = self._crew.share(
-            due, lambda station, index: station.measure(cases[index].problem, due[index], settings)
+            due,
+            lambda station, index: station.measure(cases[index].problem, due[index], settings),
+            lambda index: cases[index].problem,
         )
         for index, station, outcomes in finished:
-            device = self._devices[station]
+            place = self._places[station]
             rows = [
-                make_row(index, cases[index], *pair, device, settings)
+                make_row(index, cases[index], *pair, self._device, settings) | {"device_id": place}
                 for pair in zip(due[index], outcomes, strict=True)
             ]
             writer.add(rows, [outcome.samples_us for outcome in outcomes])
             if station not in warned and any("shared" in outcome.flags for outcome in outcomes):
-                self._observer.warn(f"another process is using {device.id}; its rows are flagged 'shared'")
+                self._observer.warn(f"another process is using {place}; its rows are flagged 'shared'")
                 warned.add(station)
             self._observer.advance(str(cases[index]))

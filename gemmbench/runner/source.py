@@ -19,17 +19,18 @@ def source_hash(provider: type) -> str:
             path for folder in top.__path__ for path in Path(folder).rglob("*") if path.suffix in _CODE
         )
     else:
-        files = _with_neighbours(Path(inspect.getfile(top)))
+        files = with_neighbours(Path(inspect.getfile(top)))
     digest = hashlib.sha256()
     for path in files:
         digest.update(hashlib.sha256(path.read_bytes()).digest())
     return digest.hexdigest()[:16]
 
 
-def _with_neighbours(first: Path) -> list[Path]:
+def with_neighbours(first: Path) -> list[Path]:
+    """A provider file, and the files beside it that it imports or names."""
     files = [first]
     for path in files:  # grows as it goes
-        for node in ast.walk(ast.parse(path.read_bytes())) if path.suffix == ".py" else ():
+        for node in _nodes(path):
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             names += [node.module] if isinstance(node, ast.ImportFrom) and node.module else []
             found = [first.with_name(name.partition(".")[0] + ".py") for name in names]
@@ -42,3 +43,10 @@ def _with_neighbours(first: Path) -> list[Path]:
                 found.append(first.parent / node.value[-200:])  # a kernel that it compiles or loads by name
             files += [path for path in dict.fromkeys(found) if path not in files and path.is_file()]
     return files
+
+
+def _nodes(path: Path) -> list[ast.AST]:
+    try:
+        return list(ast.walk(ast.parse(path.read_bytes()))) if path.suffix == ".py" else []
+    except (SyntaxError, ValueError):  # loading it reports that
+        return []

@@ -25,6 +25,9 @@ _MOST_LOG = 8 * 2**20
 class Station:
     """Arguments and results are plain data. `close` may be called from any thread, and ends every process."""
 
+    host = "local"
+    """Stations of one host share its cores and compile caches."""
+
     def __init__(self, device: str, timeout: float) -> None:
         self._name, self._timeout = device, timeout
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
@@ -77,6 +80,13 @@ class Station:
             self._worker = self._start()
         assert self._device
         return self._device
+
+    def place(self) -> str:
+        """The card, as rows name it."""
+        return self.device().id
+
+    def gpu_count(self) -> int:
+        return self._call("gpu_count")
 
     def environment(self) -> dict[str, Any]:
         return self._call("environment")

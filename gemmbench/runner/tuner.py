@@ -89,7 +89,9 @@ def tune(
     # Always the cold, default method: a winner must not depend on the flags of the run that found it.
     cold = Settings(seed=settings.seed, timeout=settings.timeout, rotation_mib=settings.rotation_mib)
     for search, _, ranking in crew.share(
-        searches, lambda station, search: _race(station, search, cold, seconds)
+        searches,
+        lambda station, search: _race(station, search, cold, seconds),
+        lambda search: search.key.problem,
     ):
         if ranking:
             latency, config = ranking[0]

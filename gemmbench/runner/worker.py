@@ -1,8 +1,10 @@
 """The process that holds the device. `process.Worker` starts it and calls `Service`'s methods."""
 
 import contextlib
+import os
 import platform
 from collections.abc import Sequence
+from importlib import metadata
 from typing import Any
 
 import torch
@@ -25,6 +27,19 @@ from gemmbench.runner.plugins import Plugin, ProviderInfo, load
 from gemmbench.runner.source import source_hash
 from gemmbench.settings import Settings
 
+# Variables that change which kernel runs or how fast.
+_VARIABLES = (
+    "CUBLAS_WORKSPACE_CONFIG",
+    "CUBLASLT_WORKSPACE_SIZE",
+    "CUDA_LAUNCH_BLOCKING",
+    "NVIDIA_TF32_OVERRIDE",
+    "OMP_NUM_THREADS",
+    "PYTORCH_TUNABLEOP_ENABLED",
+    "TORCH_BLAS_PREFER_CUBLASLT",
+    "TORCH_BLAS_PREFER_HIPBLASLT",
+    "TRITON_INTERPRET",
+)
+
 
 class Service:
     def __init__(self, announce: Announce) -> None:
@@ -37,9 +52,13 @@ class Service:
         self._flags = read_flags()
         return self._device
 
+    def gpu_count(self) -> int:
+        return torch.cuda.device_count()
+
     def environment(self) -> dict[str, Any]:
         sensors = Sensors(self._device)
         return {
+            "gemmbench": metadata.version("gemmbench"),
             "python": platform.python_version(),
             "platform": platform.platform(),
             "torch": str(torch.__version__),
@@ -48,6 +67,7 @@ class Service:
             "driver": sensors.driver(),
             "power_limit_w": sensors.power_limit_w(),
             "precision_flags": self._flags,
+            "variables": {name: os.environ[name] for name in _VARIABLES if name in os.environ},
         }
 
     def _load(self, plugin: Plugin) -> type[Provider]:

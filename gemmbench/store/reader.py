@@ -20,6 +20,7 @@ MANIFEST, RESULTS, SAMPLES = "run.json", "results.csv", "samples.jsonl"
 _MANIFEST_SHAPE = {
     "started": str,
     "git": dict | None,
+    "shard": list | None,
     "suite": {"name": str, "cases": list},
     "settings": {"timer": str, "cache": str, "regime": str, "rotation_mib": int},
     "device": {"name": str},
@@ -102,6 +103,10 @@ def load_manifest(folder: Path) -> dict[str, Any]:
         )
     if fault := _misshapen(manifest, _MANIFEST_SHAPE):
         raise InputError(f"{path}: {fault.lstrip('.')} is missing or has the wrong type")
+    if fault := _misshapen(
+        manifest["suite"].get("steps", []), [{"title": str, "layers": int, "calls": [[int]]}]
+    ):
+        raise InputError(f"{path}: suite.steps{fault} is missing or has the wrong type")
     return manifest
 
 

@@ -25,9 +25,12 @@ class TuningKey(NamedTuple):
     problem: Problem
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gemmbench"
+
+
 def default_tuning_file() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("GEMMBENCH_TUNING") or cache / "gemmbench" / "tuning.jsonl")
+    return Path(os.environ.get("GEMMBENCH_TUNING") or cache_folder() / "tuning.jsonl")
 
 
 class TuningFile:

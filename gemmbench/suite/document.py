@@ -26,6 +26,14 @@ _BOMS = (
 )
 
 
+def encoding_of(start: bytes) -> str:
+    if marked := next((name for bom, name in _BOMS if start.startswith(bom)), None):
+        return marked
+    # Without a mark, UTF-16 shows by the zero byte beside each ASCII letter.
+    pattern = "".join("0" if byte == 0 else "x" for byte in start[:4])
+    return {"x0x0": "utf-16-le", "0x0x": "utf-16-be"}.get(pattern, "utf-8-sig")
+
+
 def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
@@ -34,7 +42,7 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB")
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
+    encoding = encoding_of(data)
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:

@@ -16,10 +16,18 @@ from gemmbench.groups import Groups
 from gemmbench.problem import Problem
 from gemmbench.suite.document import Document, Place, read_text
 from gemmbench.suite.model import Case, Suite, expand_sweep
-from gemmbench.suite.schema import SUITE_FORMAT, GroupsSpec, KeyProblem, Options, Shape, SuiteFile
+from gemmbench.suite.schema import (
+    SUITE_FORMAT,
+    GroupsSpec,
+    KeyProblem,
+    Options,
+    Shape,
+    SuiteFile,
+    split_shape,
+)
+from gemmbench.suite.steps import CaseKey, Use, model_steps
 
-MAX_PROBLEMS = 100_000
-MAX_CONFIGS = 1000
+LIMITS = {"problems": 100_000, "groups in all": 2_000_000, "rows of pinned configs": 200_000}
 
 SuiteLike = str | os.PathLike[str] | Suite | Problem
 
@@ -46,6 +54,10 @@ def load_suite(source: SuiteLike | Sequence[SuiteLike]) -> Suite:
         path = shipped[str(source)]
     elif not os.path.exists(path):
         raise InputError(f"{source}: no such file, and {unknown('shipped suite', path.stem, shipped)}")
+    if path.suffix.lower() in (".csv", ".tsv", ".log", ".gz"):
+        raise InputError(
+            f"{source} is not a YAML suite; make one from it with: gemmbench import {source} -o suite.yaml"
+        )
     return parse_suite(read_text(path), str(path), path.stem)
 
 
@@ -60,33 +72,43 @@ def parse_suite(text: str, source: str = "<suite>", default_name: str = "custom"
         raise document.error(*_explain(error)) from None
     name = file.name or " ".join(default_name.split())
     defaults = {key: getattr(file, key) for key in Options.model_fields}
-    cases: dict[tuple[str, Problem], Case] = {}
-    room = MAX_PROBLEMS
-    for index, given in enumerate(file.shapes):
-        shape = given.model_copy(
-            update={k: v for k, v in defaults.items() if k not in given.model_fields_set}
-        )
-        try:
-            for case in _expand(shape, name, room):
-                room -= 1
-                key = (case.label, case.problem)
-                cases[key] = _merge(cases[key], case) if key in cases else case
-        except InputError as error:
-            raise document.error(("shapes", index), str(error)) from None
-    return Suite(name, tuple(cases.values()))
+    shapes = [
+        s.model_copy(update={k: v for k, v in defaults.items() if k not in s.model_fields_set})
+        for s in file.shapes
+    ]
+    cases: dict[CaseKey, Case] = {}
+    uses: list[Use] = []
+    first_tokens: dict[CaseKey, int | None] = {}
+    try:
+        sizes = [0, 0, 0]
+        for index, shape in enumerate(shapes):  # noqa: B007
+            sizes = _check_size(shape, sizes)
+        for index, shape in enumerate(shapes):
+            for case, tokens, variant in _expand(shape, name):
+                key = (name, case.label, case.problem)
+                same_step = first_tokens.setdefault(key, tokens) == tokens
+                cases[key] = _merge(cases[key], case, same_step) if key in cases else case
+                uses.append(Use(index, key, case.count, tokens, variant))
+    except InputError as error:
+        raise document.error(("shapes", index), str(error)) from None
+    counted = any("count" in part.model_fields_set for part in (file, *file.shapes))
+    return Suite(name, tuple(cases.values()), model_steps(uses) if counted else ())
+
+
+def cases_of_entry(entry: Any) -> list[tuple[Case, int | None]]:
+    """The cases and token counts of one entry of `shapes`, given as text, lists and mappings."""
+    try:
+        shape = Shape.model_validate(entry)
+    except ValidationError as error:
+        raise InputError(_explain(error)[1]) from None
+    _check_size(shape, [0, 0, 0])
+    return [(case, tokens) for case, tokens, _ in _expand(shape, "custom")]
 
 
 def suite_from_flags(shapes: Sequence[str], **options: Any) -> Suite:
     """The suite that `--shape`, `--dtype` and the like describe."""
-    cases: dict[Problem, Case] = {}
-    try:
-        given = Options.model_validate(options)
-        for text in shapes:
-            shape = Shape.model_validate(text).model_copy(update=vars(given))
-            cases |= {case.problem: case for case in _expand(shape, "custom", MAX_PROBLEMS)}
-    except ValidationError as error:
-        raise InputError(_explain(error)[1]) from None
-    return Suite("custom", tuple(cases.values()))
+    entries = (dict(zip("mnk", split_shape(text), strict=True)) | options for text in shapes)
+    return Suite.of(case.problem for entry in entries for case, _ in cases_of_entry(entry))
 
 
 def _explain(errors: ValidationError) -> tuple[Place, str]:
@@ -104,41 +126,70 @@ def _explain(errors: ValidationError) -> tuple[Place, str]:
     return place, f"{key}: {cause or error['msg'][0].lower() + error['msg'][1:]}"
 
 
-def _merge(first: Case, again: Case) -> Case:
+def _merge(first: Case, again: Case, same_step: bool) -> Case:
     if (first.providers, first.configs) != (again.providers, again.configs):
         raise InputError(f"{again} is listed twice with other providers or configs; give each its own label")
-    return replace(first, count=first.count + again.count)
+    return replace(first, count=first.count + again.count) if same_step else first
 
 
-def _expand(shape: Shape, suite: str, room: int) -> Iterator[Case]:
+def _axes(shape: Shape) -> dict[str, Sequence[Any]]:
     spec = shape.groups
     rows = shape.m or ([sum(spec.rows)] if spec and spec.rows else None)
     if rows is None:
         raise InputError("the key m is missing")
-    axes: list[Sequence[Any]] = [
-        shape.dtypes,
-        shape.out_dtype or [""],
-        shape.layouts,
-        shape.sparsity,
-        shape.batch,
-        shape.accumulate,
-        list(itertools.product(spec.kind, spec.spread)) if spec else [None],
-        shape.n,
-        shape.k,
-        rows,
+    return {
+        "dtype": shape.dtypes,
+        "out_dtype": shape.out_dtype or [""],
+        "layout": shape.layouts,
+        "sparsity": shape.sparsity,
+        "batch": shape.batch,
+        "accumulate": shape.accumulate,
+        "kind": spec.kind if spec else [""],
+        "spread": spec.spread if spec else [""],
+        "n": shape.n,
+        "k": shape.k,
+        "m": rows,
+    }
+
+
+def _check_size(shape: Shape, so_far: Sequence[int]) -> list[int]:
+    """Count before expanding anything, so that a suite past a limit is refused at once."""
+    problems = math.prod(map(len, _axes(shape).values()))
+    groups = (shape.groups.count or len(shape.groups.rows or ())) if shape.groups else 0
+    configs = sum(
+        math.prod(map(len, sweep.values())) for sweeps in shape.configs.values() for sweep in sweeps
+    )
+    sizes = [
+        before + more
+        for before, more in zip(so_far, (problems, problems * groups, problems * configs), strict=True)
     ]
-    if math.prod(map(len, axes)) > room:
-        raise InputError(f"the suite expands to more than the limit of {MAX_PROBLEMS:,} problems")
-    configs = {}
-    for provider, sweeps in shape.configs.items():
-        if sum(math.prod(map(len, sweep.values())) for sweep in sweeps) > MAX_CONFIGS:
-            raise InputError(f"more than the limit of {MAX_CONFIGS:,} configs for {provider}")
-        configs[provider] = [pins for sweep in sweeps for pins in expand_sweep(sweep)]
+    for size, (what, limit) in zip(sizes, LIMITS.items(), strict=True):
+        if size > limit:
+            raise InputError(f"the suite expands to more than the limit of {limit:,} {what}")
+    return sizes
+
+
+def _expand(shape: Shape, suite: str) -> Iterator[tuple[Case, int | None, tuple[tuple[str, str], ...]]]:
+    """Each case, with its token count and its choices among alternatives."""
+    axes = _axes(shape)
+    alternatives = [axis for axis in axes if len(axes[axis]) > 1 and axis not in ("m", "n", "k")]
+    configs = {
+        name: [pins for sweep in sweeps for pins in expand_sweep(sweep)]
+        for name, sweeps in shape.configs.items()
+    }
     providers = None if shape.providers is None else tuple(shape.providers)
-    for dtype, out, layout, sparsity, batch, accumulate, grouping, n, k, m in itertools.product(*axes):
-        groups = _groups(spec, m, *grouping) if spec else None
-        problem = Problem(m, n, k, dtype, out, layout, sparsity, batch, groups, accumulate)
-        yield Case(problem, suite, shape.label, shape.count, providers, configs)
+    for choice in itertools.product(*axes.values()):
+        values = dict(zip(axes, choice, strict=True))
+        variant = tuple(
+            (axis, str(values[axis]) if isinstance(values[axis], str) else f"{axis} {values[axis]}")
+            for axis in alternatives
+        )
+        kind, spread = values.pop("kind"), values.pop("spread")
+        problem = Problem(
+            **values, groups=_groups(shape.groups, values["m"], kind, spread) if shape.groups else None
+        )
+        tokens = problem.m if isinstance(shape.tokens, str) else shape.tokens
+        yield Case(problem, suite, shape.label, shape.count, providers, configs), tokens, variant
 
 
 def _groups(spec: GroupsSpec, m: int, kind: str, spread: str) -> Groups:

@@ -9,6 +9,7 @@ from typing import Any
 from gemmbench.errors import InputError
 from gemmbench.problem import Problem
 from gemmbench.provider import Config, ConfigValue
+from gemmbench.suite.steps import Step
 
 Pins = Mapping[str, Sequence[Config]]
 """For a provider's name, the partial configs to measure: one row each."""
@@ -74,6 +75,8 @@ class Case:
 class Suite:
     name: str
     cases: tuple[Case, ...]
+    steps: tuple[Step, ...] = ()
+    """Empty unless the suite has counts. A filter leaves them whole, so that a partial total shows."""
 
     @classmethod
     def of(cls, problems: Iterable[Problem], name: str = "custom") -> "Suite":
@@ -84,7 +87,24 @@ class Suite:
         names = [suite.name for suite in suites]
         if repeated := next((name for name in names if names.count(name) > 1), None):
             raise InputError(f"two suites are named {repeated!r}; their rows could not be told apart")
-        return cls("+".join(names), tuple(case for suite in suites for case in suite.cases))
+        return cls(
+            "+".join(names),
+            tuple(case for suite in suites for case in suite.cases),
+            tuple(step for suite in suites for step in suite.steps),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        index = {(case.suite, case.label, case.problem): number for number, case in enumerate(self.cases)}
+        steps = [
+            {
+                "title": step.title,
+                "layers": len(step.calls),
+                "calls": [[index[key], n] for key, n in step.calls if key in index],
+            }
+            for step in self.steps
+        ]
+        cases = [case.to_dict() for case in self.cases]
+        return {"name": self.name, "cases": cases, "steps": [step for step in steps if step["calls"]]}
 
     def filtered(self, terms: Sequence[str]) -> "Suite":
         """The cases that match every term."""

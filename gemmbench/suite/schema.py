@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from gemmbench.dtypes import DTYPES, ELEMENTS, canonical_dtype
-from gemmbench.errors import unknown
+from gemmbench.errors import InputError, unknown
 from gemmbench.groups import GROUP_KINDS, Groups
 from gemmbench.problem import LAYOUTS, MAX_SIZE, SPARSITIES
 from gemmbench.provider import parse_config_value
@@ -45,7 +45,7 @@ def whole_number(value: Any, least: int = 1) -> int:
 def split_shape(text: str) -> list[str]:
     sizes = re.split(r"\s*[xX*\u00d7]\s*", text.strip())
     if len(sizes) != 3:
-        raise ValueError(f"cannot read the shape {text[:40]!r}; write MxNxK, as in 16x4096x4096")
+        raise InputError(f"cannot read the shape {text[:40]!r}; write MxNxK, as in 16x4096x4096")
     return sizes
 
 
@@ -73,6 +73,10 @@ def _listed(value: Any) -> list[Any]:
 
 def _sparsity(text: str) -> str:
     return "dense" if text.lower() == "none" else text.lower().replace(" ", "")
+
+
+def _tokens(value: Any) -> int | str:
+    return "m" if _text(value).lower() == "m" else whole_number(value)
 
 
 Many = BeforeValidator(_listed)
@@ -144,6 +148,7 @@ class Options(_Strict):
     batch: Annotated[list[Size], Many] = [1]
     groups: GroupsSpec | None = None
     count: Size = 1
+    tokens: Annotated[int | str, BeforeValidator(_tokens)] | None = None
     providers: Annotated[list[Text], Many] | None = None
     configs: dict[str, Annotated[list[dict[Text, Annotated[list[Value], Many]]], Many]] = {}
 

@@ -1,0 +1,86 @@
+"""From a library's description of a call to a problem."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+from gemmbench.dtypes import DTYPES
+from gemmbench.errors import InputError
+from gemmbench.importers.harvest import Call, Harvest, LeftOut
+from gemmbench.importers.source import Source
+from gemmbench.problem import Problem
+
+BIAS = "the bias or activation was left out"
+
+
+def dtype_of(a: str, b: str, scaling: str = "tensor", tf32: bool = False) -> str:
+    """`a` and `b` are element names; `scaling` matters only to fp8."""
+    if (a, b) == ("fp32", "fp32"):
+        return "tf32" if tf32 else "fp32"
+    for name, recipe in DTYPES.items():
+        if (recipe.a, recipe.b) == (a, b) and recipe.a_scaling == recipe.b_scaling in ("none", scaling):
+            return name
+    raise LeftOut(
+        f"unknown dtype {a[:30]} x {b[:30]}" + (f" with {scaling} scales" if scaling != "tensor" else "")
+    )
+
+
+def row_major(
+    m: int,
+    n: int,
+    k: int,
+    dtype: str,
+    out: str,
+    layout: str,
+    batch: int = 1,
+    accumulate: bool = False,
+    bias: bool = False,
+) -> Call:
+    if 0 in (m, n, k, batch):
+        raise LeftOut("an empty matrix")
+    if out and out not in DTYPES[dtype].outputs:
+        raise LeftOut(f"unknown dtype: {dtype} to {out[:30]}")
+    return Call(
+        Problem(m, n, k, dtype, out, layout, batch=batch, accumulate=accumulate), note=BIAS if bias else ""
+    )
+
+
+def column_major(
+    m: int,
+    n: int,
+    k: int,
+    dtype: str,
+    out: str,
+    transposes: str,
+    batch: int = 1,
+    accumulate: bool = False,
+    bias: bool = False,
+) -> Call:
+    """Column-major C = op(A) op(B) is row-major C' = op(B)' op(A)': the operands change places."""
+    layout = transposes.lower().replace("c", "t")[::-1]
+    return row_major(n, m, k, dtype, out, layout, batch, accumulate, bias)
+
+
+def read_log(
+    source: Source, harvest: Harvest, essence: Callable[[str], str | None], parse: Callable[[str], Call]
+) -> None:
+    """`essence` gives the part of a line that says what was called, or None for any other line."""
+
+    @lru_cache(maxsize=4096)
+    def understand(text: str) -> Call | str:
+        try:
+            return parse(text)
+        except LeftOut as reason:
+            return f"left out: {reason}"
+
+    for number, line in source.lines():
+        if (text := essence(line)) is None:
+            continue
+        try:
+            call = understand(text)
+            harvest.tally(call) if isinstance(call, str) else harvest.add(call)
+        except (KeyError, ValueError) as error:
+            if isinstance(error, InputError) or line.endswith("\n"):
+                raise source.error(
+                    number, f"cannot read this call: {'it lacks ' * isinstance(error, KeyError)}{error}"
+                ) from None
+            harvest.notes.append(f"left out: line {number}, which was cut short")

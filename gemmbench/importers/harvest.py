@@ -1,0 +1,49 @@
+"""What an importer has found so far, and what it had to leave out."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gemmbench.errors import InputError
+from gemmbench.problem import Problem
+
+MAX_DISTINCT = 10_000
+_MOST_NOTES = 50
+
+
+class LeftOut(Exception):
+    """A call that gemmbench cannot express. The message says what about it."""
+
+
+class Call(NamedTuple):
+    problem: Problem
+    label: str = ""
+    tokens: int | None = None
+    note: str = ""
+    """What was dropped from it, such as a bias."""
+
+
+@dataclass
+class Harvest:
+    counts: Counter[tuple[str, Problem, int | None]] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+    _tallies: Counter[str] = field(default_factory=Counter)
+
+    def add(self, call: Call, count: int = 1) -> None:
+        self.counts[call.label, call.problem, call.tokens] += count
+        if len(self.counts) > MAX_DISTINCT:
+            raise InputError(
+                f"more than the limit of {MAX_DISTINCT:,} distinct problems; import a shorter part"
+            )
+        if call.note:
+            self.tally(call.note, count)
+
+    def tally(self, note: str, count: int = 1) -> None:
+        """A note that may come up many times."""
+        self._tallies[
+            note if note in self._tallies or len(self._tallies) < _MOST_NOTES else "other remarks"
+        ] += count
+
+    def warnings(self) -> list[str]:
+        tallied = [f"{note} ({count:,} call{'s' * (count > 1)})" for note, count in self._tallies.items()]
+        return [*dict.fromkeys(self.notes), *tallied]

@@ -1,0 +1,54 @@
+"""A user's file, as text that is read a piece at a time."""
+
+import codecs
+import contextlib
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, TextIO
+
+from gemmbench.errors import InputError
+from gemmbench.suite.document import encoding_of
+
+_HEAD, _LONGEST_LINE = 2**20, 2**20
+
+
+class Source:
+    """Gzip and the encoding are told by content."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path}: not a plain file; for a model's folder, name its config.json")
+        with self._bytes() as file:
+            start = file.read(_HEAD)
+        self.encoding = encoding_of(start)
+        try:
+            self.head = codecs.getincrementaldecoder(self.encoding)().decode(start)
+        except UnicodeDecodeError:  # as Excel saves CSV on Western Windows
+            self.encoding, self.head = "cp1252", start.decode("cp1252", errors="replace")
+
+    @contextlib.contextmanager
+    def _bytes(self) -> Iterator[IO[bytes]]:
+        try:
+            with self.path.open("rb") as file:
+                yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file  # type: ignore[misc]
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"{self.path}: {getattr(error, 'strerror', None) or error}") from None
+
+    @contextlib.contextmanager
+    def text(self) -> Iterator[TextIO]:
+        with self._bytes() as file:
+            yield io.TextIOWrapper(file, self.encoding, errors="replace")
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        with self.text() as text:
+            for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
+                if len(line) == _LONGEST_LINE:
+                    raise self.error(number, f"a line longer than the limit of {_LONGEST_LINE:,} characters")
+                yield number, line
+
+    def error(self, line: int, message: str) -> InputError:
+        return InputError(f"{self.path}:{line}: {message}")

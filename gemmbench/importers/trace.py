@@ -1,0 +1,135 @@
+"""A torch.profiler trace, recorded with record_shapes=True."""
+
+import codecs
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from gemmbench.dtypes import canonical_dtype
+from gemmbench.errors import InputError, one_line
+from gemmbench.importers.blas import dtype_of, row_major
+from gemmbench.importers.harvest import Call, Harvest, LeftOut
+from gemmbench.importers.source import Source
+from gemmbench.problem import cdiv
+
+TITLE = "a torch.profiler trace"
+
+# The position of A among each op's inputs. linear, matmul and einsum only wrap these, and are not counted.
+_OPS = {"mm": 0, "bmm": 0, "_int_mm": 0, "_scaled_mm": 0, "_scaled_mm_v2": 0}
+_OPS |= {"addmm": 1, "addmm_": 1, "_addmm_activation": 1, "baddbmm": 1, "baddbmm_": 1}
+_OTHER_PRODUCTS = re.compile(r"aten::(_\w*(grouped|sparse|int\dpack)\w*mm\w*|addmv_?|addbmm_?|mkldnn_linear)")
+_SCALAR_TYPES = {
+    "1": "int8",
+    "3": "int32",
+    "5": "fp16",
+    "6": "fp32",
+    "15": "bf16",
+    "23": "fp8_e5m2",
+    "24": "fp8",
+}
+_SCALAR_TYPES |= {"25": "fp8_e5m2", "26": "fp8"}
+_OUT_DTYPE_AT = {"_scaled_mm": 6, "_scaled_mm_v2": 9, "mm": 2, "bmm": 2}
+
+Event = dict[str, Any]
+
+
+def recognises(text: str) -> bool:
+    return bool(re.match(r"\s*\[\s*\{", text) or (re.match(r"\s*\{", text) and '"traceEvents"' in text))
+
+
+def read(source: Source, harvest: Harvest) -> None:
+    try:
+        for event in _innermost(_events(source), harvest):
+            try:
+                harvest.add(_parse(event))
+            except LeftOut as reason:
+                harvest.tally(f"left out: {reason}")
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
+        cause = (
+            error
+            if isinstance(error, InputError)
+            else f"an event is not as torch.profiler writes them ({error!r})"
+        )
+        raise InputError(f"{source.path}: {cause}") from None
+
+
+def _events(source: Source) -> Iterator[Event]:
+    import ijson
+
+    with source.text() as text:
+
+        class Utf8:
+            read = staticmethod(lambda size=-1: codecs.encode(text.read(size)))
+
+        try:
+            yield from ijson.items(
+                Utf8, "item" if source.head.lstrip()[0] == "[" else "traceEvents.item", use_float=True
+            )
+        except ijson.JSONError as error:
+            raise InputError(f"not valid JSON: {one_line(str(error), 200)}") from None
+
+
+def _innermost(events: Iterator[Event], harvest: Harvest) -> Iterator[Event]:
+    """Each product once. Autocast nests an op in itself, and a CPU's bmm nests an addmm for each item."""
+    pending: dict[Any, Event] = {}
+    for event in events:
+        name = str(event.get("name", ""))
+        if event.get("ph") != "X" or not name.startswith("aten::"):
+            continue
+        if name.removeprefix("aten::") not in _OPS:
+            if _OTHER_PRODUCTS.fullmatch(name):
+                harvest.tally(f"left out: {name}")
+            continue
+        thread = (event.get("pid"), event.get("tid"))
+        outer = pending.get(thread)
+        if (
+            outer
+            and outer["ts"] <= event["ts"]
+            and event["ts"] + event["dur"] / 2 < outer["ts"] + outer["dur"]
+        ):
+            pending[thread] = event if name == outer["name"] else outer
+            continue
+        pending[thread] = event
+        yield from filter(None, [outer])
+    yield from pending.values()
+
+
+def _element(name: str) -> str:
+    return {"signed char": "int8"}.get(name) or canonical_dtype(name.removeprefix("c10::"))
+
+
+def _parse(event: Event) -> Call:
+    op, args = event["name"].removeprefix("aten::"), event.get("args", {})
+    first, shapes = _OPS[op], args.get("Input Dims")
+    if not shapes:
+        raise LeftOut("recorded without shapes; profile with record_shapes=True")
+    (*batch, m, k), n = shapes[first], shapes[first + 1][-1]
+    if not args.get("Input Strides"):
+        raise LeftOut("recorded without strides, so the layout is unknown; use torch 2.4 or later")
+    # A dimension of size 1 can have any stride, so the other one decides.
+    (a_down, a_across), (b_down, b_across) = (
+        strides[-2:] for strides in args["Input Strides"][first : first + 2]
+    )
+    layout = ("n" if a_across == 1 or (a_down != 1 and m > 1) or m == 1 else "t") + (
+        "t" if b_down == 1 and (b_across != 1 or n == 1) else "n"
+    )
+    types, scalars = args["Input type"], args.get("Concrete Inputs") or [""] * len(shapes)
+    dtype = dtype_of(_element(types[first]), _element(types[first + 1]), _scaling(op, shapes, m, n, k))
+    at = _OUT_DTYPE_AT.get(op, len(scalars))
+    out = "".join(_SCALAR_TYPES.get(code, f"type {code}") for code in scalars[at : at + 1] if code)
+    adds = first == 1 and scalars[3:4] not in (["0"], ["0."], ["0.0"])
+    whole = adds and shapes[0] == [*batch, m, n] and 0 not in args["Input Strides"][0]
+    bias = (adds and not whole) or op == "_addmm_activation" or (op == "_scaled_mm" and bool(shapes[4]))
+    return row_major(m, n, k, dtype, out, layout, math.prod(batch), whole, bias)._replace(label=op.strip("_"))
+
+
+def _scaling(op: str, shapes: list[Any], m: int, n: int, k: int) -> str:
+    if not op.startswith("_scaled_mm"):
+        return "tensor"
+    a, b = (shapes[2], shapes[3]) if op == "_scaled_mm" else (*shapes[2][:1], *shapes[5][:1])
+    if math.prod(a) == math.prod(b) == 1:
+        return "tensor"
+    if (math.prod(a), math.prod(b)) == (m, n):
+        return "row"
+    return "block" if a == [m, cdiv(k, 128)] and cdiv(n, 128) in b else "other"

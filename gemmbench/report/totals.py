@@ -1,0 +1,83 @@
+"""Each provider's GEMM time for one step of a model, and what choosing the best for each layer saves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gemmbench.report.standings import Standing, standings
+from gemmbench.store.reader import Run
+
+
+@dataclass(frozen=True)
+class LayerTotal:
+    name: str
+    count: int
+    times_us: dict[str, float]
+    """All its calls together, by provider."""
+
+    @property
+    def best(self) -> str | None:
+        return min(self.times_us, key=self.times_us.__getitem__, default=None)
+
+
+@dataclass(frozen=True)
+class StepTotal:
+    title: str
+    baseline: str
+    layers: list[LayerTotal]
+    totals_us: dict[str, float]
+    """Only for the providers that ran every layer."""
+    missing: dict[str, str]
+    """For each of the others, why it has no total."""
+    best_us: float | None
+    """With the fastest provider for each layer."""
+
+    @property
+    def saving_us(self) -> float | None:
+        return (
+            self.totals_us[self.baseline] - self.best_us
+            if self.best_us and self.baseline in self.totals_us
+            else None
+        )
+
+    def share(self, layer: LayerTotal, provider: str) -> float | None:
+        return layer.times_us[provider] / self.totals_us[provider] if provider in self.totals_us else None
+
+
+def step_totals(run: Run, providers: Sequence[str] | None = None) -> list[StepTotal]:
+    """Empty unless the suite has counts. The first provider is the baseline."""
+    names = list(providers or (provider["name"] for provider in run.manifest["providers"]))
+    results = {row["case"]: result for result in standings(run.rows) for row in result.rows.values()}
+    timer = "eager" if run.manifest["device"].get("vendor") == "cpu" else run.manifest["settings"]["timer"]
+    totals = []
+    for step in run.manifest["suite"].get("steps", []):
+        found = [(results[case], count) for case, count in step["calls"] if case in results]
+        if not found:
+            continue
+        absent = step["layers"] - len(found)
+        layers, missing = (
+            [],
+            dict.fromkeys(
+                names if absent else (), f"{absent} of {step['layers']} layers are not in this run"
+            ),
+        )
+        for result, count in found:
+            gaps = {name: gap for name in names if (gap := _gap(result, name, timer))}
+            missing = gaps | missing
+            times = {name: count * result.rows[name]["latency_us"] for name in names if name not in gaps}
+            layers.append(LayerTotal(str(result.case), count, times))
+        whole = {name: sum(layer.times_us[name] for layer in layers) for name in names if name not in missing}
+        covered = not absent and all(layer.times_us for layer in layers)
+        best = sum(min(layer.times_us.values()) for layer in layers) if covered else None
+        totals.append(StepTotal(step["title"], names[0], layers, whole, missing, best))
+    return totals
+
+
+def _gap(result: Standing, provider: str, timer: str) -> str | None:
+    row = result.rows.get(provider)
+    if row is None:
+        return f"it has no row for {result.case}"
+    if row["status"] != "ok":
+        return f"{row['status']} on {result.case}: {row['reason']}"
+    return (
+        f"{result.case} was timed by {row['timer']}, not {timer}" if row["timer"] not in ("", timer) else None
+    )

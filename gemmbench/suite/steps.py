@@ -1,0 +1,64 @@
+"""Which problems of a suite with counts add up to one step of a model."""
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gemmbench.problem import Problem
+
+CaseKey = tuple[str, str, Problem]
+"""Suite, label and problem."""
+
+_MOST_VARIANTS = 64
+
+
+@dataclass(frozen=True)
+class Step:
+    title: str
+    calls: tuple[tuple[CaseKey, int], ...]
+
+
+class Use(NamedTuple):
+    """One expansion of one entry of a suite."""
+
+    entry: int
+    key: CaseKey
+    calls: int
+    tokens: int | None
+    variant: tuple[tuple[str, str], ...]
+    """Its value of each key, such as dtypes, for which the entry lists alternatives."""
+
+
+def model_steps(uses: Sequence[Use]) -> tuple[Step, ...]:
+    """One step for each token count and each choice among alternatives."""
+    if all(use.tokens is None for use in uses) and _same_layers_at_every_m(uses):
+        uses = [use._replace(tokens=use.key[2].m) for use in uses]
+    by_tokens: dict[int | None, list[Use]] = {}
+    axes: dict[str, dict[str, None]] = {}
+    for use in uses:
+        by_tokens.setdefault(use.tokens, []).append(use)
+        for axis, value in use.variant:
+            axes.setdefault(axis, {})[value] = None
+    always = by_tokens.pop(None, [])  # a layer without a token count is part of every step
+    steps = []
+    for choice in itertools.islice(itertools.product(*axes.values()), _MOST_VARIANTS):
+        chosen = set(zip(axes, choice, strict=True))
+        for tokens, own in by_tokens.items() or [(None, [])]:
+            members = [use for use in own + always if chosen.issuperset(use.variant)]
+            if {use.entry for use in members} == {use.entry for use in own + always}:
+                calls: Counter[CaseKey] = Counter()
+                for use in members:
+                    calls[use.key] += use.calls
+                title = f"{tokens} token{'s' * (tokens > 1)}" if tokens else "all calls"
+                steps.append(Step(", ".join([f"{uses[0].key[0]}: {title}", *choice]), tuple(calls.items())))
+    return tuple(steps)
+
+
+def _same_layers_at_every_m(uses: Sequence[Use]) -> bool:
+    layers: dict[int, set[tuple[str, int, int]]] = {}
+    for use in uses:
+        _, label, problem = use.key
+        layers.setdefault(problem.m, set()).add((label, problem.n, problem.k))
+    return len({frozenset(found) for found in layers.values()}) == 1
