@@ -199,3 +199,12 @@ def test_the_best_right_contender_is_measured_afresh(device, monkeypatch):
     (outcome,) = race(device, SMALL, Offers, cache="flush", budget=100)
     assert (outcome.config, outcome.searched, outcome.samples_us) == ("cost=2", True, [2e6] * 7)
     assert outcome.note.startswith("[cost=0] was wrong")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["fp32", "tf32", "bf16", "fp8", "int8"])
+def test_a_ceiling_is_measured_for_each_kind_of_arithmetic(gpu, dtype):
+    ceilings = Ceilings(gpu)
+    small, large = (ceilings.limits(Problem(size, size, size, dtype), cached=False) for size in (8192, 16384))
+    assert 0 < small.impossible < small.least
+    assert large.least == pytest.approx(8 * small.least)

@@ -1,4 +1,4 @@
-"""Two kernels that do no GEMM: one only reads, the other only multiplies.
+"""Kernels that do no GEMM: one only reads, and the others only multiply.
 
 They are written in Triton because every GPU build of torch brings it.
 """
@@ -32,3 +32,15 @@ def multiply(
     for _ in range(steps):
         acc = tl.dot(a, b, acc, input_precision=PRECISION, out_dtype=acc.dtype)
     tl.store(sink + tl.program_id(0) * TILE + lines, tl.sum(acc, 1))
+
+
+@triton.jit
+def multiply_add(
+    values: tl.tensor, sink: tl.tensor, steps: tl.tensor, BLOCK: tl.constexpr, UNROLL: tl.constexpr
+) -> None:
+    """True fp32 has no matrix instruction: its ceiling is independent chains of fused multiply-adds."""
+    chains, factor = tl.load(values + tl.arange(0, BLOCK)), tl.load(values + BLOCK)
+    for _ in range(steps):
+        for _ in tl.static_range(UNROLL):
+            chains = tl.fma(chains, factor, factor)
+    tl.store(sink + tl.program_id(0), tl.sum(chains))

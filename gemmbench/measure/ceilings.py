@@ -4,7 +4,7 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import torch
 
@@ -80,28 +80,33 @@ class Ceilings:
         return min(seconds(programs) for programs in {blocks, min(blocks, 16 * self.device.sm_count)})
 
     def _measure_flops(self, math: str) -> float:
-        """The rate of matrix instructions on operands that never leave the chip."""
-        from gemmbench.measure.ceiling_kernels import multiply
+        """The rate of arithmetic on operands that never leave the chip."""
+        from gemmbench.measure.ceiling_kernels import multiply, multiply_add
 
         dtype = torch_dtype(DTYPES[math].a, self.device)
-        tile, depth, steps = (64, 16, 256) if math == "fp32" else (128, 128 // dtype.itemsize, 256)
-        programs = 12 * self.device.sm_count
+        tile, depth, steps, programs = 128, 128 // dtype.itemsize, 256, 12 * self.device.sm_count
         # Zeros draw the least power, so the clock stays at its highest.
         values = torch.zeros(2 * tile * depth, device=self.device.id).to(dtype)
         sink = values.new_empty(programs * tile, dtype=torch.int32 if math == "int8" else torch.float32)
-        precision = "tf32" if math == "tf32" else "ieee"
-        seconds = _best(
-            lambda: multiply[(programs,)](values, sink, steps, tile, depth, precision, num_warps=4)
-        )
-        return 2 * tile * tile * depth * steps * programs / seconds
+        if math == "fp32":
+            chains, unroll = 2048, 32
+            work = chains * unroll
+            launch = partial(multiply_add[(programs,)], values, sink, steps, chains, unroll)
+        else:
+            work = tile * tile * depth
+            launch = partial(
+                multiply[(programs,)], values, sink, steps, tile, depth, "tf32" if math == "tf32" else "ieee"
+            )
+        # The clock dips now and then even on zeros, so this takes many tries; it is done once a run.
+        return 2 * work * steps * programs / _best(launch, tries=20, rest=0.005)
 
 
-def _best(batch: Action, before: Action | None = None) -> float:
+def _best(batch: Action, before: Action | None = None, tries: int = 3, rest: float = 0.001) -> float:
     batch()
     timer = GraphTimer(batch)
     times = []
-    for _ in range(3):
-        time.sleep(0.001)
+    for _ in range(tries):
+        time.sleep(rest)
         occupy_gpu(2e-4)
         times.append(timer.seconds(before=before))
     return min(times)

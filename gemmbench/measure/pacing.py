@@ -71,18 +71,23 @@ class Pacer:
     def _sustained(self, trial: Trial, log: Log) -> float:
         profiled = trial.timer.name == "kernel"
         flush = None if trial.cold else self._flush
-        heated_at = time.perf_counter() + (_HEAT if log.samples_us else _FIRST_HEAT)
         if self._flush:
             self._flush()
-        while time.perf_counter() < heated_at:
-            trial.timer.drive(math.ceil(0.02 / log.batch_seconds))
-        repeats = math.ceil(_SUSTAINED_SAMPLE / log.batch_seconds)
-        if profiled:  # the profiler is slow to digest long traces
-            repeats = 1 if flush else math.ceil(repeats / 20)
+        start, driven, chunk = time.perf_counter(), 0, math.ceil(0.02 / log.batch_seconds)
         with self._sensors.watch() as readings:
+            while (heated := time.perf_counter() - start) < (
+                _HEAT if log.samples_us else _FIRST_HEAT
+            ) or not driven:
+                trial.timer.drive(chunk)
+                driven += chunk
+            repeats = math.ceil(_SUSTAINED_SAMPLE / (log.batch_seconds if flush else heated / driven))
+            if profiled:  # the profiler is slow to digest long traces
+                repeats = 1 if flush else math.ceil(repeats / 20)
             seconds = trial.timer.seconds(repeats, before=flush) / repeats
-        log.readings += readings
-        watts = mean_watts(readings)
+        # The end of the heating counts too, so that the energy counter is seen to step several times.
+        steady = [reading for reading in readings if reading.time > start + heated - _HEAT / 2]
+        log.readings += steady
+        watts = mean_watts(steady)
         if watts and not (flush or profiled):  # otherwise the card's energy went into more than the GEMMs
             log.joules.append(watts * seconds / trial.calls)
         return seconds
