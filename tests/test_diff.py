@@ -39,26 +39,30 @@ def slowed(source, target, key, factor):
     return target
 
 
-def test_two_real_runs_of_the_same_code_show_no_regression():
+def slower(old, new, **options):
+    changes = gemmbench.diff(old, new, **options)
+    return {
+        (Problem.from_dict(row), row["provider"])
+        for row in changes[changes["verdict"] == "slower"].to_dict("records")
+    }
+
+
+# Two cuBLAS rows really did move by 6% between these runs of the same code; docs/reports.md describes it.
+JUMPED = {(Problem(10, 13312, 1664), "torch"), (Problem(20, 17792, 13312, "fp8_block"), "torch")}
+
+
+def test_two_real_runs_of_the_same_code_differ_only_where_cublas_jumped():
     first, second = REFERENCE / "decode", REFERENCE / "decode-reversed"
-    for old, new in ((first, second), (second, first)):
-        assert set(gemmbench.diff(old, new)["verdict"]) <= {"same", "undecided"}
-    assert cli("diff", first, second).returncode == 0
+    assert (slower(first, second), slower(second, first)) == (JUMPED, set())
+    assert gemmbench.diff(first, second)["verdict"].value_counts().to_dict() == {"same": 206, "slower": 2}
+    assert [cli("diff", first, second, *flags).returncode for flags in ([], ["--threshold", "7%"])] == [1, 0]
 
 
-def test_one_real_row_slowed_by_five_percent_is_the_one_regression(tmp_path):
+def test_one_real_row_slowed_by_five_percent_is_the_one_new_regression(tmp_path):
+    cases = gemmbench.load_suite("decode").cases
     for key in random.Random(0).sample(sorted(load_run(REFERENCE / "decode").samples), 12):
-        changes = gemmbench.diff(
-            REFERENCE / "decode", slowed(REFERENCE / "decode-reversed", tmp_path, key, 1.05)
-        )
-        (found,) = changes[changes["verdict"] == "slower"].to_dict("records")
-        assert (Problem.from_dict(found), found["provider"]) == (
-            gemmbench.load_suite("decode").cases[key[0]].problem,
-            key[1],
-        )
-        assert changes.attrs["regressions"] == 1
-    assert cli("diff", REFERENCE / "decode", tmp_path).returncode == 1
-    assert cli("diff", REFERENCE / "decode", tmp_path, "--threshold", "10%").returncode == 0
+        found = slower(REFERENCE / "decode", slowed(REFERENCE / "decode-reversed", tmp_path, key, 1.05))
+        assert found == JUMPED | {(cases[key[0]].problem, key[1])}
 
 
 def samples(draw, centre, spread, count=9):
