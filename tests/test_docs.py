@@ -1,0 +1,74 @@
+"""The docs stay true: their tables, examples, links and lists of names."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+import gemmbench
+from gemmbench.store.table import COLUMNS, FAILURES
+from gemmbench.suite.load import parse_suite, shipped_suites
+from helpers import ROOT
+
+PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+
+
+def page(name):
+    return PAGES[ROOT / "docs" / name]
+
+
+def blocks(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", page(name), re.S)
+
+
+def test_the_generated_tables_are_up_to_date():
+    done = subprocess.run(
+        [sys.executable, ROOT / "tools/update_docs.py", "--check"], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("python.md", gemmbench.__all__), ("run-folder.md", COLUMNS), ("suites.md", shipped_suites())],
+)
+def test_every_name_is_documented(name, words):
+    assert [word for word in words if not re.search(rf"`{word}[`(]", page(name))] == []
+
+
+def test_links_lead_somewhere():
+    for path, text in PAGES.items():
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            linked = (path.parent / target).resolve() if target else path
+            assert linked.exists(), (path, target)
+            headings = re.findall(r"^#+ (.*)", PAGES.get(linked, ""), re.M)
+            assert not anchor or anchor in [
+                re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
+            ]
+
+
+def test_the_example_suites_load():
+    assert [len(parse_suite(text).cases) for text in blocks("suites.md", "yaml")] == [13, 4, 1]
+
+
+def test_the_python_examples_run(tmp_path):
+    mine, tests = blocks("providers.md", "python")
+    (tmp_path / "mine.py").write_text(mine)
+    (tmp_path / "use.py").write_text(f"{blocks('python.md', 'python')[0]}\n{tests}\ntest_one_shape()\n")
+    done = subprocess.run([sys.executable, "use.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, "torch#2" in done.stdout) == (0, True), done.stderr
+
+
+@pytest.mark.parametrize(
+    "manifest", sorted(ROOT.glob("results/reference/**/run.json")), ids=lambda p: p.parent.name
+)
+def test_a_reference_run_is_whole_and_clean(manifest):
+    run = gemmbench.load_run(manifest)
+    ok = [row for row in run.rows if row["status"] == "ok"]
+    assert run.manifest["finished"]
+    assert not any(row["status"] in FAILURES for row in run.rows)
+    assert {row["case"] for row in ok} == set(range(len(run.manifest["suite"]["cases"])))
+    assert len(run.samples) == len(ok)
+    cases = tuple(map(gemmbench.Case.from_dict, run.manifest["suite"]["cases"]))
+    assert cases == gemmbench.load_suite(run.manifest["suite"]["name"]).cases

@@ -1,0 +1,255 @@
+"""Fill the docs' generated tables from results/reference and from the providers.
+
+    python tools/update_docs.py [--check]
+
+A table stands between `<!-- table: NAME -->` and `<!-- end -->`. With --check, nothing is written, and
+the exit status is 1 if a table is out of date.
+"""
+
+import re
+import statistics
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from gemmbench import DTYPES, Device, Groups, Problem, Run, load_run
+from gemmbench.report.sparsity import sparse_beside_dense
+from gemmbench.report.standings import Standing, standings
+from gemmbench.runner.plugins import installed, load
+from gemmbench.store.table import row_key
+
+ROOT = Path(__file__).parent.parent
+VENDORS, OURS = ("torch", "deepgemm"), ("triton", "tilelang")
+
+
+def markdown(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> str:
+    rule = ["---" if index < left else "--:" for index in range(len(headers))]
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [headers, rule, *rows])
+
+
+def reference(name: str) -> Run:
+    """From the first GPU, in alphabetical order, that has this run."""
+    return load_run(min(ROOT.glob(f"results/reference/*/{name}")))
+
+
+def gpu(name: str) -> str:
+    return reference(name).manifest["device"]["name"].removeprefix("NVIDIA ").split()[0]
+
+
+def features() -> str:
+    hopper = Device(**reference("decode").manifest["device"])
+    base = Problem(256, 256, 256)
+    problems = {dtype: Problem(256, 256, 256, dtype) for dtype in DTYPES}
+    problems |= {
+        "int8 to fp16": Problem(256, 256, 256, "int8", "fp16"),
+        "bf16 to fp32": replace(base, out_dtype="fp32"),
+        "bf16, layout tn": replace(base, layout="tn"),
+        "fp8_block, layout nn": Problem(256, 256, 256, "fp8_block", layout="nn"),
+        "bf16, odd sizes": Problem(107, 233, 311),
+        "fp8_block, M=1": Problem(1, 256, 256, "fp8_block"),
+        "int8, M=16": Problem(16, 256, 256, "int8"),
+        "accumulate into bf16": replace(base, accumulate=True),
+        "accumulate into fp32": replace(base, accumulate=True, out_dtype="fp32"),
+        "batch, bf16": replace(base, batch=2),
+        "batch, fp8_block": Problem(256, 256, 256, "fp8_block", batch=2),
+    }
+    for dtype in ("fp16", "bf16", "int8", "fp8", "fp8_e5m2"):
+        problems[f"2:4 sparse, {dtype}"] = Problem(256, 256, 256, dtype, sparsity="2:4")
+    for kind in ("contiguous", "masked", "packed"):
+        for dtype in ("bf16", "fp8_block"):
+            problems[f"{kind} groups, {dtype}"] = Problem(
+                256, 256, 256, dtype, groups=Groups((100, 156), kind)
+            )
+    providers = {name: load(installed()[name])() for name in (*VENDORS, *OURS)}
+    rows = (
+        [
+            feature,
+            *("no" if provider.unsupported(problem, hopper) else "yes" for provider in providers.values()),
+        ]
+        for feature, problem in problems.items()
+    )
+    return markdown(["", *providers], rows, left=5)
+
+
+def speed(result: Standing, ours: Sequence[str], rivals: Sequence[str]) -> float | None:
+    """The faster of `ours` against the faster of `rivals`."""
+    times = [
+        [row["latency_us"] for row in result.ranking if row["provider"] in side] for side in (ours, rivals)
+    ]
+    return min(times[1]) / min(times[0]) if all(times) else None
+
+
+def mean(values: Iterable[float | None]) -> str:
+    known = [value for value in values if value]
+    return f"{statistics.geometric_mean(known):.2f}" if known else "-"
+
+
+def _standing_row(title: str, results: Sequence[Standing]) -> list[str]:
+    best = [ratio for result in results if (ratio := speed(result, OURS, VENDORS))]
+    floors = [
+        mean(
+            max((row["roofline"] for row in r.ranking if row["provider"] in side), default=None)
+            for r in results
+        )
+        for side in (VENDORS, OURS)
+    ]
+    means = [mean(speed(result, [name], VENDORS) for result in results) for name in OURS]
+    return [title, str(len(best)), *means, f"{min(best):.2f}", f"{sum(r < 1 for r in best)}", *floors]
+
+
+def _parts(suites: Sequence[str]) -> Iterable[tuple[str, list[Standing]]]:
+    for suite in suites:
+        results = standings(reference(suite).rows)
+        if suite == "sparse":
+            results = [r for r in results if r.case.problem.sparse and r.case.problem.m >= 4096]
+        for dtype in dict.fromkeys(result.case.problem.dtype for result in results):
+            part = [r for r in results if r.case.problem.dtype == dtype and speed(r, OURS, VENDORS)]
+            if part:
+                yield f"{suite}, {dtype} ({gpu(suite)})", part
+
+
+def against_vendors() -> str:
+    headers = [
+        "suite, dtype (GPU)",
+        "problems",
+        "Triton",
+        "TileLang",
+        "worst",
+        "losses",
+        "roofline, vendor",
+        "roofline, ours",
+    ]
+    return markdown(
+        headers, (_standing_row(*part) for part in _parts(["decode", "prefill", "moe", "sparse"]))
+    )
+
+
+def headline() -> str:
+    rows = (_standing_row(*part) for part in _parts(["decode", "prefill"]))
+    return markdown(["suite, dtype (GPU)", "Triton", "TileLang"], ([row[0], *row[2:4]] for row in rows))
+
+
+def decode_against_each() -> str:
+    rows = (
+        [title, rival, *(mean(speed(result, [name], [rival]) for result in part) for name in OURS)]
+        for title, part in _parts(["decode"])
+        for rival in VENDORS
+        if any(speed(result, OURS, [rival]) for result in part)
+    )
+    return markdown(["suite, dtype (GPU)", "against", "Triton", "TileLang"], rows, left=2)
+
+
+def sparse_and_dense() -> str:
+    rows = (
+        [
+            r.case.problem,
+            s["provider"],
+            f"{s['latency_us']:.0f}",
+            d["provider"],
+            f"{d['latency_us']:.0f}",
+            f"{d['latency_us'] / s['latency_us']:.2f}",
+        ]
+        for r, s, d in sparse_beside_dense(standings(reference("sparse").rows))
+    )
+    return markdown(
+        [f"problem ({gpu('sparse')})", "fastest sparse", "µs", "fastest dense", "µs", "gain"], rows
+    )
+
+
+def methods() -> str:
+    titles = {
+        "burst": "the defaults: graph, rotate, burst",
+        "eager": "`--timer eager`",
+        "kernel": "`--timer kernel`",
+        "flush": "`--cache flush`",
+        "hot": "`--cache hot`",
+        "sustained": "`--regime sustained`",
+    }
+    runs = {title: standings(reference(f"method/{name}").rows) for name, title in titles.items()}
+    shapes = [str(result.case.problem).split()[0] for result in runs[titles["burst"]]]
+    return markdown(
+        [gpu("method/burst"), *shapes],
+        ([title, *(f"{r.rows['torch']['latency_us']:.2f}" for r in run)] for title, run in runs.items()),
+    )
+
+
+def repeatability() -> str:
+    first, second = reference("decode"), reference("decode-reversed")
+    times = [
+        {row_key(row): row["latency_us"] for row in run.rows if row["status"] == "ok"}
+        for run in (first, second)
+    ]
+    gaps = [abs(times[1][key] / latency - 1) for key, latency in times[0].items()]
+    rows = [
+        [
+            f"Two decode runs ({gpu('decode')}), in opposite order: {name} of {len(gaps)} rows",
+            f"{np.percentile(gaps, share):.2%}",
+        ]
+        for name, share in (("median", 50), ("95th percentile", 95), ("largest", 100))
+    ]
+    for regime in ("burst", "sustained"):
+        twins = standings(reference(f"method/{regime}").rows)[-1]
+        gap = abs(twins.rows["torch#2"]["latency_us"] / twins.rows["torch"]["latency_us"] - 1)
+        rows.append(
+            [f"torch entered twice at {twins.case.problem}, {regime} ({gpu('method/burst')})", f"{gap:.2%}"]
+        )
+    return markdown(["", "difference"], rows)
+
+
+def cost() -> str:
+    rows = []
+    for title, name in (("cold", "decode"), ("warm", "decode-reversed")):
+        run = reference(name)
+        seconds, measured = run.manifest["seconds"], sum(row["status"] == "ok" for row in run.rows)
+        phases = (f"{seconds[phase]:.0f}" for phase in ("starting", "compiling", "measuring"))
+        rows.append([title, *phases, f"{seconds['measuring'] / measured:.2f}"])
+    return markdown(
+        [
+            f"compile caches ({gpu('decode')})",
+            "starting",
+            "compiling",
+            "checking and timing",
+            "each measured row",
+        ],
+        rows,
+    )
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    table.__name__: table
+    for table in (
+        features,
+        against_vendors,
+        headline,
+        decode_against_each,
+        sparse_and_dense,
+        methods,
+        repeatability,
+        cost,
+    )
+}
+
+
+def main(check: bool) -> int:
+    stale = []
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+        old = path.read_text(encoding="utf-8")
+        new = re.sub(
+            r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)",
+            lambda m: f"{m[1]}{TABLES[m[2]]()}\n{m[3]}",
+            old,
+            flags=re.S,
+        )
+        if new != old:
+            stale.append(path.name)
+            if not check:
+                path.write_text(new, encoding="utf-8")
+    print(f"{'out of date' if check else 'updated'}: {', '.join(stale) or 'nothing'}")
+    return int(check and bool(stale))
+
+
+if __name__ == "__main__":
+    sys.exit(main("--check" in sys.argv))
