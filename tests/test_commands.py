@@ -167,3 +167,9 @@ def test_a_script_needs_no_main_guard(tmp_path):
         subprocess.run([sys.executable, "script.py"], capture_output=True, text=True).stdout
         == "['ok', 'ok']\n"
     )
+
+
+def test_an_ascii_terminal_still_gets_its_output(tmp_path, monkeypatch):
+    (tmp_path / "s.yaml").write_text("shapes: [{label: gr\u00f6\u00dfe, m: 1, n: 1, k: 1}]", encoding="utf-8")
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert cli("cases", "s.yaml").stdout.startswith(r"gr\xf6\xdfe  1x1x1")

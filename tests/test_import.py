@@ -164,7 +164,7 @@ def test_tables_as_people_save_them(imported, text):
         ("m,n,k\n", "no GEMM to import"),
         ("hello", ":1: not a format that can be imported"),
         ('{"traceEvents": [{"ph"', "not valid JSON"),
-        (gzip.compress(b"m,n,k\n1,2,3\n")[:-12], "ended before"),
+        (gzip.compress(b"m,n,k\n1,2,3\n", mtime=0)[:-12], "ended before"),
     ],
 )
 def test_bad_input_names_the_place_and_the_cause(imported, text, message):

@@ -1,8 +1,13 @@
 import ast
+import os
 import shutil
 import subprocess
 import sys
+import sysconfig
+import venv
 import zipfile
+
+import pytest
 
 import gemmbench
 from helpers import ROOT
@@ -10,24 +15,36 @@ from helpers import ROOT
 SOURCES = {"gemmbench": "gemmbench", "suites": "gemmbench_suites", "providers": ""}
 
 
-def test_the_wheel_holds_every_source_file_under_gemmbench_names(tmp_path):
+@pytest.fixture(scope="module")
+def tree(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tree")
     for name in SOURCES:
         shutil.copytree(
-            ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__", "*.egg-info")
+            ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__", "*.egg-info")
         )
     for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, tmp_path)
-    expected = {
-        f"{package}/{path.relative_to(tmp_path / folder)}".lstrip("/")
-        for folder, package in SOURCES.items()
-        for path in (tmp_path / folder).rglob("*.*")
-    }
+        shutil.copy(ROOT / name, folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wheel(tree, tmp_path_factory):
+    folder = shutil.copytree(tree, tmp_path_factory.mktemp("wheel") / "tree")
     subprocess.run(
-        [sys.executable, "-P", "-m", "build", "--wheel", "--no-isolation", tmp_path],
+        [sys.executable, "-P", "-m", "build", "--wheel", "--no-isolation", folder],
         check=True,
         capture_output=True,
     )
-    names = zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))).namelist()
+    return next(folder.glob("dist/*.whl"))
+
+
+def test_the_wheel_holds_every_source_file_under_gemmbench_names(tree, wheel):
+    expected = {
+        f"{package}/{path.relative_to(tree / folder)}".lstrip("/")
+        for folder, package in SOURCES.items()
+        for path in (tree / folder).rglob("*.*")
+    }
+    names = zipfile.ZipFile(wheel).namelist()
     assert {name for name in names if ".dist-info/" not in name} == expected
     assert all(name.startswith("gemmbench") for name in names)
 
@@ -66,3 +83,54 @@ def test_the_harness_imports_no_provider():
 
 def test_every_public_name_exists():
     assert all(getattr(gemmbench, name) is not None for name in gemmbench.__all__)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_runs_smoke_outside_the_checkout(tree, wheel, tmp_path, source):
+    def run(*words, cwd=tmp_path):
+        done = subprocess.run(
+            words,
+            cwd=cwd,
+            capture_output=True,
+            text=True,
+            env={**os.environ, "PYTHONPATH": "", "TRITON_INTERPRET": "0"},
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    # A new environment that borrows this one's libraries, so that torch need not be installed again.
+    venv.create(tmp_path / "env")
+    python = tmp_path / "env/bin/python"
+    (site,) = tmp_path.glob("env/lib/*/site-packages")
+    (site / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    if source == "git":
+        shutil.copytree(tree, tmp_path / "repo")
+        for words in (
+            ["init"],
+            ["add", "."],
+            ["-c", "user.name=test", "-c", "user.email=test@test.invalid", "commit", "-m", "all"],
+        ):
+            run("git", *words, cwd=tmp_path / "repo")
+    target = wheel if source == "wheel" else f"git+{(tmp_path / 'repo').as_uri()}"
+    run(
+        python,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--no-build-isolation",
+        "--ignore-installed",
+        target,
+    )
+    assert run(python, "-c", "import gemmbench; print(gemmbench.__file__)").startswith(str(site))
+    command = python.with_name("gemmbench")
+    run(command, "run", "smoke", "--device", "cpu", "--budget", "0.01", "--no-plots", "--out", "run")
+    run(command, "report", "run")
+    assert (
+        sum(
+            row["provider"] == "torch" and row["status"] == "ok"
+            for row in gemmbench.load_run(tmp_path / "run").rows
+        )
+        == 8
+    )

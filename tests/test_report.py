@@ -3,10 +3,12 @@ import subprocess
 import sys
 
 import pytest
+from matplotlib.text import Text
 
 import gemmbench
 from gemmbench import Problem
 from gemmbench.measure.outcome import Outcome
+from gemmbench.report import plots
 from gemmbench.report.plots import provider_colours, write_plots
 from gemmbench.report.standings import standings
 from helpers import cli, store_run
@@ -98,3 +100,13 @@ def test_reading_results_and_listing_cases_import_no_torch(tmp_path):
         "gemmbench.compare(sys.argv[1]); gemmbench.cases('decode'); sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-P", "-c", code, tmp_path]).returncode == 0
+
+
+def test_log_axes_have_plain_labels(tmp_path):
+    run = store_run(tmp_path, {Problem(m, 64, 64): {"a": 2.0 + m / 1000} for m in (1, 4096)})
+    with plots._style():
+        for _, figure in plots._finished(run, roofline=True):
+            figure.draw_without_rendering()
+            labels = [text.get_text() for text in figure.findobj(Text)]
+            assert "10" in labels or "4096" in labels
+            assert not any("$" in label for label in labels)

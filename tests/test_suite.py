@@ -105,6 +105,7 @@ HUNDRED = list(range(1, 101))
         ("format_version: 2\nnovelty: 1", "s.yaml:1: suite format 2 needs a newer gemmbench"),
         ('shapes: [{label: "a\\e[2J", m: 1, n: 1, k: 1}]', "s.yaml:1: label: must be one line"),
         ("shapes: " + "[" * 500 + "]" * 500, "nested deeper than the limit"),
+        ("shapes: [" + "1x1x1," * 15_001 + "]", "limit of 15,000 entries"),
         (BOMB, "aliases expanded"),
         (f"shapes: [{{m: {HUNDRED}, n: {HUNDRED}, k: {HUNDRED}}}]", "limit of 100,000 problems"),
     ],

@@ -3,16 +3,17 @@
 import itertools
 import random
 import statistics
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import faulty
-from devices import H100, MI300X, MIB
+from devices import CPU, H100, MI300X, MIB
 from gemmbench import Device, Problem, Settings
 from gemmbench.measure.ceilings import Ceilings, Limits, impossible_time
-from gemmbench.measure.pacing import Pacer
+from gemmbench.measure.pacing import Log, Pacer
 from gemmbench.measure.rotation import MAX_COPIES, RotationPlan
 from gemmbench.measure.sensors import Reading, Sensors, mean_watts
 from gemmbench.measure.stopping import StoppingRule, median_interval
@@ -208,3 +209,14 @@ def test_a_ceiling_is_measured_for_each_kind_of_arithmetic(gpu, dtype):
     small, large = (ceilings.limits(Problem(size, size, size, dtype), cached=False) for size in (8192, 16384))
     assert 0 < small.impossible < small.least
     assert large.least == pytest.approx(8 * small.least)
+
+
+@pytest.mark.parametrize("batch", [1e-5, 1.5e-3, 1e-2])
+def test_the_host_has_a_head_start_however_short_the_sample(monkeypatch, batch):
+    queued = []
+    timer = SimpleNamespace(launch=lambda: queued.append(batch), seconds=lambda before: batch)
+    monkeypatch.setattr("gemmbench.measure.pacing.occupy_gpu", queued.append)
+    Pacer(H100, Settings(cache="hot"), Sensors(CPU)).turn(
+        SimpleNamespace(timer=timer, calls=1), Log(batch_seconds=batch)
+    )
+    assert sum(queued) >= 1e-3

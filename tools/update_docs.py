@@ -168,7 +168,11 @@ def methods() -> str:
         "hot": "`--cache hot`",
         "sustained": "`--regime sustained`",
     }
-    runs = {title: standings(reference(f"method/{name}").rows) for name, title in titles.items()}
+    runs = {
+        title: standings(reference(f"method/{name}").rows)
+        for name, title in titles.items()
+        if any(ROOT.glob(f"results/reference/*/method/{name}"))
+    }
     shapes = [str(result.case.problem).split()[0] for result in runs[titles["burst"]]]
     return markdown(
         [gpu("method/burst"), *shapes],

@@ -1,5 +1,6 @@
 """The command line: each command is a thin call into `gemmbench.api`."""
 
+import io
 import signal
 import sys
 
@@ -11,6 +12,10 @@ from gemmbench.errors import GemmbenchError
 def main() -> None:
     # A scheduler's SIGTERM is treated like Ctrl-C, so that the workers and their compilers go too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # a label that the terminal cannot show must not cost the output
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(with_ray_address(sys.argv[1:]), prog_name="gemmbench")
     except GemmbenchError as error:

@@ -10,7 +10,7 @@ import torch
 
 from gemmbench.device import Device
 from gemmbench.dtypes import DTYPES
-from gemmbench.measure.hardware import occupy_gpu
+from gemmbench.measure.hardware import HEAD_START, occupy_gpu
 from gemmbench.measure.timers import Action, GraphTimer
 from gemmbench.operands import torch_dtype
 from gemmbench.peaks import published_peaks
@@ -107,7 +107,7 @@ def _best(batch: Action, before: Action | None = None, tries: int = 3, rest: flo
     times = []
     for _ in range(tries):
         time.sleep(rest)
-        occupy_gpu(2e-4)
+        occupy_gpu(HEAD_START)
         times.append(timer.seconds(before=before))
     return min(times)
 

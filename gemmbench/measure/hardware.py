@@ -11,6 +11,9 @@ import torch
 from gemmbench.device import Device
 from gemmbench.errors import InputError, NothingMeasuredError
 
+HEAD_START = 1.2e-3
+"""Seconds that the host needs after a sleep to queue a sample; 0.3 ms proved too little."""
+
 _INFINITY_CACHE = {"gfx942": 256 * 2**20, "gfx950": 256 * 2**20}  # lies behind the L2 that torch reports
 
 

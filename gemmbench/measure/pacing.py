@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 from gemmbench.device import Device
-from gemmbench.measure.hardware import CacheFlusher, occupy_gpu
+from gemmbench.measure.hardware import HEAD_START, CacheFlusher, occupy_gpu
 from gemmbench.measure.sensors import Reading, Sensors, mean_watts
 from gemmbench.measure.trial import Trial
 from gemmbench.settings import Settings
@@ -58,8 +58,9 @@ class Pacer:
         if not self._device.is_gpu:
             return trial.timer.seconds(before=self._flush)
         time.sleep(max(0.0, self._rested_at - time.perf_counter()))
-        occupy_gpu(2e-4)  # the host gets ahead, so that the clock never waits for a launch
         lead_in = log.batch_seconds < _LEAD_IN_UNDER
+        # Enough for the GPU to do that the host, just awake, queues the sample before the clock starts.
+        occupy_gpu(max(2e-4, HEAD_START - log.batch_seconds * lead_in))
         if lead_in:  # a short sample would otherwise pay for waking the card
             trial.timer.launch()
         # The flush also removes whatever the previous provider left in the cache.

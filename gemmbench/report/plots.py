@@ -94,6 +94,12 @@ def _finished(run: Run, roofline: bool) -> Iterator[tuple[str, Figure]]:
         shown = [name for name in colours if any(r["provider"] == name for s in results for r in s.ranking)]
         handles = [Line2D([], [], color=colours[name], linewidth=4) for name in shown]
         figure.legend(handles, shown, loc="outside lower center", ncols=min(6, len(shown)), frameon=False)
+        for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+            if (
+                axis.get_scale() == "log"
+            ):  # its usual labels are math text, which is off for users' labels' sake
+                axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.10g}"))
+                axis.set_minor_formatter(NullFormatter())
         return title, figure
 
     for parts in itertools.islice(_figures(measured, colours), _MOST_FIGURES):
@@ -175,10 +181,8 @@ def _dress(axes: Axes, family: Sequence[Standing], unit: str, log_y: bool) -> No
     ms = sorted({result.case.problem.m for result in family})
     if ms[-1] > 64 * ms[0]:
         axes.set_xscale("log", base=2)
-        axes.xaxis.set_minor_formatter(NullFormatter())
         if log_y:
             axes.set_yscale("log")
-            axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     if axes.get_yscale() == "linear":
         axes.set_ylim(0, axes.get_ylim()[1] * 1.05)
     ticks = ms[:: -(-len(ms) // 6)]

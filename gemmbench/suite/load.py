@@ -27,6 +27,7 @@ from gemmbench.suite.schema import (
 )
 from gemmbench.suite.steps import CaseKey, Use, model_steps
 
+MAX_ENTRIES = 15_000
 LIMITS = {"problems": 100_000, "groups in all": 2_000_000, "rows of pinned configs": 200_000}
 
 SuiteLike = str | os.PathLike[str] | Suite | Problem
@@ -66,6 +67,11 @@ def parse_suite(text: str, source: str = "<suite>", default_name: str = "custom"
     version = document.data.get("format_version") if isinstance(document.data, dict) else None
     if isinstance(version, str) and version.isdecimal() and version not in map(str, range(SUITE_FORMAT + 1)):
         raise document.error(("format_version",), f"suite format {version} needs a newer gemmbench")
+    entries = document.data.get("shapes") if isinstance(document.data, dict) else None
+    if isinstance(entries, list) and len(entries) > MAX_ENTRIES:
+        raise document.error(
+            ("shapes",), f"more than the limit of {MAX_ENTRIES:,} entries; use lists for m, n and k"
+        )
     try:
         file = SuiteFile.model_validate(document.data)
     except ValidationError as error:

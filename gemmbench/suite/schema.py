@@ -173,5 +173,5 @@ class Shape(Options):
 class SuiteFile(Options):
     format_version: Size = SUITE_FORMAT
     name: Text = ""
-    description: str = ""
+    description: str | None = ""
     shapes: Annotated[list[Shape], Many]

@@ -1,0 +1,36 @@
+"""Files that format 1 stored. They are never edited: every later release must open them whole."""
+
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import gemmbench
+from gemmbench import Case, Problem
+from gemmbench.store.tuning import TuningFile
+
+V1 = Path(__file__).parent / "fixtures/v1"
+
+
+def test_the_suite_still_expands_to_what_its_run_recorded():
+    recorded = gemmbench.load_run(V1 / "run").manifest["suite"]["cases"]
+    assert gemmbench.load_suite(V1 / "suite.yaml").cases == tuple(map(Case.from_dict, recorded))
+
+
+def test_the_run_opens_whole(tmp_path):
+    run = gemmbench.load_run(V1 / "run")
+    assert Counter(row["status"] for row in run.rows) == {"ok": 5, "unsupported": 2, "unavailable": 7}
+    assert (run.rows[0]["label"], len(run.samples), len(gemmbench.totals(run))) == ("=1+1", 5, 4)
+    assert gemmbench.diff(run, run).attrs["regressions"] == 0
+    assert gemmbench.write_report(run, tmp_path).exists()
+    assert gemmbench.dashboard(V1, tmp_path).damaged == []
+
+
+def test_the_tuning_file_opens_whole():
+    ((key, config),) = TuningFile(V1 / "tuning.jsonl", warn=pytest.fail).winners.items()
+    assert (key.device, key.problem, config["num_stages"], config["swap"]) == (
+        "NVIDIA H200",
+        Problem(24, 6144, 4096),
+        6,
+        True,
+    )
