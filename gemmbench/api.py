@@ -24,7 +24,7 @@ from gemmbench.store.reader import Run, is_run, load_run, to_frame
 from gemmbench.store.table import PROBLEM_COLUMNS
 from gemmbench.store.tuning import default_tuning_file
 from gemmbench.suite.load import SuiteLike, load_suite
-from gemmbench.suite.model import Suite, Sweep
+from gemmbench.suite.model import Suite, Sweep, filter_terms
 from gemmbench.suite.shards import Shard
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ Providers = str | Sequence[ProviderLike]
 
 
 def select(suites: Suites, filter: str | Sequence[str] = ()) -> Suite:
-    return load_suite(suites).filtered([filter] if isinstance(filter, str) else filter)
+    return load_suite(suites).filtered(filter)
 
 
 def cases(suites: Suites, *, filter: str | Sequence[str] = ()) -> "pd.DataFrame":
@@ -120,8 +120,7 @@ def compare(
     """
     from gemmbench.report.comparison import speedups
 
-    if isinstance(providers, str):
-        providers = [name.strip() for name in providers.split(",") if name.strip()]
+    providers = None if providers is None else plugins.listed(providers)
     if providers is not None and len(providers) < 2:
         raise InputError("compare needs at least two providers, as in --providers torch,triton")
     if isinstance(source, str | os.PathLike) and (is_run(source) or Path(source).suffix in (".csv", ".json")):
@@ -159,7 +158,7 @@ def _command(
         return ""
     words = ["gemmbench", "run", *map(str, sources), "--device", device]
     words += ["--providers", ",".join(plugin.spec for plugin in lineup.plugins)] if lineup else []
-    words += [f"--filter={term}" for term in ([terms] if isinstance(terms, str) else terms)]
+    words += [f"--filter={term}" for term in filter_terms(terms)]
     for name, sweep in configs.items():
         for key, values in sweep.items():
             listed = [values] if isinstance(values, str | int | float) else values

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 import torch
+from hypothesis import strategies as st
 
 from devices import H100
 from gemmbench import Case, Settings, Unsupported, load_run, torch_dtype
@@ -22,6 +23,10 @@ from gemmbench.store.writer import RunWriter
 ROOT = Path(__file__).parent.parent
 FAULTY = Path(__file__).with_name("faulty.py")
 COMMAND = [sys.executable, "-P", "-m", "gemmbench"]
+# Small, arbitrary and aligned sizes.
+SIZES = st.one_of(
+    st.integers(1, 70), st.integers(1, 200_000), st.integers(1, 1000).map(lambda size: 128 * size)
+)
 QUICK = ["--no-plots", "--cache", "hot", "--budget", "0.01", "--jobs", "1"]
 
 

@@ -11,6 +11,7 @@ from gemmbench.problem import LAYOUTS
 from gemmbench.testing import check_call
 from gemmbench_tilelang import TileLangProvider, rules
 from gemmbench_tilelang.config import Tiling
+from helpers import SIZES
 
 
 @pytest.mark.parametrize(
@@ -43,15 +44,10 @@ def test_the_kernels_lower(problem, device, pins, expected):
     assert [word for word in expected if word not in source] == []
 
 
-sizes = st.one_of(
-    st.integers(1, 70), st.integers(1, 200_000), st.integers(1, 1000).map(lambda size: 128 * size)
-)
-
-
 @given(
-    sizes,
-    sizes,
-    sizes,
+    SIZES,
+    SIZES,
+    SIZES,
     st.sampled_from(["tf32", "bf16", "int8", "fp8_block", "bf16_fp8"]),
     st.sampled_from(LAYOUTS),
     st.sampled_from([A100, RTX4090, H100]),

@@ -15,6 +15,7 @@ from gemmbench import DTYPES, InputError, Problem, Unsupported, load_suite
 from gemmbench.problem import LAYOUTS
 from gemmbench.testing import check_call
 from gemmbench_triton import TritonProvider, rules
+from helpers import SIZES
 
 KEYS = ("block_m", "block_n", "block_k", "num_warps", "split_k")
 PINS = [
@@ -85,15 +86,10 @@ def test_the_persistent_kernel_in_every_layout(triton_device, layout):
     assert check_call(TritonProvider, problem, triton_device, {"kernel": "persistent"}) < 2**-11
 
 
-sizes = st.one_of(
-    st.integers(1, 70), st.integers(1, 200_000), st.integers(1, 1000).map(lambda size: 128 * size)
-)
-
-
 @given(
-    sizes,
-    sizes,
-    sizes,
+    SIZES,
+    SIZES,
+    SIZES,
     st.sampled_from(list(DTYPES)),
     st.sampled_from(LAYOUTS),
     st.sampled_from([A100, RTX4090, H100, B200, MI300X]),

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from gemmbench.errors import InputError, NothingMeasuredError
-from gemmbench.report.conditions import COMPARABLE, conditions, differences
+from gemmbench.report.conditions import COMPARABLE, conditions, differences, on_cpu
 from gemmbench.report.verdicts import Pair, between_run_noise, judge
 from gemmbench.store.reader import Run
 from gemmbench.store.table import FAILURES, PROBLEM_COLUMNS, Row, row_key
@@ -53,7 +53,7 @@ def diff_runs(
         Pair(_samples(old, before[key]), _samples(new, after[key]), after[key]["provider"]) for key in both
     ]
     if noise is None:
-        least = _LEAST_NOISE["cpu" if new.manifest["device"].get("vendor") == "cpu" else "gpu"]
+        least = _LEAST_NOISE["cpu" if on_cpu(new.manifest) else "gpu"]
         noise = 100 * between_run_noise(pairs, least / 100)
     timed = dict(zip(both, judge(pairs, threshold / 100, noise / 100), strict=True))
 

@@ -24,6 +24,15 @@ class Difference(NamedTuple):
         )
 
 
+def on_cpu(manifest: Mapping[str, Any]) -> bool:
+    return manifest["device"].get("vendor") == "cpu"
+
+
+def timer_used(manifest: Mapping[str, Any]) -> str:
+    """A CPU has only the eager timer, whichever was asked for."""
+    return "eager" if on_cpu(manifest) else manifest["settings"]["timer"]
+
+
 def conditions(manifest: Mapping[str, Any]) -> dict[str, str]:
     git = manifest.get("git") or {}
     found = {

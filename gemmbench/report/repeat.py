@@ -6,6 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 from gemmbench.provider import format_config, parse_config
+from gemmbench.report.conditions import on_cpu
 from gemmbench.settings import Settings
 from gemmbench.store.table import Row
 
@@ -33,5 +34,5 @@ def repeat_command(row: Row, manifest: Mapping[str, Any]) -> str:
     words += [
         f"--config={name}.{format_config({key: value})}" for key, value in parse_config(row["config"]).items()
     ]
-    words += ["--device=cpu"] * (manifest["device"].get("vendor") == "cpu")
+    words += ["--device=cpu"] * on_cpu(manifest)
     return shlex.join(words + setting_flags(manifest["settings"]))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from gemmbench.problem import Problem
 from gemmbench.store.reader import Run
 from gemmbench.store.table import Row
-from gemmbench.suite.model import Case, Suite
+from gemmbench.suite.model import Case, Suite, filter_terms
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,7 @@ def standings(rows: Iterable[Row]) -> list[Standing]:
 
 def narrowed(run: Run, terms: str | Sequence[str]) -> Run:
     """The run with only the rows whose problem matches every filter term."""
-    terms = [terms] if isinstance(terms, str) else terms
-    if not terms:
+    if not filter_terms(terms):
         return run
     cases = {row["case"]: _case(row) for row in run.rows}
     wanted = set(map(id, Suite(str(run.path), tuple(cases.values())).filtered(terms).cases))

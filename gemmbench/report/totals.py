@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gemmbench.report.conditions import timer_used
 from gemmbench.report.standings import Standing, standings
 from gemmbench.store.reader import Run
 
@@ -47,19 +48,15 @@ def step_totals(run: Run, providers: Sequence[str] | None = None) -> list[StepTo
     """Empty unless the suite has counts. The first provider is the baseline."""
     names = list(providers or (provider["name"] for provider in run.manifest["providers"]))
     results = {row["case"]: result for result in standings(run.rows) for row in result.rows.values()}
-    timer = "eager" if run.manifest["device"].get("vendor") == "cpu" else run.manifest["settings"]["timer"]
+    timer = timer_used(run.manifest)
     totals = []
     for step in run.manifest["suite"].get("steps", []):
         found = [(results[case], count) for case, count in step["calls"] if case in results]
         if not found:
             continue
         absent = step["layers"] - len(found)
-        layers, missing = (
-            [],
-            dict.fromkeys(
-                names if absent else (), f"{absent} of {step['layers']} layers are not in this run"
-            ),
-        )
+        partial = f"{absent} of {step['layers']} layers are not in this run"
+        layers, missing = [], dict.fromkeys(names, partial) if absent else {}
         for result, count in found:
             gaps = {name: gap for name in names if (gap := _gap(result, name, timer))}
             missing = gaps | missing

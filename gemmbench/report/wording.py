@@ -65,10 +65,7 @@ def change_summary(changes: "pd.DataFrame") -> tuple[str, list[str]]:
 
 def step_table(step: "StepTotal") -> tuple[list[str], list[list[str]], list[str]]:
     """A model step's headers, rows, and the lines under them. A cell has a time and its share."""
-    names = [
-        name
-        for name in dict.fromkeys([*step.totals_us, *(n for layer in step.layers for n in layer.times_us)])
-    ]
+    names = list(dict.fromkeys([*step.totals_us, *(n for layer in step.layers for n in layer.times_us)]))
 
     def cell(time: float | None, total: float | None) -> str:
         return "-" if time is None else f"{time / 1000:.3f}" + (f" ({time / total:.0%})" if total else "")

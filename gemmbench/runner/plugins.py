@@ -70,10 +70,15 @@ def installed() -> dict[str, Plugin]:
     return {p.name: Plugin(p.name, p.name, p.module, p.attr, installed=True) for p in points}
 
 
+def listed(providers: str | Sequence[ProviderLike]) -> Sequence[ProviderLike]:
+    if isinstance(providers, str):
+        return [part.strip() for part in providers.split(",") if part.strip()]
+    return providers
+
+
 def resolve(providers: str | Sequence[ProviderLike]) -> list[Plugin]:
     """Understand names, `path/to/file.py:Class`, `package.module:Class` and classes."""
-    if isinstance(providers, str):
-        providers = [part.strip() for part in providers.split(",") if part.strip()]
+    providers = listed(providers)
     if not providers:
         raise InputError("name at least one provider")
     known = installed()

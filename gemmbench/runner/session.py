@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from gemmbench.errors import GemmbenchError
 from gemmbench.problem import Problem
@@ -48,6 +49,28 @@ class Session:
         self._seconds: dict[str, float] = {}
 
     def run(self, destination: Destination) -> Run:
+        manifest = self._introduce()
+        self._seconds["starting"] = round(time.monotonic() - self._job.began, 1)
+        with destination.open(manifest) as (writer, done):
+            self._observer.folder(writer.folder)
+            try:
+                due = self._with_winners(self._due(done))
+                work = self._work(due)
+                if self._job.tuning.search != "none":  # the search has just compiled every winner
+                    work = [(problem, entry) for problem, entry in work if entry.tuned is None]
+                with self._timed("compiling"):
+                    self._compile(work)
+                with self._timed("measuring"):
+                    self._measure(due, writer)
+            finally:
+                for station in self._crew.stations:
+                    with contextlib.suppress(OSError, GemmbenchError):  # this must not hide the real error
+                        writer.add_log(station.log())
+            writer.write_manifest(manifest | {"finished": now(), "seconds": self._seconds})
+        return load_run(writer.folder)
+
+    def _introduce(self) -> dict[str, Any]:
+        """Learn the stations' devices, providers and environments, and return the manifest."""
         job, crew = self._job, self._crew
         devices = crew.each(lambda station: station.device())
         self._device = next(iter(devices.values()))
@@ -66,7 +89,7 @@ class Session:
         workers = [
             {"device_id": self._places[station], "uuid": devices[station].uuid} for station in environments
         ]
-        manifest = make_manifest(
+        return make_manifest(
             job.suite,
             job.settings,
             self._device,
@@ -76,21 +99,6 @@ class Session:
             shard=job.shard,
             workers=workers,
         )
-        self._seconds["starting"] = round(time.monotonic() - job.began, 1)
-        with destination.open(manifest) as (writer, done):
-            self._observer.folder(writer.folder)
-            try:
-                due = self._with_winners(self._due(done))
-                with self._timed("compiling"):
-                    self._compile(self._work(due))
-                with self._timed("measuring"):
-                    self._measure(due, writer)
-            finally:
-                for station in crew.stations:
-                    with contextlib.suppress(OSError, GemmbenchError):  # this must not hide the real error
-                        writer.add_log(station.log())
-            writer.write_manifest(manifest | {"finished": now(), "seconds": self._seconds})
-        return load_run(writer.folder)
 
     @contextlib.contextmanager
     def _timed(self, phase: str) -> Iterator[None]:
@@ -142,8 +150,6 @@ class Session:
 
     def _compile(self, work: Work, seconds: float = math.inf) -> int:
         """Each host compiles its own part, on one of its stations. Returns about how far they all got."""
-        if "tuning" in self._seconds:  # the search has just compiled every winner
-            work = [(problem, entry) for problem, entry in work if entry.tuned is None]
         self._observer.phase("compiling", len(work))
         leads = {station.host: station for station in reversed(self._crew.stations)}
         parts: dict[str, list[tuple[Problem, Entry]]] = {host: [] for host in leads}

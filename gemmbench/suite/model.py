@@ -17,6 +17,10 @@ Pins = Mapping[str, Sequence[Config]]
 Sweep = Mapping[str, ConfigValue | Sequence[ConfigValue]]
 
 
+def filter_terms(terms: str | Sequence[str]) -> Sequence[str]:
+    return [terms] if isinstance(terms, str) else terms
+
+
 def expand_sweep(sweep: Sweep) -> list[Config]:
     """Lists expand to their product."""
     choices = [[value] if isinstance(value, str | int | float) else value for value in sweep.values()]
@@ -106,8 +110,9 @@ class Suite:
         cases = [case.to_dict() for case in self.cases]
         return {"name": self.name, "cases": cases, "steps": [step for step in steps if step["calls"]]}
 
-    def filtered(self, terms: Sequence[str]) -> "Suite":
+    def filtered(self, terms: str | Sequence[str]) -> "Suite":
         """The cases that match every term."""
+        terms = filter_terms(terms)
         cases = tuple(case for case in self.cases if all(case.matches(term) for term in terms))
         if not cases:
             raise InputError(f"no problem of {self.name} matches the filter {' and '.join(terms)!r}")
