@@ -147,3 +147,10 @@ def test_these_commands_never_import_torch(run, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "site/index.html").exists()
+
+
+def test_a_cpu_run_is_never_said_to_be_timed_by_graph(tmp_path):
+    run = store_run(tmp_path / "run", RESULTS, device={"name": "a CPU", "vendor": "cpu"})
+    pages = (gemmbench.write_report(run), gemmbench.dashboard(run.path, tmp_path / "site").index)
+    for text in (gemmbench.export(run, "markdown"), *(page.read_text() for page in pages)):
+        assert ("eager timer" in text, "graph timer" in text) == (True, False)

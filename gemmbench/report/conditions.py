@@ -33,6 +33,11 @@ def timer_used(manifest: Mapping[str, Any]) -> str:
     return "eager" if on_cpu(manifest) else manifest["settings"]["timer"]
 
 
+def method_text(manifest: Mapping[str, Any]) -> str:
+    settings = manifest["settings"]
+    return f"{timer_used(manifest)} timer, {settings['cache']} cache, {settings['regime']}"
+
+
 def conditions(manifest: Mapping[str, Any]) -> dict[str, str]:
     git = manifest.get("git") or {}
     found = {

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gemmbench.errors import InputError
 from gemmbench.report.changes import identity
-from gemmbench.report.conditions import COMPARABLE, conditions
+from gemmbench.report.conditions import COMPARABLE, conditions, method_text
 from gemmbench.report.wording import problem_text, provider_text
 from gemmbench.store.reader import MANIFEST, RESULTS, Run, load_manifest, load_run
 
@@ -22,6 +22,7 @@ class Night:
     started: str
     finished: bool
     conditions: dict[str, str]
+    method: str
 
 
 @dataclass
@@ -73,7 +74,13 @@ def find_nights(root: Path, damaged: list[str]) -> list[Night]:
             if manifest.get("shard"):
                 raise InputError(f"{folder}: one shard of a run; merge the shards first")
             nights.append(
-                Night(folder, manifest["started"], bool(manifest.get("finished")), conditions(manifest))
+                Night(
+                    folder,
+                    manifest["started"],
+                    bool(manifest.get("finished")),
+                    conditions(manifest),
+                    method_text(manifest),
+                )
             )
         except InputError as error:
             damaged.append(str(error))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from gemmbench.report.conditions import method_text
 from gemmbench.report.standings import standings
 from gemmbench.report.wording import (
     CHANGE_HEADERS,
@@ -58,10 +59,9 @@ def run_markdown(run: Run) -> str:
         ]
         for result in standings(run.rows)
     )
-    method = ", ".join(str(run.manifest["settings"].get(name)) for name in ("timer", "cache", "regime"))
     blocks = [
         "### " + escape(f"{run.manifest['suite']['name']} on {run.manifest['device']['name']}"),
-        escape(f"Median latency in \u00b5s ({method}), with any flags."),
+        escape(f"Median latency in \u00b5s ({method_text(run.manifest)}), with any flags."),
         table(["problem", *names, "winner"], rows, right=range(1, len(names) + 1)),
     ]
     if failed := [row for row in run.rows if row["status"] in FAILURES]:

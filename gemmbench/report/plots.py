@@ -19,7 +19,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from gemmbench.errors import GemmbenchError
-from gemmbench.report.conditions import on_cpu
+from gemmbench.report.conditions import method_text
 from gemmbench.report.roofline import roofline_figure
 from gemmbench.report.standings import Standing, standings
 from gemmbench.store.reader import Run
@@ -86,9 +86,7 @@ def _style() -> Iterator[None]:
 
 def _finished(run: Run, roofline: bool) -> Iterator[tuple[str, Figure]]:
     colours, measured = provider_colours(run), [result for result in standings(run.rows) if result.ranking]
-    settings = run.manifest["settings"]
-    method = f"{settings['timer']} timer, {settings['cache']} cache, {settings['regime']}"
-    method = method.partition(", ")[2] if on_cpu(run.manifest) else method
+    method = method_text(run.manifest)
 
     def finish(title: str, results: Sequence[Standing], figure: Figure, note: str) -> tuple[str, Figure]:
         figure.suptitle(f"{title[:60]} on {run.manifest['device']['name']}\n{method}; {note}")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from gemmbench.report.conditions import conditions
+from gemmbench.report.conditions import conditions, method_text
 from gemmbench.report.pages import write_page
 from gemmbench.report.plots import inline_figures, provider_colours
 from gemmbench.report.repeat import repeat_command
@@ -48,6 +48,7 @@ def write_report(run: Run, path: Path) -> Path:
         ],
         declined=declined,
         conditions=conditions(run.manifest),
+        method=method_text(run.manifest),
         time_text=time_text,
         rows=[
             {
