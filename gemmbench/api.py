@@ -80,6 +80,17 @@ def run(
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs must be at least 1, not {jobs}")
     search = "all" if tune == "again" else "missing" if tune else "none"
+    flags = {
+        "device": device,
+        "providers": ",".join(plugin.spec for plugin in lineup.plugins) if providers else None,
+        "shard": shard,
+        "ray": ray,
+        "each-model": each_model,
+        "tune": search == "missing",
+        "tune-budget": tune_budget if tune else None,
+        "tuning": tuning,
+        "untuned": untuned,
+    }
     job = Job(
         suite=suite,
         lineup=lineup,
@@ -90,7 +101,7 @@ def run(
         jobs=jobs,
         shard=None if shard is None else Shard.parse(shard),
         command=command
-        or _command(suites, lineup if providers else None, filter, configs or {}, device, chosen),
+        or _command("tune" if search == "all" else "run", suites, flags, filter, configs or {}, chosen),
     )
     destination = Destination(
         out=None if out is None else Path(out), under=Path(under), resume=resume, overwrite=overwrite
@@ -145,22 +156,22 @@ def providers(providers: Providers | None = None, *, device: str = "auto") -> "p
 
 
 def _command(
+    name: str,
     suites: Suites,
-    lineup: Lineup | None,
+    flags: Mapping[str, object],
     terms: str | Sequence[str],
     configs: Mapping[str, Sweep],
-    device: str,
     settings: Settings,
 ) -> str:
     """The shell command for a run made from Python; empty if its problems are in no file."""
     sources = suites if isinstance(suites, list | tuple) else [suites]
     if not all(isinstance(source, str | os.PathLike) for source in sources):
         return ""
-    words = ["gemmbench", "run", *map(str, sources), "--device", device]
-    words += ["--providers", ",".join(plugin.spec for plugin in lineup.plugins)] if lineup else []
+    words = ["gemmbench", name, *map(str, sources)]
+    words += [f"--{flag}" if value is True else f"--{flag}={value}" for flag, value in flags.items() if value]
     words += [f"--filter={term}" for term in filter_terms(terms)]
-    for name, sweep in configs.items():
+    for provider, sweep in configs.items():
         for key, values in sweep.items():
             listed = [values] if isinstance(values, str | int | float) else values
-            words += ["--config", f"{name}." + format_config({key: ",".join(map(str, listed))})]
+            words += ["--config", f"{provider}." + format_config({key: ",".join(map(str, listed))})]
     return shlex.join(words + setting_flags(vars(settings)))

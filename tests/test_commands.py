@@ -3,6 +3,7 @@
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -55,6 +56,24 @@ def test_a_provider_of_five_lines_runs_beside_torch(tmp_path):
     assert len(list(folder.glob("plots/*.png"))) == 3
     assert "winner" in done.stdout
     assert cli("compare", folder, "--providers", "torch,my kernels/triton.py:Mine").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "command"),
+    [
+        ({"shard": "2/8", "untuned": True}, "run --shard=2/8 --untuned"),
+        ({"tune": True, "tuning": "my file"}, "run --tune --tune-budget=10.0 '--tuning=my file'"),
+        ({"tune": "again", "tune_budget": 1, "each_model": True}, "tune --each-model --tune-budget=1"),
+    ],
+)
+def test_a_run_from_python_records_the_command_that_repeats_it(options, command):
+    Path("s.yaml").write_text("shapes: [[8, 8, 8]]\ndtypes: [fp32]")
+    frame = gemmbench.run("s.yaml", "torch", device="cpu", plots=False, cache="hot", budget=0.01, **options)
+    name, *flags = shlex.split(command)
+    words = shlex.split(load_run(frame.attrs["path"]).manifest["command"])
+    common = ["--device=cpu", "--providers=torch"]
+    assert words == ["gemmbench", name, "s.yaml", *common, *flags, "--cache=hot", "--budget=0.01"]
+    assert cli(*words[1:], "--no-plots", "--out", "again").returncode == 0
 
 
 def test_absent_broken_and_unwilling_providers_give_rows_with_reasons(tmp_path):

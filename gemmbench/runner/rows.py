@@ -27,8 +27,9 @@ _AS_THEY_ARE = (
 
 
 def make_row(
-    index: int, case: Case, entry: Entry, outcome: Outcome, device: Device, settings: Settings
+    index: int, case: Case, entry: Entry, outcome: Outcome, device: Device, settings: Settings, place: str = ""
 ) -> Row:
+    """`place` names the card among those of a host or a cluster."""
     row = {
         "suite": case.suite,
         **case.columns(),
@@ -38,7 +39,7 @@ def make_row(
         "reason": outcome.reason,
         "rel_error": outcome.rel_error,
         "device": device.name,
-        "device_id": device.id,
+        "device_id": place or device.id,
         "timer": outcome.timer or (settings.timer if device.is_gpu else "eager"),
         "cache": settings.cache,
         "regime": settings.regime,

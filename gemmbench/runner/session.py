@@ -179,7 +179,7 @@ class Session:
         for index, station, outcomes in finished:
             place = self._places[station]
             rows = [
-                make_row(index, cases[index], *pair, self._device, settings) | {"device_id": place}
+                make_row(index, cases[index], *pair, self._device, settings, place)
                 for pair in zip(due[index], outcomes, strict=True)
             ]
             writer.add(rows, [outcome.samples_us for outcome in outcomes])
