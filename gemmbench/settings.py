@@ -20,7 +20,7 @@ class Settings:
     precision: float = 0.5
     """Stop when the median's 95% interval is within this many percent of it."""
     budget: float | None = None
-    """Or after this many seconds of sampling a row: by default 0.5 in bursts, 6 sustained."""
+    """Or after this many seconds of sampling a row: by default 0.5 in bursts, 10 sustained."""
     timeout: float = 120.0
     """The most seconds that a provider may take over one step, such as compiling or one sample."""
     seed: int = 0
@@ -40,4 +40,4 @@ class Settings:
 
     @property
     def row_budget(self) -> float:
-        return self.budget or (6.0 if self.regime == "sustained" else 0.5)
+        return self.budget or (10.0 if self.regime == "sustained" else 0.5)

@@ -80,6 +80,13 @@ def test_noise_alone_rarely_raises_an_alarm_however_many_rows():
     assert alarms <= 2
 
 
+def test_a_median_that_tips_between_two_clusters_is_undecided():
+    steady = [Pair([1.0] * 7, [1.0] * 7)] * 200
+    tipped = Pair([89.0] * 22 + [95.5] * 18, [89.0] * 18 + [95.5] * 22)
+    moved = Pair([89.0] * 32 + [95.5] * 8, [95.5] * 32 + [102.0] * 8)
+    assert judge([tipped, moved, *steady], 0.03, 0.003)[:2] == ["undecided", "slower"]
+
+
 def test_a_whole_provider_slowing_down_is_not_taken_for_noise():
     draw = random.Random(0)
     pairs = [

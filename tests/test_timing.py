@@ -52,6 +52,26 @@ def test_providers_take_turns_in_rotating_order(device):
     assert "".join(turns) == "fst" + "fst" + "fst" + "stf" + "tfs" + "fst"
 
 
+@pytest.mark.parametrize("independent", [False, True])
+def test_each_round_draws_its_own_conditions_and_only_independent_turns_let_a_row_sit_out(
+    device, monkeypatch, independent
+):
+    class Sensitive(faulty.Honest):
+        pass
+
+    states, drawn = iter([2, 2, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1]), []
+
+    def seconds(_, trial, log):
+        return (drawn[-1] if isinstance(trial.provider, Sensitive) else 1) * trial.calls
+
+    monkeypatch.setattr(Pacer, "begin_round", lambda _: drawn.append(next(states)))
+    monkeypatch.setattr(Pacer, "turns_are_independent", independent)
+    monkeypatch.setattr(Pacer, "_burst", seconds)
+    sensitive, steady = race(device, SMALL, Sensitive, faulty.Honest, cache="flush", budget=100)
+    assert sensitive.samples_us == [2e6] * 2 + [1e6] * 10
+    assert steady.samples_us == [1e6] * (7 if independent else 12)
+
+
 def test_a_row_says_why_it_stopped(device):
     (loose,) = race(device, SMALL, faulty.Honest, cache="hot", precision=1e6, budget=100)
     (strict,) = race(device, SMALL, faulty.Honest, cache="hot", precision=1e-9, budget=1e-9)
@@ -73,9 +93,8 @@ def test_every_timer_and_cache_measures(gpu, timer, cache):
 
 
 def test_the_sustained_regime_measures(device):
-    (outcome,) = race(
-        device, Problem(256, 2048, 2048) if device.is_gpu else SMALL, faulty.Honest, regime="sustained"
-    )
+    problem = Problem(256, 2048, 2048) if device.is_gpu else SMALL
+    (outcome,) = race(device, problem, faulty.Honest, regime="sustained", budget=1)
     assert outcome.status == "ok", outcome
     assert (outcome.joules is not None) == (device.vendor == "nvidia")
 

@@ -67,7 +67,7 @@ Precision = Annotated[
 ]
 Budget = Annotated[
     float | None,
-    _option("--budget", "SECONDS", "Or after this long a row. Default: 0.5, or 6 sustained.", _HOW),
+    _option("--budget", "SECONDS", "Or after this long a row. Default: 0.5, or 10 sustained.", _HOW),
 ]
 Timeout = Annotated[
     float | None,

@@ -87,3 +87,12 @@ class CacheFlusher:
 
     def __call__(self) -> None:
         self._buffer.sum()
+
+    def stir(self) -> None:
+        """Run a grid of many waves, which leaves the GPU's block scheduler in a random state.
+
+        That state outlasts small grids and pauses, and some cuBLAS kernels are 6% slower in one than
+        in another. Left alone, it would give a whole row one of those times, by chance.
+        """
+        self._buffer.fill_(1)
+        self()

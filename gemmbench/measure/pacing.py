@@ -13,7 +13,8 @@ from gemmbench.settings import Settings
 _REST_PER_BUSY = 4  # a card that works a fifth of the time stays under its power cap
 _LONGEST_REST = 0.5
 _LEAD_IN_UNDER = 2.5e-3
-_FIRST_HEAT, _HEAT, _SUSTAINED_SAMPLE = 1.0, 0.25, 0.35
+_FIRST_HEAT, _HEAT = 1.0, 0.25
+_SUSTAINED_SAMPLE = 1.0  # at the power cap the clock swings by several percent, once a second
 
 
 @dataclass
@@ -42,6 +43,16 @@ class Pacer:
         wall = seconds if trial.timer.name == "kernel" else time.perf_counter() - start
         self._owe_rest(2 * wall)
         return Log(batch_seconds=wall)
+
+    def begin_round(self) -> None:
+        """Draw the conditions that the round's turns share."""
+        if self._device.is_gpu:
+            (self._flush or CacheFlusher(self._device)).stir()
+
+    @property
+    def turns_are_independent(self) -> bool:
+        """Whether a sample owes nothing to the turns around it, so that a finished row can sit out."""
+        return self._device.is_gpu and self._settings.regime == "burst"
 
     def turn(self, trial: Trial, log: Log, brief: bool = False) -> None:
         """Add one sample to `log`; a brief turn is a burst in any regime."""

@@ -193,6 +193,7 @@ class _Race:
             if len(rivals) < 2:
                 continue
             for heat in range(_QUALIFYING_ROUNDS):
+                self.track.pacer.begin_round()
                 for lane in rivals:
                     with self._step(lane):
                         if lane.trial:
@@ -203,7 +204,7 @@ class _Race:
                 lane.finish(Outcome(_BEATEN))
 
     def _take_turns(self) -> None:
-        """Rounds in rotating order, until all are precise; only one whose budget is spent leaves early."""
+        """Rounds in rotating order, until each row is precise or has spent its budget."""
         pacer, rule = self.track.pacer, self.track.rule
         for lane, trial in self._trials():
             with self._step(lane):
@@ -213,9 +214,12 @@ class _Race:
             due = [
                 pair for pair in self._trials() if not rule.spent(pair[0].log.samples_us, pair[0].log.seconds)
             ]
-            if all(rule.precise(lane.log.samples_us) for lane, _ in due):
+            unsure = [pair for pair in due if not rule.precise(pair[0].log.samples_us)]
+            if not unsure:
                 return
+            due = unsure if pacer.turns_are_independent else due
             first = rounds % len(due)
+            pacer.begin_round()
             for lane, trial in due[first:] + due[:first]:
                 with self._step(lane):
                     pacer.turn(trial, lane.log)

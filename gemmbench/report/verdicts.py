@@ -7,11 +7,14 @@ from dataclasses import dataclass
 
 from scipy.special import stdtr, stdtrit
 
+from gemmbench.measure.stopping import median_interval
+
 ALPHA = 0.05
 """The chance that a comparison of like runs calls any row at all slower or faster."""
 
 _MOST_NOISE = 0.1
 _ROWS_TO_ESTIMATE = 8
+_SAMPLES_FOR_CLUSTERS = 12  # with fewer, two outliers would reach into the interval
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,18 @@ class Pair:
 
 
 def _median_variance(samples: Sequence[float]) -> float:
-    """Of the log of the median, from the interquartile range, so that a few outliers do not inflate it."""
+    """Of the log of the median, from the interquartile range, so that a few outliers do not inflate it.
+
+    Samples that fall into two clusters leave the median far less sure than that; its interval shows it.
+    """
     if len(samples) < 2:
         return math.inf
-    low, _, high = statistics.quantiles([math.log(sample) for sample in samples], n=4)
-    return math.pi / 2 * ((high - low) / 1.349) ** 2 / len(samples)
+    logs = [math.log(sample) for sample in samples]
+    low, _, high = statistics.quantiles(logs, n=4)
+    variance = math.pi / 2 * ((high - low) / 1.349) ** 2 / len(samples)
+    if len(samples) >= _SAMPLES_FOR_CLUSTERS and (interval := median_interval(logs)):
+        variance = max(variance, ((interval[1] - interval[0]) / (2 * 1.96)) ** 2)
+    return variance
 
 
 def between_run_noise(pairs: Sequence[Pair], least: float) -> float:
