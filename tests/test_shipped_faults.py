@@ -192,7 +192,7 @@ def test_a_call_launches_only_its_own_backends_gemm(gpu, name, dtype):
     trial = Trial(instance, Workload(problem, gpu, Settings(cache="flush"), 0), "eager")
     kernels = [kernel.lower() for kernel, _ in device_activity(trial.timer.launch) if "Memset" not in kernel]
     own = {"torch": ("nvjet", "cutlass", "xmma", "cublas"), "deepgemm": ("deep_gemm",)}.get(
-        name, ("tiled_gemm",)
+        name, ("tiled_gemm", "persistent_gemm")
     )
     assert kernels
     for kernel in kernels:  # so no cast, transpose or copy either

@@ -1,5 +1,9 @@
 """The TileLang kernels: lowered to CUDA without a GPU, and run with one."""
 
+import re
+from collections import Counter
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,13 +18,26 @@ from gemmbench_tilelang.config import Tiling
 from helpers import SIZES
 
 
+def lowered(problem, device, pins):
+    tilelang = pytest.importorskip("tilelang")
+    from gemmbench_tilelang import launch
+
+    tiling = Tiling(**choose_config(TileLangProvider(), problem, device, pins))
+    assert tiling.invalid(problem, device) is None
+    target = tilelang.tvm.target.Target(launch.target(device))
+    with tilelang.transform.PassContext(config=launch.pass_configs(tiling)), target:
+        return tilelang.lower(launch.program(problem, tiling), target=target).kernel_source
+
+
 @pytest.mark.parametrize(
     ("problem", "device", "pins", "expected"),
     [
         (Problem(10, 1920, 13312, "bf16"), H100, {}, ["decode_gemm", "wgmma", "AtomicAddRet"]),
         (Problem(40, 13312, 8896, "fp8_block"), H100, {}, ["decode_gemm", "wgmma", "tma_load", "b_scale["]),
-        (Problem(4096, 4096, 4096, "bf16"), H100, {}, ["tiled_gemm", "wgmma", "tma_load"]),
-        (Problem(764, 1920, 8896, "fp8_block"), H100, {}, ["tiled_gemm", "wgmma", "b_scale["]),
+        (Problem(8192, 8192, 4096), H100, {}, ["persistent_gemm", "tma_load_multicast", "stmatrix"]),
+        (Problem(764, 1920, 8896, "fp8_block"), H100, {}, ["persistent_gemm", "tma_load(b_scale_desc"]),
+        (Problem(4096, 4096, 4096, layout="nn"), H100, {}, ["tiled_gemm", "wgmma", "tma_load"]),
+        (Problem(764, 1920, 8896, "fp8_block"), H100, {"kernel": "tiled"}, ["wgmma", "b_scale["]),
         (Problem(107, 233, 311, "fp16", layout="tn", accumulate=True), H100, {}, ["tiled_gemm"]),
         (Problem(512, 512, 512, "int8", "fp16", batch=2), H100, {}, ["tiled_gemm", "wgmma"]),
         (Problem(10, 4096, 4096, "fp16"), A100, {}, ["decode_gemm", "mma_sync"]),
@@ -33,15 +50,53 @@ from helpers import SIZES
     ids=lambda value: str(value) if isinstance(value, Problem) else getattr(value, "arch", ""),
 )
 def test_the_kernels_lower(problem, device, pins, expected):
-    tilelang = pytest.importorskip("tilelang")
-    from gemmbench_tilelang import launch
-
-    tiling = Tiling(**choose_config(TileLangProvider(), problem, device, pins))
-    assert tiling.invalid(problem, device) is None
-    target = tilelang.tvm.target.Target(launch.target(device))
-    with tilelang.transform.PassContext(config=launch.pass_configs(tiling)), target:
-        source = tilelang.lower(launch.program(problem, tiling), target=target).kernel_source
+    source = lowered(problem, device, pins)
     assert [word for word in expected if word not in source] == []
+
+
+def test_each_warpgroup_of_the_persistent_kernel_stores_its_own_sums():
+    """A wrong fragment layout lowers without a word: to no conversion at all, or to stores past the chunk."""
+    source = lowered(Problem(4096, 4096, 4096), H100, {"kernel": "persistent", "block_n": 208})
+    converted = re.findall(r"\*\(float4\*\)\((\w+) \+[^;]*;\s*\(reinterpret_cast<__nv_bfloat162", source)
+    assert list(Counter(converted).values()) == [4, 4]
+    assert re.findall(r"< (\d+); \+\+\w+\) {\s*tl::ptx_stmatrix", source) == ["4"] * 8
+
+
+def test_pins_take_the_persistent_kernel_only_when_they_ask_for_it():
+    provider, large = TileLangProvider(), Problem(4096, 4096, 4096)
+    assert provider.configs(large, H100)[0]["kernel"] == "persistent"
+    assert provider.pin(large, H100, {"block_k": 32, "specialize": False})["kernel"] == "tiled"
+    assert provider.pin(large, H100, {"multicast": "a"})["kernel"] == "persistent"
+
+
+def test_the_tuner_is_offered_no_split_whose_parts_cannot_all_run_at_once():
+    splits = [{t.split_k for t in rules.candidates(Problem(16, n, 8192), H100)} for n in (1920, 32768)]
+    assert splits == [{1, 2, 4}, {1}]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("dtype", "out_dtype", "pins"),
+    [
+        ("bf16", "bf16", {"block_m": 128, "block_n": 208, "multicast": "b"}),
+        ("fp16", "fp32", {"block_m": 256, "block_n": 160, "multicast": "a"}),
+        ("fp16", "fp16", {"block_m": 64, "block_n": 128, "threads": 128}),
+        ("int8", "int32", {"block_m": 128, "block_n": 256}),
+        ("int8", "fp16", {"block_m": 128, "block_n": 96}),
+        ("fp8", "fp8", {"block_m": 128, "block_n": 160}),
+        ("fp8_row", "bf16", {"block_m": 256, "block_n": 128}),
+        ("fp8_block", "bf16", {"block_m": 128, "block_n": 96, "multicast": "a"}),
+        ("fp8_block", "fp32", {"block_m": 256, "block_n": 128, "multicast": "b"}),
+    ],
+    ids=str,
+)
+def test_the_persistent_kernel_on_ragged_edges(gpu, dtype, out_dtype, pins):
+    if gpu.capability != 90:
+        pytest.skip("the persistent kernel needs Hopper")
+    few_sms = replace(gpu, sm_count=7)  # so that a block takes several tiles, and one SM has no partner
+    pins = {"threads": 256, "num_stages": 3, "out_stages": 2, "group_m": 4, "multicast": "none", **pins}
+    for shape in [(601, 1328, 1104), (3, 16, 16)]:
+        assert check_call(TileLangProvider, Problem(*shape, dtype, out_dtype), few_sms, pins) < 2**-3
 
 
 @given(

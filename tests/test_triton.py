@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -74,10 +75,30 @@ def test_pinned_tiles(triton_device, pins, layout):
     ids=str,
 )
 def test_each_kernel_on_ragged_edges(triton_device, dtype, pins):
-    from dataclasses import replace
-
     few_sms = replace(triton_device, sm_count=3)  # so that a persistent program takes several tiles
     assert check_call(TritonProvider, Problem(40, 304, 1104, dtype), few_sms, pins) < 2**-7
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("dtype", "out_dtype", "block_m", "block_n", "tail_pieces"),
+    [
+        ("bf16", "bf16", 128, 256, 4),
+        ("fp16", "fp32", 256, 128, 2),
+        ("fp16", "fp16", 128, 64, 1),
+        ("int8", "int32", 256, 128, 4),
+        ("int8", "fp16", 128, 128, 2),
+        ("fp8_block", "bf16", 256, 128, 4),
+        ("fp8_block", "fp32", 128, 64, 1),
+    ],
+)
+def test_the_specialized_kernel_on_ragged_edges(gpu, dtype, out_dtype, block_m, block_n, tail_pieces):
+    if gpu.capability != 90:
+        pytest.skip("the specialized kernel needs Hopper")
+    few_sms = replace(gpu, sm_count=7)  # so that a program takes several tiles, and the last wave is cut
+    pins = {"block_m": block_m, "block_n": block_n, "tail_pieces": tail_pieces, "num_stages": 3, "group_m": 2}
+    for shape in [(601, 1328, 1104), (3, 16, 16)]:
+        assert check_call(TritonProvider, Problem(*shape, dtype, out_dtype), few_sms, pins) < 2**-7
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -101,11 +122,23 @@ def test_the_rules_have_a_valid_tiling_for_anything(m, n, k, dtype, layout, devi
     assert best.stage_bytes(problem) * (best.num_stages - (device.vendor == "amd")) <= device.shared_memory
 
 
+def test_the_tuner_is_offered_nothing_that_spills_or_splits_into_a_second_wave():
+    assert {t.split_k for t in rules.candidates(Problem(16, 65536, 8192), H100)} == {1}
+    assert max(t.split_k for t in rules.candidates(Problem(16, 1920, 8192), H100)) > 4
+    for tiling in rules.candidates(Problem(4096, 4096, 4096, layout="nn"), H100):
+        assert tiling.block_m * tiling.block_n // (32 * tiling.num_warps) <= 128
+
+
 def test_pins_choose_a_kernel_that_can_honour_them():
     provider, decode = TritonProvider(), Problem(40, 4096, 4096)
     assert provider.pin(decode, H100, {"split_k": 2})["kernel"] == "decode"
     assert provider.pin(decode, H100, {"block_m": 16})["kernel"] == "tiled"
     assert provider.pin(Problem(4096, 4096, 4096), H100, {"split_k": 2})["kernel"] == "tiled"
+    large = Problem(1024, 13312, 4096)
+    assert provider.configs(large, H100)[0]["tail_pieces"] == 4
+    assert provider.pin(large, H100, {"num_stages": 3})["kernel"] == "persistent"
+    assert provider.pin(large, H100, {"out_stages": 1})["kernel"] == "specialized"
+    assert provider.pin(large, H100, {"kernel": "specialized", "block_n": 64})["tail_pieces"] == 1
     with pytest.raises(InputError, match="did you mean 'block_m'"):
         provider.pin(decode, H100, {"blockm": 16})
     with pytest.raises(InputError, match="takes a value like"):
@@ -127,9 +160,8 @@ def test_the_kernels_compile_for(name, instruction):
     done = subprocess.run([sys.executable, script, name], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     kernels, device = list(map(json.loads, done.stdout.splitlines())), getattr(devices, name)
-    assert {k["kernel"] for k in kernels} == {"tiled", "decode"} | (
-        {"persistent"} if device.capability >= 90 else set()
-    )
+    special = {90: {"persistent", "specialized"}, 100: {"persistent"}}.get(device.capability, set())
+    assert {k["kernel"] for k in kernels} == {"tiled", "decode"} | special
     for kernel in kernels:
         assert kernel["shared"] <= device.shared_memory, kernel
         assert kernel["uses"], kernel

@@ -46,7 +46,11 @@ class TileLangProvider(Provider):
         return [tiling.as_config() for tiling in rules.candidates(problem, device)]
 
     def pin(self, problem: Problem, device: Device, pins: Config) -> Config:
-        kernel = pins.get("kernel") or self.configs(problem, device)[0]["kernel"]
+        """The persistent kernel takes few tile sizes, so it must be named, or a key of its own."""
+        kernel = pins.get("kernel") or ("persistent" if pins.keys() & {"multicast", "out_stages"} else None)
+        if kernel is None:
+            kernels = (config["kernel"] for config in self.configs(problem, device))
+            kernel = next((name for name in kernels if name != "persistent"), "tiled")
         if kernel not in KERNELS:
             raise InputError(f"unknown kernel {kernel!r}; choose from: {', '.join(KERNELS)}")
         config = rules.guess(str(kernel), problem, device).as_config()

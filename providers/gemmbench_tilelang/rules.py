@@ -1,5 +1,6 @@
 """Choose a tiling from the problem's shape and the device. Each rule states its hardware reason."""
 
+import math
 from dataclasses import replace
 
 from gemmbench import ELEMENTS, Device, Problem, cdiv
@@ -10,24 +11,30 @@ _DECODE_ROWS = 64
 
 def candidates(problem: Problem, device: Device) -> list[Tiling]:
     """The valid tilings worth trying, best guess first; an invalid guess if there is none."""
-    kernels = (
-        ["sparse"] if problem.sparse else ["decode", "tiled"] if problem.m <= _DECODE_ROWS else ["tiled"]
-    )
+    first = "decode" if problem.m <= _DECODE_ROWS else "persistent"
+    kernels = ["sparse"] if problem.sparse else [first, "tiled"]
     guesses = [guess(kernel, problem, device) for kernel in kernels]
-    nearby = [near for tiling in guesses for near in _neighbours(tiling)]
+    nearby = [near for tiling in guesses for near in _neighbours(tiling) if _occupies(near, problem, device)]
     valid = [tiling for tiling in dict.fromkeys(guesses + nearby) if not tiling.invalid(problem, device)]
     return valid or guesses[-1:]
 
 
 def guess(kernel: str, problem: Problem, device: Device) -> Tiling:
     """The best guess for one kernel."""
-    tiling = {"tiled": _tiled, "decode": _decode, "sparse": _sparse}[kernel](problem, device)
+    rules = {"tiled": _tiled, "decode": _decode, "sparse": _sparse, "persistent": _persistent}
+    tiling = rules[kernel](problem, device)
     # TMA needs Hopper, and 16-byte rows.
     if device.capability < 90 or problem.misaligned(output=False):
         tiling = replace(tiling, specialize=False)
     while tiling.shared_bytes(problem) > device.shared_memory and tiling.num_stages > 1:
         tiling = replace(tiling, num_stages=tiling.num_stages - 1)
     return tiling
+
+
+def _occupies(tiling: Tiling, problem: Problem, device: Device) -> bool:
+    """Splitting K gains nothing unless all the parts find room at once."""
+    resident = device.shared_memory // tiling.shared_bytes(problem)
+    return tiling.split_k == 1 or tiling.tiles(problem) * tiling.split_k <= resident * device.sm_count
 
 
 def _block_k(problem: Problem) -> int:
@@ -53,6 +60,39 @@ def _tiled(problem: Problem, device: Device) -> Tiling:
     return Tiling(
         "tiled", block_m, block_n, _block_k(problem), threads=2 * block_m, num_stages=5 if direct else 3
     )
+
+
+def _persistent(problem: Problem, device: Device) -> Tiling:
+    # Any multiple of 16 is one instruction, so the width can be fitted to the last wave.
+    if (
+        problem.recipe.scaled
+    ):  # a second accumulator, and a wait in each step that only two warpgroups can hide
+        sizes, overhead = [(64, 64), *((128, width) for width in range(64, 193, 32)), (256, 128)], 7000
+    else:
+        sizes, overhead = [(64, 64), (64, 128), *((128, width) for width in range(64, 257, 16))], 3000
+    # A wave of tiles in a band of 2048 rows is about square, and so reads least.
+    options = [
+        Tiling(
+            "persistent", m, n, _block_k(problem), threads=min(256, 2 * m), num_stages=2, group_m=2048 // m
+        )
+        for m, n in sizes
+    ]
+
+    def cost(tiling: Tiling) -> float:
+        # Idle SMs leave their power to the others, so a part-empty wave is not all loss.
+        waves = tiling.tiles(problem) / device.sm_count
+        return (2 * math.ceil(waves) + waves) * (tiling.block_m * tiling.block_n + overhead)
+
+    best = min([tiling for tiling in options if not tiling.invalid(problem, device)] or options, key=cost)
+    # Multicast ties two SMs to one pace, which only the power saved in a long run makes up for.
+    paired = replace(best, multicast="a" if best.block_m > best.block_n else "b")
+    waves = [cdiv(tiling.tiles(problem), device.sm_count) for tiling in (best, paired)]
+    best = paired if 10 <= waves[0] == waves[1] else best
+    # As many stages as fit; a second buffer for the output comes after that.
+    depths = [
+        replace(best, num_stages=stages, out_stages=out) for stages in range(8, 1, -1) for out in (2, 1)
+    ]
+    return next((tiling for tiling in depths if tiling.shared_bytes(problem) <= device.shared_memory), best)
 
 
 def _decode(problem: Problem, device: Device) -> Tiling:
@@ -99,6 +139,15 @@ def _neighbours(tiling: Tiling) -> list[Tiling]:
     if tiling.kernel == "decode":
         return nearby + [
             replace(tiling, split_k=parts) for parts in (cdiv(tiling.split_k, 2), tiling.split_k * 2)
+        ]
+    if tiling.kernel == "persistent":
+        nearby += [replace(tiling, multicast=operand) for operand in ("none", "a", "b")]
+        nearby += [replace(tiling, block_n=tiling.block_n + change) for change in (-32, -16, 16, 32)]
+        return nearby + [
+            replace(
+                tiling, block_m=256, block_n=width, threads=256, num_stages=stages, out_stages=1, group_m=8
+            )
+            for width, stages in ((128, 4), (160, 4), (192, 3))
         ]
     if tiling.kernel == "sparse":
         nearby += [replace(tiling, operands=operands) for operands in ("rs", "sr", "rr")]

@@ -9,10 +9,12 @@ _KEYS = {
     "tiled": (*_COMMON, "split_k", "group_m"),
     "decode": (*_COMMON, "split_k", "swap", "tma"),
     "persistent": (*_COMMON, "ctas_per_sm", "group_m"),
+    "specialized": (*(key for key in _COMMON if key != "num_warps"), "group_m", "tail_pieces", "out_stages"),
 }
 AMD_OPTIONS = ("matrix_instr_nonkdim", "kpack", "waves_per_eu")
 KERNELS = tuple(_KEYS)
 MOST_PARTS = 64
+_WIDE_OUTPUTS = ("fp16", "bf16", "fp32", "int32")
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,10 @@ class Tiling:
     matrix_instr_nonkdim: int = 16
     kpack: int = 1
     waves_per_eu: int = 0
+    tail_pieces: int = 1
+    """Into how many the specialized kernel cuts each tile of a part-empty last wave."""
+    out_stages: int = 2
+    """The specialized kernel's buffers for the output, each 128 bytes wide."""
 
     def as_config(self, device: Device) -> Config:
         """The values that matter to this kernel on this device."""
@@ -47,7 +53,19 @@ class Tiling:
     def tiles(self, problem: Problem) -> int:
         return problem.batch * self.tile_rows(problem) * cdiv(problem.n, self.block_n)
 
+    def piece(self) -> tuple[int, int]:
+        """The size of a piece of the last wave. Two warpgroups need 128 rows."""
+        rows = max(128, self.block_m // self.tail_pieces)
+        return rows, self.block_m * self.block_n // (self.tail_pieces * rows)
+
+    def waves(self, problem: Problem, device: Device) -> tuple[int, int]:
+        """The tiles that are computed whole, and the pieces of the others."""
+        tail = self.tiles(problem) % device.sm_count if self.tail_pieces > 1 else 0
+        return self.tiles(problem) - tail, tail * self.tail_pieces
+
     def programs(self, problem: Problem, device: Device) -> int:
+        if self.kernel == "specialized":
+            return min(max(self.waves(problem, device)), device.sm_count)
         if self.kernel == "persistent":
             return min(self.tiles(problem), self.ctas_per_sm * device.sm_count)
         return self.tiles(problem) * self.split_k
@@ -74,6 +92,8 @@ class Tiling:
     def _invalid_special(self, problem: Problem, device: Device) -> str | None:
         if problem.batch > 1 or problem.groups:
             return f"the {self.kernel} kernel takes neither batches nor groups"
+        if self.kernel == "specialized":
+            return self._invalid_specialized(problem, device)
         if self.kernel == "decode":
             if problem.layout != "nt" or problem.m > self.block_m:
                 return "the decode kernel needs layout nt and M <= block_m"
@@ -88,3 +108,25 @@ class Tiling:
         if device.is_gpu and device.capability < 90:
             return "TMA needs sm_90 or later"
         return problem.misaligned(output=self.kernel == "persistent")
+
+    def _invalid_specialized(self, problem: Problem, device: Device) -> str | None:
+        if device.capability != 90:
+            return "the specialized kernel needs sm_90"
+        if problem.layout != "nt" or problem.accumulate:
+            return "the specialized kernel needs layout nt, and cannot accumulate"
+        if (
+            problem.dtype not in ("fp16", "bf16", "int8", "fp8_block")
+            or problem.out_dtype not in _WIDE_OUTPUTS
+        ):
+            return "the specialized kernel takes fp16, bf16, int8 and fp8_block, with 16- or 32-bit outputs"
+        if self.block_k * ELEMENTS[problem.recipe.a].size != 128:
+            return "the specialized kernel takes 128 bytes of K at a time"
+        if self.block_m not in (128, 256) or self.block_m * self.block_n > 128 * 256:
+            return "the specialized kernel's tile has 128 or 256 rows, and at most 32768 elements"
+        if problem.dtype == "int8" and self.block_n > 128:
+            return "Triton's int8 matrix instruction is at most 128 wide"
+        if self.tail_pieces not in (1, 2, 4) or self.piece()[1] < 64:
+            return "tail_pieces must be 1, 2 or 4, and leave pieces of at least 128x64"
+        if not 1 <= self.out_stages <= 8:
+            return "out_stages must be from 1 to 8"
+        return problem.misaligned()

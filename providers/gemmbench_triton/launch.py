@@ -1,12 +1,13 @@
 """Bind a kernel to a problem and a tiling: its grid, workspace and arguments."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 from triton.runtime.errors import OutOfResources
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from gemmbench import Device, Grouped, Problem, Unsupported, data_and_scale
+from gemmbench import Device, Grouped, Problem, Scaled, Unsupported, data_and_scale
 from gemmbench_triton.config import AMD_OPTIONS, Tiling
 from gemmbench_triton.kernels.decode import decode_gemm
 from gemmbench_triton.kernels.persistent import persistent_gemm
@@ -42,6 +43,14 @@ class Launcher:
             "num_stages": tiling.num_stages,
             **{key: getattr(tiling, key) for key in AMD_OPTIONS if device.vendor == "amd"},
         }
+
+    def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
+        """A's block scales go M-major, so that one step along K reads one run of them."""
+        if isinstance(a, Grouped):
+            return replace(a, matrix=self.pack(a.matrix, b)[0]), b
+        if isinstance(a, Scaled):
+            a = replace(a, scale=a.scale.mT.contiguous().mT)
+        return a, b
 
     def __call__(self, a: Any, b: Any, out: torch.Tensor) -> None:
         try:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from gemmbench import Config, Device, Grouped, InputError, Problem, Provider, Scaled, Unsupported, apply_pins
+from gemmbench import Config, Device, InputError, Problem, Provider, Unsupported, apply_pins
 from gemmbench_triton import rules
 from gemmbench_triton.config import KERNELS, Tiling
 
@@ -49,16 +49,24 @@ class TritonProvider(Provider):
         return [tiling.as_config(device) for tiling in rules.candidates(problem, device)]
 
     def pin(self, problem: Problem, device: Device, pins: Config) -> Config:
-        """Without a `kernel`, take the first that can run with the pinned values, or else the tiled one."""
-        if pins.get("kernel", "tiled") not in KERNELS:
-            raise InputError(f"unknown kernel {pins['kernel']!r}; choose from: {', '.join(KERNELS)}")
-        if "kernel" not in pins:
-            best = self.configs(problem, device)[0]
+        """Without a `kernel`, take the first that can run with the pinned values, or else the tiled one.
+
+        The specialized kernel takes few tile sizes, so it is used only if named, or if a key of its own is.
+        """
+        kernel = pins.get("kernel", "specialized" if pins.keys() & {"tail_pieces", "out_stages"} else None)
+        if kernel is None:
+            best = next(
+                config for config in self.configs(problem, device) if config["kernel"] != "specialized"
+            )
             if pins.keys() <= best.keys() and not Tiling(**apply_pins(best, pins)).invalid(problem, device):
                 return apply_pins(best, pins)
-        return apply_pins(
-            rules.guess(str(pins.get("kernel", "tiled")), problem, device).as_config(device), pins
-        )
+            kernel = "tiled"
+        if kernel not in KERNELS:
+            raise InputError(f"unknown kernel {kernel!r}; choose from: {', '.join(KERNELS)}")
+        tiling = rules.guess(str(kernel), problem, device)
+        if pins.keys() & {"block_m", "block_n"}:  # the rule's cut was for the rule's tile
+            tiling = replace(tiling, tail_pieces=1)
+        return apply_pins(tiling.as_config(device), pins)
 
     def setup(self, problem: Problem, device: Device, config: Config) -> None:
         from gemmbench_triton.launch import Launcher
@@ -66,15 +74,15 @@ class TritonProvider(Provider):
         tiling = Tiling(**config)  # type: ignore[arg-type]
         if reason := tiling.invalid(problem, device):
             raise Unsupported(reason)
-        self.launcher = Launcher(problem, device, tiling)
+        if tiling.kernel == "specialized":  # Gluon is loaded only where it is used
+            from gemmbench_triton.launch_specialized import SpecializedLauncher
+
+            self.launcher: Launcher = SpecializedLauncher(problem, device, tiling)
+        else:
+            self.launcher = Launcher(problem, device, tiling)
 
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
-        """A's block scales go M-major, so that one step along K reads one run of them."""
-        if isinstance(a, Grouped):
-            return replace(a, matrix=self.pack(a.matrix, b)[0]), b
-        if isinstance(a, Scaled):
-            a = replace(a, scale=a.scale.mT.contiguous().mT)
-        return a, b
+        return self.launcher.pack(a, b)
 
     def run(self, a: Any, b: Any, out: Any) -> None:
         self.launcher(a, b, out)

@@ -8,19 +8,26 @@ from gemmbench import ELEMENTS, Device, Problem, cdiv
 from gemmbench_triton.config import Tiling
 
 _DECODE_ROWS = 64
+_STEP_OVERHEAD = 6000  # what a step along K costs beside its products, in elements of a tile
+_BAND_ROWS = 2048  # a wave of tiles is then about square, and so reads least
+_OTHER_REGISTERS = 32  # the least that a thread needs beside its sums
 
 
 def candidates(problem: Problem, device: Device) -> list[Tiling]:
     """The valid tilings worth trying, best guess first."""
     guesses = [guess(kernel, problem, device) for kernel in _kernels(problem, device)]
     valid = [tiling for tiling in guesses if not tiling.invalid(problem, device)]
-    nearby = (near for tiling in valid for near in _neighbours(tiling) if _fits(near, problem, device))
-    return list(dict.fromkeys([*valid, *(near for near in nearby if not near.invalid(problem, device))]))
+    nearby = (near for tiling in valid for near in _neighbours(tiling) if not near.invalid(problem, device))
+    worthwhile = (
+        near for near in nearby if _fits(near, problem, device) and _occupies(near, problem, device)
+    )
+    return list(dict.fromkeys([*valid, *worthwhile]))
 
 
 def guess(kernel: str, problem: Problem, device: Device) -> Tiling:
     """The best guess for one kernel."""
-    tiling = {"tiled": _tiled, "decode": _decode, "persistent": _persistent}[kernel](problem, device)
+    rules = {"tiled": _tiled, "decode": _decode, "persistent": _persistent, "specialized": _specialized}
+    tiling = rules[kernel](problem, device)
     if device.vendor == "amd":
         tiling = _for_amd(tiling, problem)
     while not _fits(tiling, problem, device) and (tiling.num_stages > 2 or tiling.block_k > 32):
@@ -41,14 +48,19 @@ def _kernels(problem: Problem, device: Device) -> list[str]:
     # Hopper's matrix instructions can transpose only 16-bit operands.
     feeds_directly = problem.layout == "nt" or problem.dtype in ("fp16", "bf16")
     fills_the_card = cdiv(problem.m, 128) * cdiv(problem.n, 128) >= device.sm_count // 2
-    return (
-        ["persistent", "tiled"]
-        if device.capability >= 90 and feeds_directly and fills_the_card
-        else ["tiled"]
-    )
+    persistent = device.capability >= 90 and feeds_directly and fills_the_card
+    # With fewer tiles than this, the tiled kernel wins by splitting K.
+    specialized = cdiv(problem.m, 128) * cdiv(problem.n, 64) >= device.sm_count // 3
+    return ["specialized"] * specialized + ["persistent"] * persistent + ["tiled"]
 
 
 def _fits(tiling: Tiling, problem: Problem, device: Device) -> bool:
+    if tiling.kernel == "specialized":  # Gluon allocates just what the kernel asks for
+        scales = 4 * tiling.block_m * problem.recipe.scaled
+        staged = tiling.out_stages * 128 * 128
+        return (
+            tiling.num_stages * (tiling.stage_bytes(problem) + scales) + staged <= device.shared_memory - 512
+        )
     # AMD's pipeliner keeps one stage in registers; the persistent kernel also stages half an output
     # tile, or on Blackwell both halves.
     stages = max(1, tiling.num_stages - (device.vendor == "amd"))
@@ -56,6 +68,22 @@ def _fits(tiling: Tiling, problem: Problem, device: Device) -> bool:
     output //= 1 if device.capability >= 100 else 2
     needed = stages * tiling.stage_bytes(problem) + (output if tiling.kernel == "persistent" else 0)
     return not device.is_gpu or needed <= device.shared_memory - (0 if device.vendor == "amd" else 1024)
+
+
+def _occupies(tiling: Tiling, problem: Problem, device: Device) -> bool:
+    """Whether the sums stay in registers, and programs that are meant to run together all find room."""
+    if not device.is_gpu or tiling.kernel == "specialized":
+        return True
+    threads = tiling.num_warps * (64 if device.vendor == "amd" else 32)
+    registers = tiling.block_m * tiling.block_n * (1 + problem.recipe.scaled) // threads + _OTHER_REGISTERS
+    stages = max(1, tiling.num_stages - (device.vendor == "amd"))
+    resident = min(
+        device.shared_memory // (stages * tiling.stage_bytes(problem)), 2**16 // (registers * threads)
+    )
+    together = tiling.split_k > 1 or tiling.kernel == "persistent"
+    return registers < 256 and (
+        not together or tiling.programs(problem, device) <= resident * device.sm_count
+    )
 
 
 def _block_k(problem: Problem) -> int:
@@ -120,6 +148,25 @@ def _persistent(problem: Problem, device: Device) -> Tiling:
     return wide if 2 * wide_waves <= 1.06 * square_waves else square
 
 
+def _specialized(problem: Problem, device: Device) -> Tiling:
+    # 8-bit instructions are at most 128 wide: fp8 by its scales, int8 in Triton.
+    large = (256, 128) if ELEMENTS[problem.recipe.a].size == 1 else (128, 256)
+    # With scales to stage, a further stage is worth more than a second buffer for the output.
+    base = Tiling(
+        "specialized", *large, _block_k(problem), num_stages=8, out_stages=2 - problem.recipe.scaled
+    )
+    options = [replace(base, block_m=128, block_n=width) for width in (64, 128)]
+    options += [replace(base, tail_pieces=pieces) for pieces in (1, 2, 4)]
+
+    def cost(tiling: Tiling) -> int:
+        whole, pieces = (cdiv(count, device.sm_count) for count in tiling.waves(problem, device))
+        area = tiling.block_m * tiling.block_n
+        return whole * (area + _STEP_OVERHEAD) + pieces * (area // tiling.tail_pieces + _STEP_OVERHEAD)
+
+    best = min(options, key=cost)
+    return replace(best, group_m=_BAND_ROWS // best.block_m)
+
+
 def _for_amd(tiling: Tiling, problem: Problem) -> Tiling:
     """From AMD's tuning guide for the MI300X; never measured here."""
     return replace(
@@ -138,9 +185,12 @@ def _neighbours(tiling: Tiling) -> Iterator[Tiling]:
     steps: list[dict[str, int]] = [
         *({key: int(getattr(tiling, key) * factor)} for key in ("block_n", "block_k") for factor in (0.5, 2)),
         *({"num_stages": tiling.num_stages + change} for change in (-1, 1)),
-        {"num_warps": 12 - tiling.num_warps},
     ]
-    if tiling.kernel != "persistent":
+    if tiling.kernel == "specialized":
+        steps += [{"tail_pieces": pieces} for pieces in (1, 2, 4)]
+    else:
+        steps += [{"num_warps": 12 - tiling.num_warps}]
+    if tiling.kernel in ("tiled", "decode"):
         steps += [{"split_k": tiling.split_k * 2}, {"split_k": cdiv(tiling.split_k, 2)}]
     for changes in [*([step] for step in steps), *itertools.combinations(steps, 2)]:
         yield replace(tiling, **{key: value for change in changes for key, value in change.items()})  # type: ignore[arg-type]

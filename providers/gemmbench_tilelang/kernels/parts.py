@@ -25,15 +25,18 @@ class Buffers:
             self.a_type = self.b_type = "float8_e4m3"
         self.acc_type = "int32" if problem.dtype == "int8" else "float32"
         self.a_transposed, self.b_transposed = (letter == "t" for letter in problem.layout)
-        self.a = (batch, *self.of_a(m, k // 2 if problem.sparse else k))
-        self.b = (batch, *self.of_b(k, n))
-        self.out = (batch, m, n)
+        items = () if tiling.kernel == "persistent" else (batch,)
+        self.a = (*items, *self.of_a(m, k // 2 if problem.sparse else k))
+        self.b = (*items, *self.of_b(k, n))
+        self.out = (*items, m, n)
         k_blocks, padded_m = cdiv(k, SCALE_BLOCK), cdiv(m, tiling.block_m) * tiling.block_m
         self.a_scale = (batch, *{"row": (1, m), "block": (k_blocks, padded_m)}.get(recipe.a_scaling, (1, 1)))
         self.b_scale = (
             batch,
             *{"row": (n, 1), "block": (cdiv(n, SCALE_BLOCK), k_blocks)}.get(recipe.b_scaling, (1, 1)),
         )
+        if tiling.kernel == "persistent" and recipe.b_scaling == "block":
+            self.b_scale = (1, k_blocks, cdiv(n, tiling.block_n) * tiling.scale_slots)
 
     def of_a(self, row: Any, k: Any) -> tuple[Any, Any]:
         """A's logical index or shape, in stored order."""
