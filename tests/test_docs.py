@@ -71,4 +71,5 @@ def test_a_reference_run_is_whole_and_clean(manifest):
     assert {row["case"] for row in ok} == set(range(len(run.manifest["suite"]["cases"])))
     assert len(run.samples) == len(ok)
     cases = tuple(map(gemmbench.Case.from_dict, run.manifest["suite"]["cases"]))
-    assert cases == gemmbench.load_suite(run.manifest["suite"]["name"]).cases
+    suite = gemmbench.load_suite(run.manifest["suite"]["name"])
+    assert cases == suite.filtered(re.findall(r"--filter (\S+)", run.manifest["command"])).cases

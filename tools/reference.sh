@@ -1,26 +1,43 @@
 #!/usr/bin/env bash
 # Measure everything that the docs quote. Then run tools/update_docs.py.
 #
-#   tools/reference.sh results/reference/h200 [decode|method|SUITE ...]
+#   tools/reference.sh results/reference/h200 [decode|method|unseen|tune-one|SUITE ...]
 #
 # ARGS holds extra flags for the SUITE runs.
 set -euo pipefail
 out=$1
 export GEMMBENCH_TUNING=/dev/null  # the reference is what a user gets without tuning
 shift
-[ $# -gt 0 ] || set -- decode method prefill deepseek dtypes layouts sparse moe qwen3-8b
+[ $# -gt 0 ] || set -- decode method unseen tune-one prefill deepseek dtypes layouts sparse moe qwen3-8b
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+empty_caches() {
+    caches=$(mktemp -d -p "$scratch")
+    export TRITON_CACHE_DIR=$caches/triton TILELANG_CACHE_DIR=$caches/tilelang DG_JIT_CACHE_DIR=$caches/deepgemm
+}
+
 for part in "$@"; do
     case $part in
     decode)
-        # Empty compile caches, so that the first run is cold and the second warm.
         (
-            caches=$(mktemp -d)
-            trap 'rm -rf "$caches"' EXIT
-            export TRITON_CACHE_DIR=$caches/triton TILELANG_CACHE_DIR=$caches/tilelang DG_JIT_CACHE_DIR=$caches/deepgemm
+            empty_caches  # so that the first run is cold and the second warm
             time gemmbench run suites/decode.yaml --out "$out/decode" --overwrite
             time gemmbench run suites/decode.yaml --out "$out/decode-reversed" --overwrite --no-plots \
                 --providers triton,tilelang,deepgemm,torch
             python tools/profiler_check.py "$out/decode"
+        )
+        ;;
+    unseen)
+        gemmbench tune suites/unseen.yaml --providers triton,tilelang --tuning "$scratch/tuning.jsonl" \
+            --out "$out/unseen-tuned" --overwrite --no-plots
+        gemmbench run suites/unseen.yaml --untuned --out "$out/unseen" --overwrite --no-plots
+        ;;
+    tune-one)
+        (
+            empty_caches
+            time gemmbench tune suites/unseen.yaml --filter n=2560 --providers triton \
+                --tuning "$scratch/one.jsonl" --out "$out/tune-one" --overwrite --no-plots
         )
         ;;
     method)

@@ -27,7 +27,13 @@ _AS_THEY_ARE = (
 
 
 def make_row(
-    index: int, case: Case, entry: Entry, outcome: Outcome, device: Device, settings: Settings, place: str = ""
+    index: int,
+    case: Case,
+    entry: Entry,
+    outcome: Outcome,
+    device: Device,
+    settings: Settings,
+    place: str = "",
 ) -> Row:
     """`place` names the card among those of a host or a cluster."""
     row = {
