@@ -18,6 +18,7 @@ import numpy as np
 from gemmbench import DTYPES, Device, Groups, Problem, Run, load_run
 from gemmbench.report.sparsity import sparse_beside_dense
 from gemmbench.report.standings import Standing, standings
+from gemmbench.report.totals import step_totals
 from gemmbench.runner.plugins import installed, load
 from gemmbench.store.table import row_key
 
@@ -122,9 +123,8 @@ def against_vendors() -> str:
         "roofline, vendor",
         "roofline, ours",
     ]
-    return markdown(
-        headers, (_standing_row(*part) for part in _parts(["decode", "prefill", "moe", "sparse"]))
-    )
+    suites = ["decode", "unseen", "prefill", "deepseek", "moe", "sparse"]
+    return markdown(headers, (_standing_row(*part) for part in _parts(suites)))
 
 
 def headline() -> str:
@@ -159,6 +159,15 @@ def sparse_and_dense() -> str:
     )
 
 
+def model_step() -> str:
+    names = (*VENDORS, *OURS)
+    rows = (
+        [step.title, *(f"{us:.0f}" for us in (*map(step.totals_us.get, names), step.best_us))]
+        for step in step_totals(reference("qwen3-8b"))
+    )
+    return markdown([f"µs a step ({gpu('qwen3-8b')})", *names, "best for each layer"], rows)
+
+
 def methods() -> str:
     titles = {
         "burst": "the defaults: graph, rotate, burst",
@@ -168,11 +177,7 @@ def methods() -> str:
         "hot": "`--cache hot`",
         "sustained": "`--regime sustained`",
     }
-    runs = {
-        title: standings(reference(f"method/{name}").rows)
-        for name, title in titles.items()
-        if any(ROOT.glob(f"results/reference/*/method/{name}"))
-    }
+    runs = {title: standings(reference(f"method/{name}").rows) for name, title in titles.items()}
     shapes = [str(result.case.problem).split()[0] for result in runs[titles["burst"]]]
     return markdown(
         [gpu("method/burst"), *shapes],
@@ -230,6 +235,7 @@ TABLES: dict[str, Callable[[], str]] = {
         headline,
         decode_against_each,
         sparse_and_dense,
+        model_step,
         methods,
         repeatability,
         cost,
