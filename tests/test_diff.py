@@ -47,22 +47,22 @@ def slower(old, new, **options):
     }
 
 
-# Two cuBLAS rows really did move by 6% between these runs of the same code; docs/reports.md describes it.
-JUMPED = {(Problem(10, 13312, 1664), "torch"), (Problem(20, 17792, 13312, "fp8_block"), "torch")}
-
-
 def test_two_real_runs_of_the_same_code_differ_only_where_cublas_jumped():
+    """That one row really did move by 7%, so the order of the runs matters; docs/reports.md describes it."""
     first, second = REFERENCE / "decode", REFERENCE / "decode-reversed"
-    assert (slower(first, second), slower(second, first)) == (JUMPED, set())
-    assert gemmbench.diff(first, second)["verdict"].value_counts().to_dict() == {"same": 206, "slower": 2}
-    assert [cli("diff", first, second, *flags).returncode for flags in ([], ["--threshold", "7%"])] == [1, 0]
+    assert slower(first, second) == set()
+    assert slower(second, first) == {(Problem(40, 13312, 8896, "fp8_block"), "torch")}
+    verdicts = gemmbench.diff(first, second)["verdict"].value_counts().to_dict()
+    assert verdicts == {"same": 206, "faster": 1, "undecided": 1}
+    calls = [(first, second), (second, first), (second, first, "--threshold", "8%")]
+    assert [cli("diff", *call).returncode for call in calls] == [0, 1, 0]
 
 
-def test_one_real_row_slowed_by_five_percent_is_the_one_new_regression(tmp_path):
+def test_one_real_row_slowed_by_five_percent_is_the_one_regression(tmp_path):
     cases = gemmbench.load_suite("decode").cases
     for key in random.Random(0).sample(sorted(load_run(REFERENCE / "decode").samples), 12):
         found = slower(REFERENCE / "decode", slowed(REFERENCE / "decode-reversed", tmp_path, key, 1.05))
-        assert found == JUMPED | {(cases[key[0]].problem, key[1])}
+        assert found == {(cases[key[0]].problem, key[1])}
 
 
 def samples(draw, centre, spread, count=9):
