@@ -11,7 +11,7 @@ from gemmbench.measure.outcome import Outcome
 from gemmbench.report import plots
 from gemmbench.report.plots import provider_colours, write_plots
 from gemmbench.report.standings import standings
-from helpers import cli, store_run
+from helpers import ROOT, cli, store_run
 
 RESULTS = {
     Problem(1, 64, 64): {"a": 10.0, "b": 5.0},
@@ -110,3 +110,14 @@ def test_log_axes_have_plain_labels(tmp_path):
             labels = [text.get_text() for text in figure.findobj(Text)]
             assert "10" in labels or "4096" in labels
             assert not any("$" in label for label in labels)
+
+
+@pytest.mark.parametrize("suite", ["qwen3-8b", "deepseek", "sparse"])
+def test_every_axis_has_labels_enough_to_read_a_value(suite):
+    for title, figure in plots._finished(
+        gemmbench.load_run(ROOT / "results/reference/h200" / suite), roofline=True
+    ):
+        for axis in (axis for axes in figure.axes if axes.axison for axis in (axes.xaxis, axes.yaxis)):
+            low, high = sorted(axis.get_view_interval())
+            shown = [tick for tick in axis.get_majorticklocs() if low <= tick <= high]
+            assert len(shown) >= 2 or not axis.get_label_text(), (title, axis.get_label_text())

@@ -14,9 +14,10 @@ from typing import Any
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from gemmbench.errors import GemmbenchError
 from gemmbench.report.conditions import method_text
@@ -94,17 +95,25 @@ def _finished(run: Run, roofline: bool) -> Iterator[tuple[str, Figure]]:
         handles = [Line2D([], [], color=colours[name], linewidth=4) for name in shown]
         figure.legend(handles, shown, loc="outside lower center", ncols=min(6, len(shown)), frameon=False)
         for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
-            if (
-                axis.get_scale() == "log"
-            ):  # its usual labels are math text, which is off for users' labels' sake
-                axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.10g}"))
-                axis.set_minor_formatter(NullFormatter())
+            if axis.get_scale() == "log":
+                _label_log(axis)
         return title, figure
 
     for parts in itertools.islice(_figures(measured, colours), _MOST_FIGURES):
         yield finish(*parts, "medians with the 20-80% range")
     if roofline and measured:
         yield finish("roofline", measured, roofline_figure(measured, colours), "medians")
+
+
+def _label_log(axis: Axis) -> None:
+    # A narrow range needs more than a label for each power of ten.
+    if isinstance(axis.get_major_locator(), LogLocator):
+        low, high = axis.get_view_interval()
+        marks = (1, 1.5, 2, 3, 5, 7) if high < 8 * low else (1, 2, 5) if high < 100 * low else (1,)
+        axis.set_major_locator(LogLocator(subs=marks))
+    # The usual labels are math text, which is off for the sake of users' labels.
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.10g}"))
+    axis.set_minor_formatter(NullFormatter())
 
 
 def _save(figure: Figure, folder: Path, title: str, taken: Sequence[Path]) -> Path:
@@ -180,7 +189,8 @@ def _dress(axes: Axes, family: Sequence[Standing], unit: str, log_y: bool) -> No
     ms = sorted({result.case.problem.m for result in family})
     if ms[-1] > 64 * ms[0]:
         axes.set_xscale("log", base=2)
-        if log_y:
+        low, high = axes.dataLim.intervaly
+        if log_y and high > 8 * low:  # over less, a log axis would make small gaps look large
             axes.set_yscale("log")
     if axes.get_yscale() == "linear":
         axes.set_ylim(0, axes.get_ylim()[1] * 1.05)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator
 
 from gemmbench.peaks import published_peaks
 from gemmbench.problem import cdiv
@@ -41,9 +40,5 @@ def roofline_figure(results: Sequence[Standing], colours: Mapping[str, str]) -> 
                 ha="right",
             )
         axes.set(xscale="log", yscale="log", title=dtype, xlabel="FLOPs a byte", ylabel="TFLOPS")
-        for axis in (axes.xaxis, axes.yaxis):  # a narrow range needs more than a label for each power of ten
-            low, high = axis.get_view_interval()
-            marks = (1, 1.5, 2, 3, 5, 7) if high < 8 * low else (1, 2, 5) if high < 100 * low else (1,)
-            axis.set_major_locator(LogLocator(subs=marks))
         axes.grid(alpha=0.25)
     return figure
