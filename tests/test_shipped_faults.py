@@ -166,17 +166,19 @@ def test_only_real_rows_count_as_work(kind):
 
 
 def test_a_cold_sample_visits_every_copy(device):
-    touched = {}
+    touched, weights = {}, set()
 
     class Records(faulty.Honest):
         def run(self, a, b, out):
             if not device.is_gpu or torch.cuda.is_current_stream_capturing():
                 touched.update({tensor.data_ptr(): tensor.nbytes for tensor in (a, b, out)})
+                weights.add(b.data_ptr())
             super().run(a, b, out)
 
     (outcome,) = race(device, Problem(1, 2048, 2048, "fp32"), Records)
     assert outcome.status == "ok", outcome
-    assert len(touched) == 3 * outcome.copies
+    assert len(weights) == outcome.copies
+    assert len(touched) >= 3 * outcome.copies
     assert not device.is_gpu or sum(touched.values()) >= max(512 * 2**20, 4 * device.cache_bytes)
 
 

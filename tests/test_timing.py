@@ -14,9 +14,11 @@ from devices import CPU, H100, MI300X, MIB
 from gemmbench import Device, Problem, Settings
 from gemmbench.measure.ceilings import Ceilings, Limits, impossible_time
 from gemmbench.measure.pacing import Log, Pacer
-from gemmbench.measure.rotation import MAX_COPIES, RotationPlan
+from gemmbench.measure.rotation import MAX_COPIES, SPREAD_BYTES, RotationPlan, spread
 from gemmbench.measure.sensors import Reading, Sensors, mean_watts
 from gemmbench.measure.stopping import StoppingRule, median_interval
+from gemmbench.measure.trial import Trial
+from gemmbench.measure.workload import Workload
 from gemmbench.peaks import published_peaks
 from helpers import race
 
@@ -30,6 +32,46 @@ def test_a_rotation_is_large_enough_or_says_that_it_is_not(m, n, k, device, mib)
     plan = RotationPlan.of(problem, device, Settings(rotation_mib=mib))
     assert 2 <= plan.copies <= MAX_COPIES
     assert plan.cold == (plan.copies * problem.bytes_moved >= max(mib * MIB, 4 * device.cache_bytes))
+
+
+@given(st.integers(0, 2**30), st.integers(1, MAX_COPIES), st.integers(1, 100))
+def test_spreading_adds_whole_laps_of_copies_within_its_room(size, copies, laps):
+    count = spread(size, copies, laps)
+    assert count in range(copies, copies * laps + 1, copies)
+    assert count == copies or count * size <= SPREAD_BYTES
+    assert count == copies * laps or (count + copies) * size > SPREAD_BYTES
+
+
+@pytest.mark.parametrize(
+    ("cache", "room_kib", "addresses"),
+    [("rotate", 4096, (20, 4, 20)), ("rotate", 48, (12, 4, 20)), ("hot", 4096, (1, 1, 1))],
+)
+def test_small_operands_move_with_each_lap_and_all_providers_meet_the_same_addresses(
+    monkeypatch, cache, room_kib, addresses
+):
+    class Records(faulty.Honest):
+        def run(self, a, b, out):
+            self.seen.append((a.data_ptr(), b.data_ptr(), out.data_ptr()))
+            super().run(a, b, out)
+
+    monkeypatch.setattr("gemmbench.measure.rotation.SPREAD_BYTES", room_kib * 1024)
+    monkeypatch.setattr("gemmbench.measure.trial._LONGEST_SAMPLE", {False: 1e6})
+    problem = Problem(1, 256, 1024, "fp32")  # 4 KiB of A, 1 MiB of B
+    workload = Workload(problem, CPU, Settings(cache=cache, rotation_mib=4), least_seconds=50e-6)
+    samples = []
+    for provider in (Records(), Records()):
+        provider.seen = []
+        trial = Trial(provider, workload, "eager")
+        provider.seen = []
+        trial.timer.launch()
+        samples.append(provider.seen.copy())
+        trial.recheck()
+    assert samples[0] == samples[1]
+    assert len(samples[0]) == 20
+    for visits, count in zip(zip(*samples[0], strict=True), addresses, strict=True):
+        assert len(set(visits)) == count
+        # Also from one sample into the next, nothing comes back within a lap.
+        assert cache == "hot" or all(len(set((2 * visits)[i : i + 4])) == 4 for i in range(20))
 
 
 def test_providers_take_turns_in_rotating_order(device):

@@ -9,7 +9,7 @@ from gemmbench.device import Device
 from gemmbench.dtypes import ELEMENTS
 from gemmbench.measure.hardware import free_memory
 from gemmbench.measure.outcome import Outcome
-from gemmbench.measure.rotation import RotationPlan
+from gemmbench.measure.rotation import SPREAD_BYTES, RotationPlan
 from gemmbench.operands import torch_dtype
 from gemmbench.problem import Problem
 from gemmbench.settings import Settings
@@ -37,7 +37,8 @@ def memory_needed(problem: Problem, copies: int) -> int:
 
 
 def refusal(problem: Problem, device: Device, settings: Settings) -> Outcome | None:
-    needed = memory_needed(problem, RotationPlan.of(problem, device, settings).copies)
+    plan = RotationPlan.of(problem, device, settings)
+    needed = memory_needed(problem, plan.copies) + (3 * SPREAD_BYTES if plan.cold else 0)
     free = free_memory(device)
     if needed > free:
         return Outcome(

@@ -16,6 +16,8 @@ from gemmbench.settings import Settings
 GUARD = 4096
 POISON = -1  # all bits set: NaN in fp32, fp16, bf16 and NVIDIA's fp8
 MAX_COPIES = 512
+SPREAD_BYTES = 64 * 2**20
+"""What the copies of one small tensor may fill."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +33,16 @@ class RotationPlan:
         target = max(settings.rotation_mib * 2**20, 4 * device.cache_bytes)
         needed = max(2, cdiv(target, problem.input_bytes + problem.output_bytes))
         return cls(min(needed, MAX_COPIES), cold=needed <= MAX_COPIES)
+
+
+def spread(size: int, copies: int, laps: int) -> int:
+    """How many copies a tensor of `size` bytes gets, when a sample goes `laps` times round `copies`.
+
+    A small one gets new copies for each lap. Where the activations lie moves some cuBLAS kernels by
+    several percent, and the few copies that large weights need would leave a row's time to that chance.
+    The count is a multiple of `copies`, so nothing is used again before a whole lap has evicted it.
+    """
+    return copies * max(1, min(laps, SPREAD_BYTES // max(1, size * copies)))
 
 
 class Arena:
@@ -106,10 +118,10 @@ class Inputs:
     """Copies of an (a, b) pair, and the originals to compare them with.
 
     What `a` and `b` have in common with `shared` uses its copies, so that all providers read the same
-    addresses wherever they have not repacked.
+    addresses wherever they have not repacked. Small tensors are spread over up to `laps` times `copies`.
     """
 
-    def __init__(self, a: Any, b: Any, copies: int, shared: "Inputs | None" = None) -> None:
+    def __init__(self, a: Any, b: Any, copies: int, shared: "Inputs | None" = None, laps: int = 1) -> None:
         self._originals = _tensors(a, b)
         self._arenas: dict[str, Arena] = {}
         self.repacked: list[str] = []
@@ -117,17 +129,18 @@ class Inputs:
         for path, tensor in self._originals.items():
             storage = _storage(tensor)
             if storage.data_ptr() not in known:
-                known[storage.data_ptr()] = arena = Arena(len(storage), copies, tensor.device)
+                arena = Arena(len(storage), spread(len(storage), copies, laps), tensor.device)
+                known[storage.data_ptr()] = arena
                 arena.fill(storage)
                 self.repacked.append(path)
             self._arenas[path] = known[storage.data_ptr()]
         views = {path: self._arenas[path].stack(like).unbind() for path, like in self._originals.items()}
 
         def copy(index: int) -> tuple[Any, Any]:
-            tree = map_tensors({"a": a, "b": b}, lambda _, path: views[path][index])
+            tree = map_tensors({"a": a, "b": b}, lambda _, path: views[path][index % len(views[path])])
             return tree["a"], tree["b"]
 
-        self.copies = [copy(index) for index in range(copies)]
+        self.copies = [copy(index) for index in range(copies * laps)]
 
     def _by_address(self) -> dict[int, Arena]:
         return {t.untyped_storage().data_ptr(): self._arenas[path] for path, t in self._originals.items()}
@@ -161,9 +174,10 @@ class Inputs:
 class Outputs:
     """Copies of `out`."""
 
-    def __init__(self, problem: Problem, device: Device, copies: int) -> None:
+    def __init__(self, problem: Problem, device: Device, copies: int, laps: int = 1) -> None:
         like = torch.empty(output_shape(problem), dtype=torch_dtype(problem.out_dtype, device), device="meta")
-        self.arena = Arena(math.prod(like.shape) * like.element_size(), copies, device.id)
+        size = math.prod(like.shape) * like.element_size()
+        self.arena = Arena(size, spread(size, copies, laps), device.id)
         self.stack = self.arena.stack(like)
         self.copies = self.stack.unbind()
 

@@ -32,8 +32,8 @@ class Trial:
 
     def __init__(self, provider: Provider, workload: Workload, timer: str) -> None:
         self.provider, self.workload = provider, workload
-        values = workload.values
-        self.inputs = Inputs(*provider.pack(values.a, values.b), workload.plan.copies, workload.inputs)
+        a, b = provider.pack(workload.values.a, workload.values.b)
+        self.inputs = Inputs(a, b, workload.plan.copies, workload.inputs, workload.laps)
         self.note = ""
         self.launch_seconds: float | None = None
         self._returned: dict[int, Any] = {}

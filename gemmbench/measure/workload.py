@@ -20,12 +20,15 @@ class Workload:
         if plan.cold or settings.cache == "hot":
             call = max(2e-6, least_seconds or problem.flops / 5e14 + problem.bytes_moved / 3e12)
             self.calls *= max(1, round(min(_SAMPLE_SECONDS / call, MAX_COPIES) / plan.copies))
+        self.laps = self.calls // plan.copies if plan.cold else 1
+        """How often a sample goes round the rotation."""
         self._seed = settings.seed
         self.values = make_values(problem, device, self._seed)
         self.reference = compute_reference(problem, self.values)
-        self.inputs = Inputs(self.values.a, self.values.b, plan.copies)
+        self.inputs = Inputs(self.values.a, self.values.b, plan.copies, laps=self.laps)
         # An accumulating call can be checked only if no other call of its sample has the same output.
-        self.outputs = Outputs(problem, device, self.calls if problem.accumulate else plan.copies)
+        copies, laps = (self.calls, 1) if problem.accumulate else (plan.copies, self.laps)
+        self.outputs = Outputs(problem, device, copies, laps)
 
     def refresh(self) -> None:
         """Draw values that no provider has seen."""
