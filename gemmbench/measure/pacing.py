@@ -33,6 +33,7 @@ class Pacer:
     def __init__(self, device: Device, settings: Settings, sensors: Sensors) -> None:
         self._device, self._settings, self._sensors = device, settings, sensors
         self._flush = None if settings.cache == "hot" else CacheFlusher(device)
+        self._stirrer = self._flush
         self._rested_at = 0.0
 
     def warm_up(self, trial: Trial) -> Log:
@@ -47,7 +48,8 @@ class Pacer:
     def begin_round(self) -> None:
         """Draw the conditions that the round's turns share."""
         if self._device.is_gpu:
-            (self._flush or CacheFlusher(self._device)).stir()
+            self._stirrer = self._stirrer or CacheFlusher(self._device)
+            self._stirrer.stir()
 
     @property
     def turns_are_independent(self) -> bool:

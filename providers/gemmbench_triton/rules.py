@@ -54,6 +54,11 @@ def _kernels(problem: Problem, device: Device) -> list[str]:
     return ["specialized"] * specialized + ["persistent"] * persistent + ["tiled"]
 
 
+def _pipeline_bytes(tiling: Tiling, problem: Problem, device: Device) -> int:
+    """The shared memory that the operands' stages take; AMD's pipeliner keeps one of them in registers."""
+    return max(1, tiling.num_stages - (device.vendor == "amd")) * tiling.stage_bytes(problem)
+
+
 def _fits(tiling: Tiling, problem: Problem, device: Device) -> bool:
     if tiling.kernel == "specialized":  # Gluon allocates just what the kernel asks for
         scales = 4 * tiling.block_m * problem.recipe.scaled
@@ -61,12 +66,10 @@ def _fits(tiling: Tiling, problem: Problem, device: Device) -> bool:
         return (
             tiling.num_stages * (tiling.stage_bytes(problem) + scales) + staged <= device.shared_memory - 512
         )
-    # AMD's pipeliner keeps one stage in registers; the persistent kernel also stages half an output
-    # tile, or on Blackwell both halves.
-    stages = max(1, tiling.num_stages - (device.vendor == "amd"))
+    # The persistent kernel also stages half an output tile, or on Blackwell both halves.
     output = tiling.block_m * tiling.block_n * ELEMENTS[problem.out_dtype].size
     output //= 1 if device.capability >= 100 else 2
-    needed = stages * tiling.stage_bytes(problem) + (output if tiling.kernel == "persistent" else 0)
+    needed = _pipeline_bytes(tiling, problem, device) + (output if tiling.kernel == "persistent" else 0)
     return not device.is_gpu or needed <= device.shared_memory - (0 if device.vendor == "amd" else 1024)
 
 
@@ -76,9 +79,8 @@ def _occupies(tiling: Tiling, problem: Problem, device: Device) -> bool:
         return True
     threads = tiling.num_warps * (64 if device.vendor == "amd" else 32)
     registers = tiling.block_m * tiling.block_n * (1 + problem.recipe.scaled) // threads + _OTHER_REGISTERS
-    stages = max(1, tiling.num_stages - (device.vendor == "amd"))
     resident = min(
-        device.shared_memory // (stages * tiling.stage_bytes(problem)), 2**16 // (registers * threads)
+        device.shared_memory // _pipeline_bytes(tiling, problem, device), 2**16 // (registers * threads)
     )
     together = tiling.split_k > 1 or tiling.kernel == "persistent"
     return registers < 256 and (
