@@ -16,7 +16,7 @@ class Settings:
     cache: str = "rotate"
     regime: str = "burst"
     rotation_mib: int = 512
-    """The size of all operand copies together."""
+    """The least size of all operand copies together."""
     precision: float = 0.5
     """Stop when the median's 95% interval is within this many percent of it."""
     budget: float | None = None

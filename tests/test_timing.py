@@ -10,9 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import faulty
-from devices import CPU, H100, MI300X, MIB
+from devices import CPU, GIB, H100, MI300X, MIB
 from gemmbench import Device, Problem, Settings
 from gemmbench.measure.ceilings import Ceilings, Limits, impossible_time
+from gemmbench.measure.feasibility import spare_copies
 from gemmbench.measure.pacing import Log, Pacer
 from gemmbench.measure.rotation import MAX_COPIES, SPREAD_BYTES, RotationPlan, spread
 from gemmbench.measure.sensors import Reading, Sensors, mean_watts
@@ -32,6 +33,36 @@ def test_a_rotation_is_large_enough_or_says_that_it_is_not(m, n, k, device, mib)
     plan = RotationPlan.of(problem, device, Settings(rotation_mib=mib))
     assert 2 <= plan.copies <= MAX_COPIES
     assert plan.cold == (plan.copies * problem.bytes_moved >= max(mib * MIB, 4 * device.cache_bytes))
+
+
+@pytest.mark.parametrize(
+    ("problem", "cache", "free_gib", "copies"),
+    [
+        (Problem(40, 17792, 13312), "rotate", 79, 10),
+        (Problem(40, 17792, 13312), "rotate", 12, 4),
+        (Problem(40, 17792, 13312), "rotate", 1, 2),
+        (Problem(40, 17792, 13312), "hot", 79, 1),
+        (Problem(40, 17792, 13312), "flush", 79, 1),
+        (Problem(8192, 8192, 8192), "rotate", 79, 2),
+        (Problem(16, 4096, 4096), "rotate", 79, 16),
+    ],
+)
+def test_large_weights_get_more_copies_where_time_and_memory_allow(
+    monkeypatch, problem, cache, free_gib, copies
+):
+    monkeypatch.setattr("gemmbench.measure.feasibility.free_memory", lambda _: free_gib * GIB)
+    plan = RotationPlan.of(problem, H100, Settings(cache=cache))
+    assert plan.widened(problem, spare_copies(problem, H100, plan)).copies == copies
+
+
+@pytest.mark.gpu
+def test_a_gpu_with_room_rotates_ten_copies_and_a_full_one_still_measures(gpu, monkeypatch):
+    problem = Problem(1, 8192, 8192)
+    (roomy,) = race(gpu, problem, faulty.Honest)
+    monkeypatch.setattr("gemmbench.measure.workload.spare_copies", lambda *_: 0)
+    (tight,) = race(gpu, problem, faulty.Honest)
+    assert (roomy.status, roomy.copies) == ("ok", 10)
+    assert (tight.status, tight.copies) == ("ok", RotationPlan.of(problem, gpu, Settings()).copies)
 
 
 @given(st.integers(0, 2**30), st.integers(1, MAX_COPIES), st.integers(1, 100))

@@ -59,7 +59,7 @@ Timer = Annotated[str | None, _option("--timer", "KIND", "graph (default), eager
 Cache = Annotated[str | None, _option("--cache", "KIND", "rotate (default), flush or hot.", _HOW)]
 Regime = Annotated[str | None, _option("--regime", "KIND", "burst (default) or sustained.", _HOW)]
 RotationMib = Annotated[
-    int | None, _option("--rotation-mib", "N", "The size of all operand copies. Default: 512.", _HOW)
+    int | None, _option("--rotation-mib", "N", "The least size of all operand copies. Default: 512.", _HOW)
 ]
 Precision = Annotated[
     float | None,

@@ -36,9 +36,18 @@ def memory_needed(problem: Problem, copies: int) -> int:
     return (copies + 2) * inputs + outputs + panels + pruning
 
 
+def _planned_memory(problem: Problem, plan: RotationPlan) -> int:
+    return memory_needed(problem, plan.copies) + (3 * SPREAD_BYTES if plan.cold else 0)
+
+
+def spare_copies(problem: Problem, device: Device, plan: RotationPlan) -> int:
+    """How many more copies fit in an eighth of the memory left; providers that repack need the rest."""
+    each = memory_needed(problem, 1) - memory_needed(problem, 0)
+    return (free_memory(device) - _planned_memory(problem, plan)) // (8 * each)
+
+
 def refusal(problem: Problem, device: Device, settings: Settings) -> Outcome | None:
-    plan = RotationPlan.of(problem, device, settings)
-    needed = memory_needed(problem, plan.copies) + (3 * SPREAD_BYTES if plan.cold else 0)
+    needed = _planned_memory(problem, RotationPlan.of(problem, device, settings))
     free = free_memory(device)
     if needed > free:
         return Outcome(

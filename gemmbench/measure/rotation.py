@@ -19,6 +19,14 @@ MAX_COPIES = 512
 SPREAD_BYTES = 64 * 2**20
 """What the copies of one small tensor may fill."""
 
+_WIDE_COPIES = 10
+_WIDE_SECONDS = 2e-3  # a longer sample would no longer be a burst
+
+
+def rough_seconds(problem: Problem) -> float:
+    """A call's time on a fast GPU, for planning only."""
+    return problem.flops / 5e14 + problem.bytes_moved / 3e12
+
 
 @dataclasses.dataclass(frozen=True)
 class RotationPlan:
@@ -33,6 +41,17 @@ class RotationPlan:
         target = max(settings.rotation_mib * 2**20, 4 * device.cache_bytes)
         needed = max(2, cdiv(target, problem.input_bytes + problem.output_bytes))
         return cls(min(needed, MAX_COPIES), cold=needed <= MAX_COPIES)
+
+    def widened(self, problem: Problem, spare: int) -> "RotationPlan":
+        """With up to ten copies, as far as a short sample visits them, adding no more than `spare`.
+
+        Two copies of large weights are enough to be cold, but where they lie moves some cuBLAS kernels
+        by several percent.
+        """
+        if not self.cold:
+            return self
+        wanted = min(_WIDE_COPIES, self.copies + spare, int(_WIDE_SECONDS / rough_seconds(problem)))
+        return dataclasses.replace(self, copies=max(self.copies, wanted))
 
 
 def spread(size: int, copies: int, laps: int) -> int:

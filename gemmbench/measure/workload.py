@@ -1,8 +1,9 @@
 """All that the providers of one problem share: values, reference and rotation."""
 
 from gemmbench.device import Device
+from gemmbench.measure.feasibility import spare_copies
 from gemmbench.measure.reference import compute_reference
-from gemmbench.measure.rotation import MAX_COPIES, Inputs, Outputs, RotationPlan
+from gemmbench.measure.rotation import MAX_COPIES, Inputs, Outputs, RotationPlan, rough_seconds
 from gemmbench.measure.values import make_values
 from gemmbench.problem import Problem
 from gemmbench.settings import Settings
@@ -14,11 +15,14 @@ _SAMPLE_SECONDS = 1e-3
 class Workload:
     def __init__(self, problem: Problem, device: Device, settings: Settings, least_seconds: float) -> None:
         self.problem, self.device = problem, device
-        self.plan = plan = RotationPlan.of(problem, device, settings)
+        plan = RotationPlan.of(problem, device, settings)
+        if device.is_gpu:
+            plan = plan.widened(problem, spare_copies(problem, device, plan))
+        self.plan = plan
         self.calls = plan.copies
         """The calls in one sample, the same for every provider."""
         if plan.cold or settings.cache == "hot":
-            call = max(2e-6, least_seconds or problem.flops / 5e14 + problem.bytes_moved / 3e12)
+            call = max(2e-6, least_seconds or rough_seconds(problem))
             self.calls *= max(1, round(min(_SAMPLE_SECONDS / call, MAX_COPIES) / plan.copies))
         self.laps = self.calls // plan.copies if plan.cold else 1
         """How often a sample goes round the rotation."""
