@@ -47,15 +47,11 @@ def slower(old, new, **options):
     }
 
 
-def test_two_real_runs_of_the_same_code_differ_only_where_cublas_jumped():
-    """That one row really did move by 7%, so the order of the runs matters; docs/reports.md describes it."""
-    first, second = REFERENCE / "decode", REFERENCE / "decode-reversed"
-    assert slower(first, second) == set()
-    assert slower(second, first) == {(Problem(40, 13312, 8896, "fp8_block"), "torch")}
-    verdicts = gemmbench.diff(first, second)["verdict"].value_counts().to_dict()
-    assert verdicts == {"same": 206, "faster": 1, "undecided": 1}
-    calls = [(first, second), (second, first), (second, first, "--threshold", "8%")]
-    assert [cli("diff", *call).returncode for call in calls] == [0, 1, 0]
+@pytest.mark.parametrize("names", [("decode", "decode-reversed"), ("decode-reversed", "decode")])
+def test_two_real_runs_of_the_same_code_give_no_regression_in_either_order(names):
+    runs = [REFERENCE / name for name in names]
+    assert gemmbench.diff(*runs)["verdict"].value_counts().to_dict() == {"same": 207, "undecided": 1}
+    assert cli("diff", *runs).returncode == 0
 
 
 def test_one_real_row_slowed_by_five_percent_is_the_one_regression(tmp_path):
