@@ -142,6 +142,18 @@ def decode_against_each() -> str:
     return markdown(["suite, dtype (GPU)", "against", "Triton", "TileLang"], rows, left=2)
 
 
+def rules_and_tuning() -> str:
+    runs = [standings(reference(name).rows) for name in ("unseen", "unseen-tuned")]
+    rows = []
+    for name in OURS:
+        shares = [
+            tuned.rows[name]["latency_us"] / ruled.rows[name]["latency_us"]
+            for ruled, tuned in zip(*runs, strict=True)
+        ]
+        rows.append([name, f"{statistics.geometric_mean(shares):.1%}", f"{min(shares):.1%}"])
+    return markdown([gpu("unseen-tuned"), "geometric mean", "worst"], rows)
+
+
 def sparse_and_dense() -> str:
     rows = (
         [
@@ -234,6 +246,7 @@ TABLES: dict[str, Callable[[], str]] = {
         against_vendors,
         headline,
         decode_against_each,
+        rules_and_tuning,
         sparse_and_dense,
         model_step,
         methods,
