@@ -1,6 +1,8 @@
 import json
 import random
 import shutil
+from collections import Counter
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -59,6 +61,18 @@ def test_one_real_row_slowed_by_five_percent_is_the_one_regression(tmp_path):
     for key in random.Random(0).sample(sorted(load_run(REFERENCE / "decode").samples), 12):
         found = slower(REFERENCE / "decode", slowed(REFERENCE / "decode-reversed", tmp_path, key, 1.05))
         assert found == {(cases[key[0]].problem, key[1])}
+
+
+def test_no_real_row_slowed_by_five_percent_passes_for_the_same():
+    """docs/reports.md quotes the counts."""
+    old, new = (load_run(REFERENCE / name).samples for name in ("decode", "decode-reversed"))
+    pairs, found = [Pair(old[key], new[key], key[1]) for key in old], Counter()
+    for index, pair in enumerate(pairs):
+        rows = [replace(pair, new=[1.05 * us for us in pair.new]), *pairs[:index], *pairs[index + 1 :]]
+        verdict, *others = judge(rows, 0.03, between_run_noise(rows, 0.003))
+        assert "slower" not in others
+        found[verdict] += 1
+    assert found == {"slower": 204, "undecided": 4}
 
 
 def samples(draw, centre, spread, count=9):
