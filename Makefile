@@ -11,7 +11,7 @@ PIP := $(BIN)/python -m pip install --quiet
 RUNTIME := $(VENV)/.runtime-$(STACK)
 TOOLS := $(VENV)/.tools-$(STACK)
 
-.PHONY: bench nightly test lint install
+.PHONY: bench nightly test lint install install-dev
 
 bench: $(RUNTIME)
 	$(BIN)/gemmbench run $(SUITE) $(ARGS)
@@ -29,6 +29,8 @@ lint: $(TOOLS)
 	$(BIN)/mypy
 
 install: $(RUNTIME)
+
+install-dev: $(TOOLS)
 
 $(RUNTIME): pyproject.toml $(wildcard requirements/$(STACK)*.txt)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gemmbench needs Python 3.11 or later; try make PYTHON=python3.12")'
