@@ -10,12 +10,12 @@ if TYPE_CHECKING:
     from gemmbench.analysis import dashboard, diff, export, merge, totals, write_report
     from gemmbench.api import cases, compare, providers, run, tune
     from gemmbench.device import Device
-    from gemmbench.dtypes import DTYPES, ELEMENTS, SCALE_BLOCK
+    from gemmbench.dtypes import DTYPES, ELEMENTS, SCALE_BLOCK, cdiv
     from gemmbench.errors import GemmbenchError, InputError, NothingMeasuredError
     from gemmbench.groups import GROUP_ALIGNMENT, Groups
     from gemmbench.importers.formats import import_suite
     from gemmbench.operands import Grouped, Scaled, Sparse, data_and_scale, torch_dtype
-    from gemmbench.problem import Problem, cdiv
+    from gemmbench.problem import Problem
     from gemmbench.provider import Config, Provider, Unsupported, apply_pins
     from gemmbench.report.comparison import geometric_means
     from gemmbench.routine import nightly
@@ -31,11 +31,11 @@ _HOMES = {
     "routine": "nightly",
     "api": "cases compare providers run tune",
     "device": "Device",
-    "dtypes": "DTYPES ELEMENTS SCALE_BLOCK",
+    "dtypes": "DTYPES ELEMENTS SCALE_BLOCK cdiv",
     "errors": "GemmbenchError InputError NothingMeasuredError",
     "groups": "GROUP_ALIGNMENT Groups",
     "operands": "Grouped Scaled Sparse data_and_scale torch_dtype",
-    "problem": "Problem cdiv",
+    "problem": "Problem",
     "provider": "Config Provider Unsupported apply_pins",
     "report.comparison": "geometric_means",
     "runner.observer": "Observer",

@@ -11,7 +11,7 @@ from gemmbench.dtypes import ELEMENTS
 def torch_dtype(element: str, device: Device) -> torch.dtype:
     """The torch type of an element such as `bf16`; the device chooses the fp8 encoding."""
     name = ELEMENTS[element].torch_name
-    if name.startswith("float8") and device.fnuz:
+    if name.startswith(("float8_e4", "float8_e5")) and device.fnuz:
         name = name.removesuffix("fn") + "fnuz"
     return getattr(torch, name)
 
@@ -23,20 +23,58 @@ def as_bits(tensor: torch.Tensor) -> torch.Tensor:
 
 @dataclass(frozen=True)
 class Scaled:
-    """A matrix whose value at (i, j) is `data[i, j] * scale[i // block[0], j // block[1]]`."""
+    """A matrix whose value at (i, j) is `data[i, j] * scale[i // block[0], j // block[1]]`.
+
+    A format that has them subtracts `zero` first, and multiplies by `global_scale` last.
+    """
 
     data: torch.Tensor
     scale: torch.Tensor
-    """float32, with the same number of dimensions as `data`."""
+    """In the format's scale type, with the same number of dimensions as `data`."""
     block: tuple[int, int]
+    zero: torch.Tensor | None = None
+    """uint8, with the shape of `scale`."""
+    global_scale: torch.Tensor | None = None
+    """float32, [1, 1] for each matrix."""
+
+    def elements(self, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        """The stored numbers, before zero points and scales."""
+        return self.data.to(dtype)
 
     def dense(self, dtype: torch.dtype = torch.float32) -> torch.Tensor:
-        scale = self.scale.to(dtype)
-        for dim in (-2, -1):
-            if 1 < scale.shape[dim] < self.data.shape[dim]:
-                blocks = torch.arange(self.data.shape[dim], device=scale.device) // self.block[dim]
-                scale = scale.index_select(dim, blocks)
-        return self.data.to(dtype) * scale
+        def for_each_element(blocks: torch.Tensor) -> torch.Tensor:
+            blocks = blocks.to(dtype)
+            for dim in (-2, -1):
+                if 1 < blocks.shape[dim] < values.shape[dim]:
+                    index = torch.arange(values.shape[dim], device=blocks.device) // self.block[dim]
+                    blocks = blocks.index_select(dim, index)
+            return blocks
+
+        values = self.elements(dtype)
+        if self.zero is not None:
+            values = values - for_each_element(self.zero)
+        values = values * for_each_element(self.scale)
+        return values if self.global_scale is None else values * self.global_scale.to(dtype)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Packed(Scaled):
+    """A [K, N] matrix of elements narrower than a byte.
+
+    `data` is uint8 and K-major. A byte holds neighbours along K, the first in its lowest bits.
+    """
+
+    element: str
+
+    def codes(self) -> torch.Tensor:
+        """uint8 [K, N], one element each."""
+        bits = ELEMENTS[self.element].bits
+        shifts = torch.arange(0, 8, bits, dtype=torch.uint8, device=self.data.device)
+        return (self.data.mT[..., None] >> shifts & 2**bits - 1).flatten(-2).mT
+
+    def elements(self, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        values = torch.tensor(ELEMENTS[self.element].values, dtype=dtype, device=self.data.device)
+        return values[self.codes().int()]
 
 
 @dataclass(frozen=True)

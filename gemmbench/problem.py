@@ -1,21 +1,16 @@
 """One GEMM, described without tensors."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, fields
 from typing import Any
 
-from gemmbench.dtypes import DTYPES, ELEMENTS, SCALE_BLOCK, DType, Scaling
+from gemmbench.dtypes import DTYPES, ELEMENTS, DType, cdiv
 from gemmbench.errors import InputError, unknown
 from gemmbench.groups import Groups
 
 LAYOUTS = ("nn", "nt", "tn", "tt")
 SPARSITIES = ("dense", "2:4")
 MAX_SIZE = 2**31 - 1
-
-
-def cdiv(a: int, b: int) -> int:
-    """a / b, rounded up."""
-    return -(-a // b)
 
 
 @dataclass(frozen=True)
@@ -53,11 +48,17 @@ class Problem:
             raise InputError(conflict)
 
     def _conflict(self) -> str | None:
-        if self.accumulate and ELEMENTS[self.out_dtype].size == 1:
+        if self.accumulate and ELEMENTS[self.out_dtype].bits <= 8:
             return f"accumulate needs an output wider than {self.out_dtype}"
+        if (weights := self.recipe.b_format).bits < 8:
+            if self.layout[1] != "t":
+                return f"{self.dtype} packs B along K, so it needs layout nt or tt"
+            if self.k % (multiple := weights.block[1] or 8 // weights.bits):
+                return f"{self.dtype} needs k to be a multiple of {multiple}, not {self.k}"
         if self.sparse:
-            if self.dtype not in ("fp16", "bf16", "int8", "fp8", "fp8_e5m2"):
-                return f"2:4 sparsity goes with fp16, bf16, int8, fp8 or fp8_e5m2, not {self.dtype}"
+            if not self.recipe.has_sparse_form:
+                *others, last = (name for name, recipe in DTYPES.items() if recipe.has_sparse_form)
+                return f"2:4 sparsity goes with {', '.join(others)} or {last}, not {self.dtype}"
             if self.k % 16:
                 return f"2:4 sparsity needs k to be a multiple of 16, not {self.k}"
             if self.batch > 1 or self.groups:
@@ -78,6 +79,12 @@ class Problem:
         return self.sparsity != "dense"
 
     @property
+    def features(self) -> frozenset[str]:
+        """What a provider must know to be offered this problem: its dtype, and the fields that it sets."""
+        chosen = (f.name for f in fields(self) if f.default not in (MISSING, getattr(self, f.name)))
+        return frozenset([self.dtype, *chosen]) - {"dtype"}
+
+    @property
     def stored_rows(self) -> int:
         """The rows of `a` and `out`: m, plus any padding between groups."""
         return sum(self.groups.room) if self.groups else self.m
@@ -90,22 +97,18 @@ class Problem:
     @property
     def input_bytes(self) -> int:
         """What any kernel must read of A, B and their scales. An empty group's B is never read."""
-        recipe = self.recipe
-        a = self.m * self.k * ELEMENTS[recipe.a].size
+        a_format, b_format = self.recipe.a_format, self.recipe.b_format
+        a = a_format.data_bytes(self.m, self.k)
         if self.sparse:
             a = a // 2 + self.m * self.k // 8
-        a += 4 * self._scales(recipe.a_scaling, self.m, self.m)
-        b = self.n * self.k * ELEMENTS[recipe.b].size
-        b += 4 * self._scales(recipe.b_scaling, self.n, cdiv(self.n, SCALE_BLOCK))
+        a += a_format.scale_bytes(self.m, self.k)
+        b = b_format.data_bytes(self.n, self.k) + b_format.scale_bytes(self.n, self.k)
         used = sum(map(bool, self.groups.rows)) if self.groups else 1
         return self.batch * (a + used * b)
 
-    def _scales(self, scaling: Scaling, lines: int, blocks: int) -> int:
-        return {"none": 0, "tensor": 1, "row": lines, "block": blocks * cdiv(self.k, SCALE_BLOCK)}[scaling]
-
     @property
     def output_bytes(self) -> int:
-        return self.batch * self.m * self.n * ELEMENTS[self.out_dtype].size
+        return cdiv(self.batch * self.m * self.n * ELEMENTS[self.out_dtype].bits, 8)
 
     @property
     def bytes_moved(self) -> int:
@@ -121,7 +124,7 @@ class Problem:
             *([("the output", self.out_dtype, "n")] if output else []),
         ]
         for matrix, element, side in rows:
-            multiple = alignment // ELEMENTS[element].size
+            multiple = 8 * alignment // ELEMENTS[element].bits
             if getattr(self, side) % multiple:
                 return (
                     f"rows of {matrix} must be {alignment}-byte aligned: "

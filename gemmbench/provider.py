@@ -3,7 +3,7 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gemmbench.device import Device
@@ -12,6 +12,15 @@ from gemmbench.problem import Problem
 
 ConfigValue = bool | int | float | str
 Config = Mapping[str, ConfigValue]
+
+
+BASE_FEATURES = frozenset(
+    [
+        *("fp32", "tf32", "fp16", "bf16", "int8", "fp8", "fp8_e5m2", "fp8_row", "fp8_block", "bf16_fp8"),
+        *("out_dtype", "layout", "sparsity", "batch", "groups", "accumulate"),
+    ]
+)
+"""The dtypes and problem fields of gemmbench 0.1, which every provider is taken to know."""
 
 
 class Choice(NamedTuple):
@@ -35,6 +44,12 @@ class Provider(ABC):
     name: str = "provider"
     """What the rows are called; by default the class name in lower case."""
 
+    features: Collection[str] = ()
+    """The dtypes and problem fields newer than gemmbench 0.1 that it knows. Any other is declined for it.
+
+    A subclass does not inherit them, since its own hooks may be older than its base's.
+    """
+
     contenders: int = 1
     """How many of the first `configs` are tried on every run. The fastest is then measured afresh."""
 
@@ -45,6 +60,8 @@ class Provider(ABC):
         super().__init_subclass__(**kwargs)
         if "name" not in vars(cls):
             cls.name = cls.__name__.lower()
+        if "features" not in vars(cls):
+            cls.features = ()
 
     def unavailable(self, device: Device) -> str | None:
         """Why this backend cannot run on `device` at all, and the fix. Asked once a run."""

@@ -4,13 +4,13 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gemmbench.dtypes import canonical_dtype
+from gemmbench.dtypes import canonical_dtype, cdiv
 from gemmbench.errors import InputError
 from gemmbench.groups import Groups
 from gemmbench.importers.harvest import Call, Harvest
 from gemmbench.importers.model_layers import Model
 from gemmbench.importers.source import Source
-from gemmbench.problem import Problem, cdiv
+from gemmbench.problem import Problem
 from gemmbench.suite.document import MAX_BYTES
 
 TITLE = "a model config"

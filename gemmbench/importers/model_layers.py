@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from gemmbench.dtypes import cdiv
 from gemmbench.errors import InputError, unknown
-from gemmbench.problem import MAX_SIZE, cdiv
+from gemmbench.problem import MAX_SIZE
 
 _DENSE = (
     "llama",

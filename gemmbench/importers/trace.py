@@ -6,12 +6,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gemmbench.dtypes import canonical_dtype
+from gemmbench.dtypes import canonical_dtype, cdiv
 from gemmbench.errors import InputError, one_line
 from gemmbench.importers.blas import dtype_of, row_major
 from gemmbench.importers.harvest import Call, Harvest, LeftOut
 from gemmbench.importers.source import Source
-from gemmbench.problem import cdiv
 
 TITLE = "a torch.profiler trace"
 

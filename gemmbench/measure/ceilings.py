@@ -9,12 +9,12 @@ from functools import cache, partial
 import torch
 
 from gemmbench.device import Device
-from gemmbench.dtypes import DTYPES
+from gemmbench.dtypes import DTYPES, cdiv
 from gemmbench.measure.hardware import HEAD_START, occupy_gpu
 from gemmbench.measure.timers import Action, GraphTimer
 from gemmbench.operands import torch_dtype
 from gemmbench.peaks import published_peaks
-from gemmbench.problem import Problem, cdiv
+from gemmbench.problem import Problem
 
 _READ_BLOCK = 2048  # words
 _READ_BYTES = 2**30

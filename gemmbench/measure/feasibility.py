@@ -23,12 +23,10 @@ def memory_needed(problem: Problem, copies: int) -> int:
         problem.batch * problem.stored_rows,
         problem.groups.count if problem.groups else problem.batch,
     )
-    inputs = (
-        rows * problem.k * ELEMENTS[recipe.a].size
-        + matrices * problem.k * problem.n * ELEMENTS[recipe.b].size
-    )
+    inputs = recipe.a_format.data_bytes(rows, problem.k)
+    inputs += matrices * recipe.b_format.data_bytes(problem.n, problem.k)
     out_size = ELEMENTS[problem.out_dtype].size
-    reference = 4 if problem.dtype == "int8" else 12 if out_size == 4 else 8
+    reference = 4 if recipe.exact else 12 if out_size == 4 else 8
     panels = 24 * problem.k * (min(rows, 4096) + min(problem.n, 4096))
     pruning = 16 * rows * problem.k if problem.sparse else 0
     # Beside the rotation stand two sets of original inputs, and a snapshot of the output or an addend.

@@ -23,7 +23,7 @@ from gemmbench.measure.trial import Trial
 from gemmbench.measure.verify import WrongResult
 from gemmbench.measure.workload import Workload
 from gemmbench.problem import Problem
-from gemmbench.provider import Choice, Config, Provider, Unsupported, format_config
+from gemmbench.provider import BASE_FEATURES, Choice, Config, Provider, Unsupported, format_config
 from gemmbench.settings import Settings
 
 _QUALIFYING_ROUNDS = 3
@@ -37,6 +37,8 @@ Announce = Callable[[int | None], None]
 
 def choose_configs(provider: Provider, problem: Problem, device: Device, choice: Choice) -> Sequence[Config]:
     """The configs that contend for a row, most often just one; raises Unsupported if `provider` declines."""
+    if unknown := problem.features - BASE_FEATURES - set(provider.features):
+        raise Unsupported(f"its `features` do not include {' or '.join(sorted(unknown))}")
     if reason := provider.unsupported(problem, device):
         raise Unsupported(reason)
     if choice.complete:

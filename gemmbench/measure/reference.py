@@ -1,7 +1,7 @@
 """The right answer, in float64, from the very values that the providers get."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -10,7 +10,7 @@ from gemmbench.measure.values import Values
 from gemmbench.operands import Grouped, Operand, Scaled, Sparse
 from gemmbench.problem import Problem
 
-_PANEL = 4096  # rows and columns at a time; a multiple of the scale block
+_PANEL = 4096  # rows and columns at a time
 
 
 @dataclass(frozen=True)
@@ -34,19 +34,19 @@ def compute_reference(problem: Problem, values: Values) -> Reference:
         real_rows, a = a.row_group >= 0, a.matrix
     if isinstance(a, Sparse):
         a = a.expand() if a.scale is None else Scaled(a.expand(), a.scale, (problem.m, problem.k))
-    exact = problem.dtype == "int8"
+    exact = problem.recipe.exact
     # float32 holds a narrower output's reference with 13 bits to spare.
-    kept_as = torch.float64 if ELEMENTS[problem.out_dtype].size == 4 else torch.float32
+    kept_as = torch.float64 if ELEMENTS[problem.out_dtype].bits == 32 else torch.float32
     shape = (problem.batch, problem.stored_rows, problem.n)
     where = (a.data if isinstance(a, Scaled) else a).device
     expected = torch.zeros(shape, dtype=torch.int32 if exact else kept_as, device=where)
-    magnitude = None if exact else torch.ones(shape, device=where)
+    magnitude = None if exact else torch.ones(shape, dtype=torch.float32, device=where)
 
     for a_items, b_items, row_panels in _products(problem):
         for columns in _panels(0, problem.n):
-            right = _panel(values.b, b_items, slice(0, problem.k), columns)
+            right = _panel(values.b, b_items, columns, dim=-1)
             for rows in row_panels:
-                left = _panel(a, a_items, rows, slice(0, problem.k))
+                left = _panel(a, a_items, rows, dim=-2)
                 place = (a_items, rows, columns)
                 product = left @ right
                 addend = None if values.addend is None else values.addend.reshape(shape)[place].double()
@@ -77,19 +77,30 @@ def _products(problem: Problem) -> Iterator[tuple[slice, slice, list[slice]]]:
             yield items, items, _panels(0, problem.m)
 
 
-def _panel(operand: Operand, items: slice, rows: slice, columns: slice) -> torch.Tensor:
-    """Part of an operand's true value, as float64 [items, rows, columns]."""
+def _panel(operand: Operand, items: slice, lines: slice, dim: int) -> torch.Tensor:
+    """The true value of some rows of A (`dim` -2) or columns of B (-1), as float64 [items, rows, columns]."""
 
-    def cut(tensor: torch.Tensor, block: tuple[int, int] = (1, 1)) -> torch.Tensor:
-        spans = [
-            slice(span.start // size, (span.stop - 1) // size + 1)
-            for span, size in zip((rows, columns), block, strict=True)
-        ]
-        return (tensor if tensor.dim() == 3 else tensor[None])[items, spans[0], spans[1]]
+    def matrices(tensor: torch.Tensor) -> torch.Tensor:
+        return (tensor if tensor.dim() == 3 else tensor[None])[items]
 
-    if isinstance(operand, Scaled):
-        return Scaled(cut(operand.data), cut(operand.scale, operand.block), operand.block).dense(
-            torch.float64
-        )
-    assert isinstance(operand, torch.Tensor)
-    return cut(operand).double()
+    def cut(tensor: torch.Tensor) -> torch.Tensor:
+        return matrices(tensor).narrow(dim, lines.start, lines.stop - lines.start)
+
+    if isinstance(operand, torch.Tensor):
+        return cut(operand).double()
+    assert isinstance(operand, Scaled)
+    # Each line gets its own copy of its block's scales, so a panel may start anywhere.
+    blocks = torch.arange(lines.start, lines.stop, device=operand.data.device) // operand.block[dim]
+    scale, zero = (
+        None if tensor is None else matrices(tensor).double().index_select(dim, blocks)
+        for tensor in (operand.scale, operand.zero)
+    )
+    assert scale is not None
+    return replace(
+        operand,
+        data=cut(operand.data),
+        scale=scale,
+        block=(1, operand.block[1]) if dim == -2 else (operand.block[0], 1),
+        zero=zero,
+        global_scale=None if operand.global_scale is None else matrices(operand.global_scale),
+    ).dense(torch.float64)

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 
 from gemmbench.device import Device
+from gemmbench.dtypes import cdiv
 from gemmbench.measure.values import Values, output_shape
 from gemmbench.operands import torch_dtype
-from gemmbench.problem import Problem, cdiv
+from gemmbench.problem import Problem
 from gemmbench.settings import Settings
 
 GUARD = 4096

@@ -2,17 +2,19 @@
 
 import itertools
 import math
+import statistics
 from dataclasses import dataclass, replace
 
 import torch
 
 from gemmbench.device import Device
-from gemmbench.dtypes import ELEMENTS, SCALE_BLOCK, Scaling
-from gemmbench.operands import Grouped, Operand, Scaled, Sparse, as_bits, torch_dtype
-from gemmbench.problem import Problem, cdiv
+from gemmbench.dtypes import ELEMENTS, Format, cdiv
+from gemmbench.operands import Grouped, Operand, Packed, Scaled, Sparse, as_bits, torch_dtype
+from gemmbench.problem import Problem
 
 _CHUNK = 2**25
 _FP8_SPREAD = 32.0  # seven deviations fit in the narrowest encoding, e4m3fnuz
+_INT8_SPREAD = 40.0
 _KEPT_PAIRS = [[column in pair for column in range(4)] for pair in itertools.combinations(range(4), 2)]
 
 
@@ -37,9 +39,9 @@ def make_values(problem: Problem, device: Device, seed: int) -> Values:
     recipe, groups = problem.recipe, problem.groups
     a = draw.matrix((*_batch(problem), problem.stored_rows, problem.k), recipe.a, problem.layout[0])
     b_shape = (*((groups.count,) if groups else _batch(problem)), problem.k, problem.n)
-    b = draw.scaled(draw.matrix(b_shape, recipe.b, problem.layout[1]), recipe.b_scaling, is_a=False)
+    b = draw.scaled(draw.matrix(b_shape, recipe.b, problem.layout[1]), recipe.b_format, is_a=False)
     addend = draw.addend() if problem.accumulate else None
-    scaled_a = draw.scaled(a, recipe.a_scaling, is_a=True)
+    scaled_a = draw.scaled(a, recipe.a_format, is_a=True)
     if problem.sparse:
         scale = scaled_a.scale if isinstance(scaled_a, Scaled) else None
         return Values(replace(draw.pruned(a), scale=scale), b, addend)
@@ -51,51 +53,78 @@ def make_values(problem: Problem, device: Device, seed: int) -> Values:
     return Values(scaled_a, b, addend)
 
 
+def _spread(element: str) -> float:
+    """About how large the drawn elements are. Their scales undo it."""
+    stored = ELEMENTS[element]
+    if stored.values:
+        return statistics.pstdev(stored.values)
+    return 1.0 if stored.bits > 8 else _FP8_SPREAD if stored.precision else _INT8_SPREAD
+
+
 class _Draw:
     def __init__(self, problem: Problem, device: Device, seed: int) -> None:
         self.problem, self.device = problem, device
         self.generator = torch.Generator(device.id).manual_seed(seed)
 
     def _normal(self, *shape: int) -> torch.Tensor:
-        return torch.randn(shape, generator=self.generator, device=self.device.id)
+        return torch.randn(shape, generator=self.generator, device=self.device.id, dtype=torch.float32)
+
+    def _uniform(self, *shape: int) -> torch.Tensor:
+        return torch.rand(shape, generator=self.generator, device=self.device.id, dtype=torch.float32)
+
+    def _codes(self, shape: tuple[int, ...], low: int, high: int) -> torch.Tensor:
+        return torch.randint(
+            low, high, shape, generator=self.generator, device=self.device.id, dtype=torch.uint8
+        )
 
     def matrix(self, shape: tuple[int, ...], element: str, layout: str) -> torch.Tensor:
+        *items, rows, columns = shape
+        if (bits := ELEMENTS[element].bits) < 8:  # every code is as likely as any other
+            return self._codes((*items, columns, rows * bits // 8), 0, 256).mT
         flat = torch.empty(math.prod(shape), dtype=torch_dtype(element, self.device), device=self.device.id)
         for chunk in flat.split(_CHUNK):
             chunk.copy_(self._fit(self._normal(len(chunk)), element))
-        return flat.view(shape) if layout == "n" else flat.view(*shape[:-2], shape[-1], shape[-2]).mT
+        return flat.view(shape) if layout == "n" else flat.view(*items, columns, rows).mT
 
     def _fit(self, normal: torch.Tensor, element: str) -> torch.Tensor:
-        if element == "int8":
-            # A narrow output gets small inputs: a result that always saturates would prove nothing.
-            deviation = {"int32": math.inf, "fp16": 4096, "int8": 32}[self.problem.out_dtype]
-            spread = min(40.0, math.sqrt(deviation / math.sqrt(self.problem.k)))
+        problem, stored, spread = self.problem, ELEMENTS[element], _spread(element)
+        if stored.precision is None:
+            if problem.recipe.exact:
+                # A narrow output gets small inputs: a result that always saturates would prove nothing.
+                deviation = {32: math.inf, 16: 4096, 8: 32}[ELEMENTS[problem.out_dtype].bits]
+                spread = min(spread, math.sqrt(deviation / math.sqrt(problem.k)))
             return (normal.abs() * spread).ceil_().copysign_(normal).clamp_(-128, 127)
-        if ELEMENTS[element].size == 1:
-            return normal.mul_(_FP8_SPREAD).clamp_(-224, 224)
-        if self.problem.dtype == "tf32":  # exact in tf32, so input rounding needs no tolerance
+        if stored.bits == 8:
+            return normal.mul_(spread).clamp_(-224, 224)
+        if problem.recipe.math == "tf32":  # exact in tf32, so input rounding needs no tolerance
             return (as_bits(normal) & -(2**13)).view(torch.float32)
         return normal
 
-    def scaled(self, data: torch.Tensor, scaling: Scaling, is_a: bool) -> torch.Tensor | Scaled:
-        if scaling == "none":
+    def scaled(self, data: torch.Tensor, format: Format, is_a: bool) -> torch.Tensor | Scaled:
+        if format.scale is None:
             return data
-        rows, columns = data.shape[-2:]
-        block = {
-            "tensor": (rows, columns),
-            "row": (1, columns) if is_a else (rows, 1),
-            "block": (1 if is_a else SCALE_BLOCK, SCALE_BLOCK),
-        }[scaling]
-        grid = (cdiv(rows, block[0]), cdiv(columns, block[1]))
-        shape = (*data.shape[:-2], *(grid if is_a else grid[::-1]))
+        problem, items = self.problem, data.shape[:-2]
+        lines = problem.stored_rows if is_a else problem.n
+        block = format.block_of(lines, problem.k)
+        shape = (*items, cdiv(lines, block[0]), cdiv(problem.k, block[1]))
         # Scales up to 16 times apart, so that using a neighbour's shows.
-        exponent = torch.rand(shape, generator=self.generator, device=self.device.id) * 4 - 2
-        if self.device.capability >= 100 and scaling == "block":
+        exponent = self._uniform(*shape) * 4 - 2
+        if self.device.capability >= 100 and format.scaling == "block":
             exponent.round_()  # Blackwell's block scales are powers of two
-        scale = exponent.exp2_() / _FP8_SPREAD
-        if ELEMENTS[self.problem.out_dtype].size == 1:
-            scale /= self.problem.k**0.25  # keeps the result inside fp8's range
-        return Scaled(data, scale if is_a else scale.mT, block)
+        scale, zero, global_scale = exponent.exp2_(), None, None
+        if format.global_scale:  # well under 1, so that leaving it out shows
+            global_scale = (self._uniform(*items, 1, 1) + 1) / (2 * _spread(format.element))
+        else:
+            scale /= _spread(format.element)
+        if ELEMENTS[problem.out_dtype].bits == 8:
+            scale /= problem.k**0.25  # keeps the result inside fp8's range
+        if format.zero_point:
+            zero = self._codes(shape, 2**format.bits // 4, 2**format.bits * 3 // 4)
+        scale = scale.to(torch_dtype(format.scale, self.device))
+        if is_a:
+            return Scaled(data, scale, block, zero, global_scale)
+        parts = (data, scale.mT, block[::-1], None if zero is None else zero.mT, global_scale)
+        return Packed(*parts, element=format.element) if format.bits < 8 else Scaled(*parts)
 
     def pruned(self, matrix: torch.Tensor) -> Sparse:
         m, k = matrix.shape
@@ -108,6 +137,6 @@ class _Draw:
     def addend(self) -> torch.Tensor:
         # As large as the product, so that neither can go missing in the other's rounding.
         values = self._normal(*output_shape(self.problem)) * math.sqrt(self.problem.k)
-        if self.problem.dtype == "int8":
+        if self.problem.recipe.exact:
             values.round_()
         return values.to(torch_dtype(self.problem.out_dtype, self.device))

@@ -36,7 +36,7 @@ class Tolerance:
         if problem.recipe.math == "fp32":  # each addition rounds to nearest, so errors grow as a root
             accumulation = (4 + math.sqrt(problem.k)) * 2.0**-24
         else:  # matrix units truncate after each instruction, so errors add up
-            accumulation = (8 + problem.k / (8 if problem.dtype == "tf32" else 16)) * 2.0**-23
+            accumulation = (8 + problem.k / (8 if problem.recipe.math == "tf32" else 16)) * 2.0**-23
         if problem.recipe.math == "fp8":  # about 14 bits are kept between promotions to fp32
             accumulation += 2.0**-11
         return cls(2.0**-bits, 2.0 ** -max(bits, 8), accumulation)

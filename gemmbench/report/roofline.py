@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from matplotlib.figure import Figure
 
+from gemmbench.dtypes import cdiv
 from gemmbench.peaks import published_peaks
-from gemmbench.problem import cdiv
 from gemmbench.report.standings import Standing
 
 

@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 import psutil
 
 from gemmbench.device import Device
+from gemmbench.dtypes import cdiv
 from gemmbench.errors import GemmbenchError
-from gemmbench.problem import Problem, cdiv
+from gemmbench.problem import Problem
 from gemmbench.runner.entry import Entry
 from gemmbench.runner.process import Worker, WorkerLost
 
