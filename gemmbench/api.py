@@ -11,7 +11,6 @@ from gemmbench.provider import format_config
 from gemmbench.report.repeat import setting_flags
 from gemmbench.report.standings import narrowed
 from gemmbench.runner import plugins
-from gemmbench.runner.destination import Destination
 from gemmbench.runner.fleet import run_job
 from gemmbench.runner.lineup import Lineup
 from gemmbench.runner.observer import Observer
@@ -20,6 +19,7 @@ from gemmbench.runner.session import Job
 from gemmbench.runner.survey import survey
 from gemmbench.runner.tuner import TuningPlan
 from gemmbench.settings import Settings
+from gemmbench.store.destination import Destination
 from gemmbench.store.reader import Run, is_run, load_run, to_frame
 from gemmbench.store.table import PROBLEM_COLUMNS
 from gemmbench.store.tuning import default_tuning_file

@@ -7,10 +7,10 @@ from dataclasses import replace
 from gemmbench.errors import InputError
 from gemmbench.runner.cluster import ray_stations
 from gemmbench.runner.crew import Crew
-from gemmbench.runner.destination import Destination
 from gemmbench.runner.observer import Observer
 from gemmbench.runner.session import Job, Session
 from gemmbench.runner.station import Station
+from gemmbench.store.destination import Destination
 from gemmbench.store.reader import Run
 
 

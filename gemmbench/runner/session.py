@@ -11,7 +11,6 @@ from gemmbench.errors import GemmbenchError
 from gemmbench.problem import Problem
 from gemmbench.provider import format_config
 from gemmbench.runner.crew import Crew
-from gemmbench.runner.destination import Destination
 from gemmbench.runner.entry import Entry
 from gemmbench.runner.lineup import Lineup
 from gemmbench.runner.manifest import make_manifest, now
@@ -21,6 +20,7 @@ from gemmbench.runner.rows import make_row
 from gemmbench.runner.station import Station
 from gemmbench.runner.tuner import TuningPlan, tune, tuning_key
 from gemmbench.settings import Settings
+from gemmbench.store.destination import Destination
 from gemmbench.store.reader import Run, load_run
 from gemmbench.store.table import RowKey
 from gemmbench.store.tuning import TuningFile

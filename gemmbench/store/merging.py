@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gemmbench.errors import InputError
-from gemmbench.store.likeness import unlikeness
+from gemmbench.store.manifest import incompatibility
 from gemmbench.store.reader import Run, load_run
 from gemmbench.store.table import RowKey, row_key
 from gemmbench.store.writer import RunWriter, holds_results
@@ -19,7 +19,7 @@ def merge_runs(runs: Sequence[Run], out: Path, allow_missing: bool, overwrite: b
     if not runs:
         raise InputError("name the runs to merge")
     for run in runs:
-        if change := unlikeness(runs[0].manifest, run.manifest):
+        if change := incompatibility(runs[0].manifest, run.manifest):
             raise InputError(f"cannot merge {runs[0].path} and {run.path}: they have {change}")
         if run.path.resolve() == out.resolve():
             raise InputError(f"--out {out} is one of the runs to merge")

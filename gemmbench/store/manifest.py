@@ -1,10 +1,15 @@
-"""Whether rows measured at different times may stand in one run, as resuming and merging put them."""
+"""run.json: what a run measured, on what, and when."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 
-def unlikeness(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def incompatibility(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
     """The first thing that differs between two manifests and could change a time; only the timeout may."""
     before, after = _essentials(old), _essentials(new)
     for name in after:

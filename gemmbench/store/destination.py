@@ -11,8 +11,7 @@ from typing import Any
 
 from gemmbench.device import Device
 from gemmbench.errors import InputError
-from gemmbench.runner.manifest import now
-from gemmbench.store.likeness import unlikeness
+from gemmbench.store.manifest import incompatibility, now
 from gemmbench.store.reader import is_run, load_run
 from gemmbench.store.table import RowKey, row_key
 from gemmbench.store.writer import RunWriter, holds_results
@@ -48,7 +47,7 @@ class Destination:
             self.check()  # again, under the lock
             if self.resume and is_run(folder):
                 stored = load_run(folder)
-                change = unlikeness(stored.manifest, manifest)
+                change = incompatibility(stored.manifest, manifest)
                 if change or stored.manifest.get("shard") != manifest["shard"]:
                     raise InputError(f"cannot resume {folder} with {change or 'a different shard'}")
                 manifest |= stored.manifest | {
