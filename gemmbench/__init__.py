@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from gemmbench.errors import GemmbenchError, InputError, NothingMeasuredError
     from gemmbench.groups import GROUP_ALIGNMENT, Groups
     from gemmbench.importers.formats import import_suite
+    from gemmbench.nightly_job import nightly
     from gemmbench.operands import Grouped, Scaled, Sparse, data_and_scale, torch_dtype
     from gemmbench.problem import Problem
     from gemmbench.provider import Config, Provider, Unsupported, apply_pins
     from gemmbench.report.comparison import geometric_means
-    from gemmbench.routine import nightly
     from gemmbench.runner.observer import Observer
     from gemmbench.settings import Settings
     from gemmbench.store.reader import Run, load_run
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "analysis": "dashboard diff export merge totals write_report",
     "importers.formats": "import_suite",
-    "routine": "nightly",
+    "nightly_job": "nightly",
     "api": "cases compare providers run tune",
     "device": "Device",
     "dtypes": "DTYPES ELEMENTS SCALE_BLOCK cdiv",

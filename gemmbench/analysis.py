@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from gemmbench.dtypes import canonical_dtype
 from gemmbench.errors import InputError, unknown
-from gemmbench.report.standings import narrowed
+from gemmbench.report.case_results import narrowed
 from gemmbench.report.totals import StepTotal, step_totals
 from gemmbench.settings import Settings
 from gemmbench.store.reader import Run, load_run

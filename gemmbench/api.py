@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from gemmbench.errors import InputError
 from gemmbench.provider import format_config
+from gemmbench.report.case_results import narrowed
 from gemmbench.report.repeat import setting_flags
-from gemmbench.report.standings import narrowed
 from gemmbench.runner import plugins
 from gemmbench.runner.fleet import run_job
 from gemmbench.runner.lineup import Lineup

@@ -9,8 +9,8 @@ import gemmbench
 from gemmbench import Problem
 from gemmbench.measure.outcome import Outcome
 from gemmbench.report import plots
+from gemmbench.report.case_results import case_results
 from gemmbench.report.plots import provider_colours, write_plots
-from gemmbench.report.standings import standings
 from helpers import ROOT, cli, store_run
 
 RESULTS = {
@@ -55,7 +55,7 @@ def test_compare_prints_what_it_left_out_and_exits_by_what_it_found(tmp_path):
 
 
 def test_overlapping_intervals_are_a_tie(tmp_path):
-    (result,) = standings(store_run(tmp_path, {Problem(1, 1, 1): {"a": 10.02, "b": 10.0, "c": 10.2}}).rows)
+    (result,) = case_results(store_run(tmp_path, {Problem(1, 1, 1): {"a": 10.02, "b": 10.0, "c": 10.2}}).rows)
     assert [row["provider"] for row in result.winners] == ["b", "a"]
 
 

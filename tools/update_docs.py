@@ -16,8 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from gemmbench import DTYPES, Device, Groups, Problem, Run, load_run
-from gemmbench.report.sparsity import sparse_beside_dense
-from gemmbench.report.standings import Standing, standings
+from gemmbench.report.case_results import CaseResult, case_results, sparse_beside_dense
 from gemmbench.report.totals import step_totals
 from gemmbench.runner.plugins import installed, load
 from gemmbench.store.table import row_key
@@ -75,7 +74,7 @@ def features() -> str:
     return markdown(["", *providers], rows, left=5)
 
 
-def speed(result: Standing, ours: Sequence[str], rivals: Sequence[str]) -> float | None:
+def speed(result: CaseResult, ours: Sequence[str], rivals: Sequence[str]) -> float | None:
     """The faster of `ours` against the faster of `rivals`."""
     times = [
         [row["latency_us"] for row in result.ranking if row["provider"] in side] for side in (ours, rivals)
@@ -88,7 +87,7 @@ def mean(values: Iterable[float | None]) -> str:
     return f"{statistics.geometric_mean(known):.2f}" if known else "-"
 
 
-def _standing_row(title: str, results: Sequence[Standing]) -> list[str]:
+def _standing_row(title: str, results: Sequence[CaseResult]) -> list[str]:
     best = [ratio for result in results if (ratio := speed(result, OURS, VENDORS))]
     floors = [
         mean(
@@ -101,9 +100,9 @@ def _standing_row(title: str, results: Sequence[Standing]) -> list[str]:
     return [title, str(len(best)), *means, f"{min(best):.2f}", f"{sum(r < 1 for r in best)}", *floors]
 
 
-def _parts(suites: Sequence[str]) -> Iterable[tuple[str, list[Standing]]]:
+def _parts(suites: Sequence[str]) -> Iterable[tuple[str, list[CaseResult]]]:
     for suite in suites:
-        results = standings(reference(suite).rows)
+        results = case_results(reference(suite).rows)
         if suite == "sparse":
             results = [r for r in results if r.case.problem.sparse and r.case.problem.m >= 4096]
         for dtype in dict.fromkeys(result.case.problem.dtype for result in results):
@@ -143,7 +142,7 @@ def decode_against_each() -> str:
 
 
 def rules_and_tuning() -> str:
-    runs = [standings(reference(name).rows) for name in ("unseen", "unseen-tuned")]
+    runs = [case_results(reference(name).rows) for name in ("unseen", "unseen-tuned")]
     rows = []
     for name in OURS:
         shares = [
@@ -164,7 +163,7 @@ def sparse_and_dense() -> str:
             f"{d['latency_us']:.0f}",
             f"{d['latency_us'] / s['latency_us']:.2f}",
         ]
-        for r, s, d in sparse_beside_dense(standings(reference("sparse").rows))
+        for r, s, d in sparse_beside_dense(case_results(reference("sparse").rows))
     )
     return markdown(
         [f"problem ({gpu('sparse')})", "fastest sparse", "µs", "fastest dense", "µs", "gain"], rows
@@ -189,7 +188,7 @@ def methods() -> str:
         "hot": "`--cache hot`",
         "sustained": "`--regime sustained`",
     }
-    runs = {title: standings(reference(f"method/{name}").rows) for name, title in titles.items()}
+    runs = {title: case_results(reference(f"method/{name}").rows) for name, title in titles.items()}
     shapes = [str(result.case.problem).split()[0] for result in runs[titles["burst"]]]
     return markdown(
         [gpu("method/burst"), *shapes],
@@ -212,7 +211,7 @@ def repeatability() -> str:
         for name, share in (("median", 50), ("95th percentile", 95), ("largest", 100))
     ]
     for regime in ("burst", "sustained"):
-        twins = standings(reference(f"method/{regime}").rows)[-1]
+        twins = case_results(reference(f"method/{regime}").rows)[-1]
         gap = abs(twins.rows["torch#2"]["latency_us"] / twins.rows["torch"]["latency_us"] - 1)
         rows.append(
             [f"torch entered twice at {twins.case.problem}, {regime} ({gpu('method/burst')})", f"{gap:.2%}"]

@@ -72,7 +72,7 @@ def measure(
     with progress_bar() as observer:
         source = sources[0] if len(sources) == 1 else sources
         result = getattr(gemmbench, name)(source, providers, **options, observer=observer, command=_command())
-    {"compare": _show_comparison, "nightly": _show_night}.get(name, _show_run)(result)
+    {"compare": _show_comparison, "nightly": _show_nightly}.get(name, _show_run)(result)
 
 
 def _show_run(frame: Any) -> None:
@@ -96,22 +96,22 @@ def _show_comparison(frame: Any) -> None:
         raise NothingMeasuredError("the providers have no measured problem in common")
 
 
-def _show_night(night: Any) -> None:
+def _show_nightly(nightly: Any) -> None:
     from gemmbench.report.terminal import plain_console, print_changes, print_run, say
 
     console = plain_console()
-    print_run(console, night.run)
+    print_run(console, nightly.run)
     say(console)
-    if night.changes is None:
+    if nightly.changes is None:
         say(console, "There is no earlier run like this one to compare with.")
     else:
-        print_changes(console, night.changes)
-    for reason in night.damaged:
+        print_changes(console, nightly.changes)
+    for reason in nightly.damaged:
         say(console, f"warning: skipped {reason}", "yellow")
-    say(console, f"Dashboard: {night.index}")
-    if night.changes is not None and night.changes.attrs["regressions"]:
+    say(console, f"Dashboard: {nightly.index}")
+    if nightly.changes is not None and nightly.changes.attrs["regressions"]:
         raise typer.Exit(1)
-    _exit_for(row["status"] for row in night.run.rows)
+    _exit_for(row["status"] for row in nightly.run.rows)
 
 
 def _command() -> str:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from gemmbench.dtypes import DTYPES
 from gemmbench.errors import InputError
-from gemmbench.importers.harvest import Call, Harvest, LeftOut
+from gemmbench.importers.calls import Call, ImportedCalls, LeftOut
 from gemmbench.importers.source import Source
 from gemmbench.problem import Problem
 
@@ -61,7 +61,7 @@ def column_major(
 
 
 def read_log(
-    source: Source, harvest: Harvest, essence: Callable[[str], str | None], parse: Callable[[str], Call]
+    source: Source, calls: ImportedCalls, essence: Callable[[str], str | None], parse: Callable[[str], Call]
 ) -> None:
     """`essence` gives the part of a line that says what was called, or None for any other line."""
 
@@ -77,10 +77,10 @@ def read_log(
             continue
         try:
             call = understand(text)
-            harvest.tally(call) if isinstance(call, str) else harvest.add(call)
+            calls.tally(call) if isinstance(call, str) else calls.add(call)
         except (KeyError, ValueError) as error:
             if isinstance(error, InputError) or line.endswith("\n"):
                 raise source.error(
                     number, f"cannot read this call: {'it lacks ' * isinstance(error, KeyError)}{error}"
                 ) from None
-            harvest.notes.append(f"left out: line {number}, which was cut short")
+            calls.notes.append(f"left out: line {number}, which was cut short")

@@ -3,7 +3,7 @@
 import re
 
 from gemmbench.importers.blas import column_major, dtype_of, read_log
-from gemmbench.importers.harvest import Call, Harvest, LeftOut
+from gemmbench.importers.calls import Call, ImportedCalls, LeftOut
 from gemmbench.importers.source import Source
 
 TITLE = "a cuBLASLt log"
@@ -28,8 +28,8 @@ def recognises(text: str) -> bool:
     return "[Trace][" in text and bool(_CALL.search(text))
 
 
-def read(source: Source, harvest: Harvest) -> None:
-    read_log(source, harvest, _essence, _parse)
+def read(source: Source, calls: ImportedCalls) -> None:
+    read_log(source, calls, _essence, _parse)
 
 
 def _essence(line: str) -> str | None:

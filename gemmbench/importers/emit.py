@@ -1,4 +1,4 @@
-"""Write a harvest as a tidy suite."""
+"""Write imported calls as a tidy suite."""
 
 import math
 from typing import Any
@@ -6,17 +6,17 @@ from typing import Any
 import yaml
 
 from gemmbench.groups import Groups
-from gemmbench.importers.harvest import Harvest
+from gemmbench.importers.calls import ImportedCalls
 from gemmbench.problem import Problem
 from gemmbench.suite.schema import SUITE_FORMAT
 
 
-def suite_text(harvest: Harvest, name: str, description: str) -> str:
+def suite_text(calls: ImportedCalls, name: str, description: str) -> str:
     """One line for each layer, with its token counts as a list wherever m is the token count."""
-    dtypes = [problem.dtype for _, problem, _ in harvest.counts]
+    dtypes = [problem.dtype for _, problem, _ in calls.counts]
     usual = max(dict.fromkeys(dtypes), key=dtypes.count)
     entries: dict[str, dict[str, Any]] = {}
-    for (label, problem, tokens), count in harvest.counts.items():
+    for (label, problem, tokens), count in calls.counts.items():
         entry = {
             "label": label or f"n{problem.n}_k{problem.k}",
             "m": problem.m,
@@ -37,7 +37,7 @@ def suite_text(harvest: Harvest, name: str, description: str) -> str:
             for key, entry in entries.items()
         }
     notes = [
-        f"# Note: {' '.join(''.join(filter(str.isprintable, note)).split())}\n" for note in harvest.warnings()
+        f"# Note: {' '.join(''.join(filter(str.isprintable, note)).split())}\n" for note in calls.warnings()
     ]
     shapes = [f"  - {_yaml(entry, flow=True)}" for entry in entries.values()]
     return "".join([*notes, _yaml(top, flow=None), "shapes:\n", *shapes])

@@ -12,13 +12,13 @@ from typing import Any
 from gemmbench.dtypes import DTYPES, canonical_dtype
 from gemmbench.errors import InputError, one_line, unknown
 from gemmbench.importers import cublaslt, hipblaslt, model, table, trace, tunableop
+from gemmbench.importers.calls import ImportedCalls
 from gemmbench.importers.emit import suite_text
-from gemmbench.importers.harvest import Harvest
 from gemmbench.importers.source import Source
 from gemmbench.suite.load import parse_suite
 from gemmbench.suite.model import Suite
 
-# Each has TITLE, recognises(text) and read(source, harvest, its own options). The first that fits is used.
+# Each has TITLE, recognises(text) and read(source, calls, its own options). The first that fits is used.
 _LOGS = (cublaslt, hipblaslt, tunableop)
 _FORMATS = (trace, *_LOGS, model, table)
 
@@ -54,14 +54,14 @@ def import_suite(
         "dtype": dtype and canonical_dtype(dtype),
     }
     options: dict[str, Any] = {flag: value for flag, value in given.items() if value}
-    source, harvest = Source(Path(path)), Harvest()
+    source, calls = Source(Path(path)), ImportedCalls()
     reader = _format_of(source)
     for flag in options.keys() - inspect.signature(reader.read).parameters.keys():
         raise InputError(f"--{flag} does not apply to {reader.TITLE}, which {source.path} is")
-    reader.read(source, harvest, **options)
-    if not harvest.counts:
+    reader.read(source, calls, **options)
+    if not calls.counts:
         raise InputError(
-            "; ".join([f"{source.path}: {reader.TITLE} with no GEMM to import", *harvest.warnings()])
+            "; ".join([f"{source.path}: {reader.TITLE} with no GEMM to import", *calls.warnings()])
         )
     flags = "".join(
         f" --{flag} {','.join(map(str, value)) if flag == 'tokens' else value}"
@@ -69,9 +69,9 @@ def import_suite(
     )
     description = one_line(f"From {reader.TITLE}, by gemmbench import {source.path.name}{flags}")
     text = suite_text(
-        harvest, one_line(name or re.sub(r"(\.\w+)?(\.gz)?$", "", source.path.name), 150), description
+        calls, one_line(name or re.sub(r"(\.\w+)?(\.gz)?$", "", source.path.name), 150), description
     )
-    return Imported(parse_suite(text, f"the suite made from {source.path}"), text, harvest.warnings())
+    return Imported(parse_suite(text, f"the suite made from {source.path}"), text, calls.warnings())
 
 
 def _format_of(source: Source) -> ModuleType:

@@ -3,7 +3,7 @@
 import re
 
 from gemmbench.importers.blas import column_major, dtype_of, read_log
-from gemmbench.importers.harvest import Call, Harvest, LeftOut
+from gemmbench.importers.calls import Call, ImportedCalls, LeftOut
 from gemmbench.importers.source import Source
 
 TITLE = "a hipBLASLt log"
@@ -19,9 +19,9 @@ def recognises(text: str) -> bool:
     return _MARK in text
 
 
-def read(source: Source, harvest: Harvest) -> None:
+def read(source: Source, calls: ImportedCalls) -> None:
     read_log(
-        source, harvest, lambda line: line.partition("hipblaslt-bench")[2] if _MARK in line else None, _parse
+        source, calls, lambda line: line.partition("hipblaslt-bench")[2] if _MARK in line else None, _parse
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from gemmbench.dtypes import canonical_dtype, cdiv
 from gemmbench.errors import InputError
 from gemmbench.groups import Groups
-from gemmbench.importers.harvest import Call, Harvest
+from gemmbench.importers.calls import Call, ImportedCalls
 from gemmbench.importers.model_layers import Model
 from gemmbench.importers.source import Source
 from gemmbench.problem import Problem
@@ -23,7 +23,7 @@ def recognises(text: str) -> bool:
 
 def read(
     source: Source,
-    harvest: Harvest,
+    calls: ImportedCalls,
     tp: int = 1,
     ep: int = 1,
     tokens: Sequence[int] = (1, 16, 128),
@@ -31,13 +31,13 @@ def read(
 ) -> None:
     top = _load(source)
     config = top["text_config"] if isinstance(top.get("text_config"), dict) else top
-    harvest.notes += [
+    calls.notes += [
         f"not modelled: the {part} encoder" for part in ("vision", "audio") if top.get(f"{part}_config")
     ]
     try:
-        model = Model(config, tp, ep, harvest.notes)
+        model = Model(config, tp, ep, calls.notes)
         layers = model.layers()
-        weights, plain = _dtypes({**top, **config}, dtype, harvest.notes)
+        weights, plain = _dtypes({**top, **config}, dtype, calls.notes)
         for layer in layers:
             for count in tokens:
                 rows = cdiv(count * model.experts_per_token, ep) if layer.experts else count
@@ -45,17 +45,15 @@ def read(
                 problem = Problem(
                     rows, layer.n, layer.k, weights if layer.quantised else plain, groups=groups
                 )
-                harvest.add(Call(problem, layer.label, count), layer.count)
+                calls.add(Call(problem, layer.label, count), layer.count)
     except (InputError, TypeError, AttributeError) as error:
         raise InputError(f"{source.path}: {error}") from None
     if weights != plain:
-        harvest.notes.append(
+        calls.notes.append(
             f"kept in {plain}, as servers do: {', '.join(x.label for x in layers if not x.quantised)}"
         )
     if model.experts_per_token:
-        harvest.notes.append(
-            "tokens are spread evenly over the experts; for uneven loads, set spread: skewed"
-        )
+        calls.notes.append("tokens are spread evenly over the experts; for uneven loads, set spread: skewed")
 
 
 def _load(source: Source) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from gemmbench.errors import InputError
-from gemmbench.importers.harvest import Call, Harvest
+from gemmbench.importers.calls import Call, ImportedCalls
 from gemmbench.importers.source import Source
 from gemmbench.store.table import PROBLEM_COLUMNS
 from gemmbench.suite.load import cases_of_entry
@@ -48,16 +48,16 @@ def recognises(text: str) -> bool:
     return _header(text) is not None
 
 
-def read(source: Source, harvest: Harvest, dtype: str | None = None) -> None:
+def read(source: Source, calls: ImportedCalls, dtype: str | None = None) -> None:
     top, delimiter = _header(source.head) or (1, ",")
     reader = csv.reader(
         (line for number, line in source.lines() if number >= top), delimiter=delimiter, skipinitialspace=True
     )
     try:
         names = _names(next(reader))
-        _check_header(names, harvest)
+        _check_header(names, calls)
         if "dtype" not in names and not dtype:
-            harvest.notes.append("there is no dtype column, so all are bf16; choose another with --dtype")
+            calls.notes.append("there is no dtype column, so all are bf16; choose another with --dtype")
         for cells in reader:
             filled = [cell.strip() for cell in cells if cell.strip()]
             if not filled or _names(cells) == names or (len(filled) == 1 and filled[0].startswith("#")):
@@ -77,12 +77,12 @@ def read(source: Source, harvest: Harvest, dtype: str | None = None) -> None:
             if "dtype" in names and "dtype" not in row and not dtype:
                 raise InputError("the dtype is empty; fill it in, or give a default with --dtype")
             for case, tokens in cases_of_entry(_entry({"dtype": dtype or "bf16", **row}, delimiter)):
-                harvest.add(Call(case.problem, case.label, tokens), case.count)
+                calls.add(Call(case.problem, case.label, tokens), case.count)
     except (InputError, csv.Error) as error:
         raise source.error(top + reader.line_num - 1, str(error)) from None
 
 
-def _check_header(names: Sequence[str], harvest: Harvest) -> None:
+def _check_header(names: Sequence[str], calls: ImportedCalls) -> None:
     if "shape" not in names and (missing := [name for name in "mnk" if name not in names]):
         raise InputError(f"the header has no column {missing[0]}")
     for name in filter(None, names):
@@ -96,7 +96,7 @@ def _check_header(names: Sequence[str], harvest: Harvest) -> None:
         if name not in _KNOWN and (close := difflib.get_close_matches(name, absent, n=1, cutoff=0.78)):
             raise InputError(f"unknown column {name!r} (did you mean {close[0]!r}?); rename it either way")
     if ignored := [name for name in names if name and name not in _KNOWN]:
-        harvest.notes.append(f"these columns were ignored: {', '.join(ignored)}")
+        calls.notes.append(f"these columns were ignored: {', '.join(ignored)}")
 
 
 def _entry(row: dict[str, str], delimiter: str) -> dict[str, str]:

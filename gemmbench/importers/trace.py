@@ -9,7 +9,7 @@ from typing import Any
 from gemmbench.dtypes import canonical_dtype, cdiv
 from gemmbench.errors import InputError, one_line
 from gemmbench.importers.blas import dtype_of, row_major
-from gemmbench.importers.harvest import Call, Harvest, LeftOut
+from gemmbench.importers.calls import Call, ImportedCalls, LeftOut
 from gemmbench.importers.source import Source
 
 TITLE = "a torch.profiler trace"
@@ -37,13 +37,13 @@ def recognises(text: str) -> bool:
     return bool(re.match(r"\s*\[\s*\{", text) or (re.match(r"\s*\{", text) and '"traceEvents"' in text))
 
 
-def read(source: Source, harvest: Harvest) -> None:
+def read(source: Source, calls: ImportedCalls) -> None:
     try:
-        for event in _innermost(_events(source), harvest):
+        for event in _innermost(_events(source), calls):
             try:
-                harvest.add(_parse(event))
+                calls.add(_parse(event))
             except LeftOut as reason:
-                harvest.tally(f"left out: {reason}")
+                calls.tally(f"left out: {reason}")
     except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
         cause = (
             error
@@ -69,7 +69,7 @@ def _events(source: Source) -> Iterator[Event]:
             raise InputError(f"not valid JSON: {one_line(str(error), 200)}") from None
 
 
-def _innermost(events: Iterator[Event], harvest: Harvest) -> Iterator[Event]:
+def _innermost(events: Iterator[Event], calls: ImportedCalls) -> Iterator[Event]:
     """Each product once. Autocast nests an op in itself, and a CPU's bmm nests an addmm for each item."""
     pending: dict[Any, Event] = {}
     for event in events:
@@ -78,7 +78,7 @@ def _innermost(events: Iterator[Event], harvest: Harvest) -> Iterator[Event]:
             continue
         if name.removeprefix("aten::") not in _OPS:
             if _OTHER_PRODUCTS.fullmatch(name):
-                harvest.tally(f"left out: {name}")
+                calls.tally(f"left out: {name}")
             continue
         thread = (event.get("pid"), event.get("tid"))
         outer = pending.get(thread)

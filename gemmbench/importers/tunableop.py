@@ -4,7 +4,7 @@ import re
 
 from gemmbench.dtypes import canonical_dtype
 from gemmbench.importers.blas import column_major, dtype_of, read_log
-from gemmbench.importers.harvest import Call, Harvest
+from gemmbench.importers.calls import Call, ImportedCalls
 from gemmbench.importers.source import Source
 
 TITLE = "a TunableOp CSV"
@@ -20,9 +20,9 @@ def recognises(text: str) -> bool:
     return "TunableOp_" in text and bool(_MARK.search(text))
 
 
-def read(source: Source, harvest: Harvest) -> None:
-    harvest.notes.append("TunableOp lists each shape once, so the counts are not those of a model step")
-    read_log(source, harvest, lambda line: line if _MARK.match(line) else None, _parse)
+def read(source: Source, calls: ImportedCalls) -> None:
+    calls.notes.append("TunableOp lists each shape once, so the counts are not those of a model step")
+    read_log(source, calls, lambda line: line if _MARK.match(line) else None, _parse)
 
 
 def _parse(line: str) -> Call:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from gemmbench.errors import InputError, NothingMeasuredError, unknown
-from gemmbench.report.standings import Standing, standings
+from gemmbench.report.case_results import CaseResult, case_results
 from gemmbench.report.totals import step_totals
 from gemmbench.store.reader import Run
 from gemmbench.store.table import FAILURES, Row
@@ -14,13 +14,13 @@ from gemmbench.store.table import FAILURES, Row
 
 def speedups(run: Run, providers: Sequence[str] | None = None) -> pd.DataFrame:
     """A row for each problem and each provider after the first. Without a `speedup`, `left_out` says why."""
-    baseline, *rivals = names = _names(run, providers)
-    if not rivals:
+    baseline, *others = names = _names(run, providers)
+    if not others:
         raise InputError(f"{run.path} has only one provider, so there is nothing to compare")
-    results = standings(run.rows)
+    results = case_results(run.rows)
     if not results:
         raise NothingMeasuredError(f"{run.path} has no rows yet")
-    frame = pd.DataFrame([_pair(result, baseline, rival) for result in results for rival in rivals])
+    frame = pd.DataFrame([_pair(result, baseline, rival) for result in results for rival in others])
     frame = frame.astype(dict.fromkeys(("baseline_us", "latency_us", "speedup"), "float64"))
     failed = sum(row["status"] in FAILURES for row in run.rows if row["provider"] in names)
     frame.attrs = {
@@ -46,7 +46,7 @@ def _names(run: Run, providers: Sequence[str] | None) -> list[str]:
     return names
 
 
-def _pair(result: Standing, baseline: str, rival: str) -> Row:
+def _pair(result: CaseResult, baseline: str, rival: str) -> Row:
     base, other = result.rows.get(baseline, {}), result.rows.get(rival, {})
     excuses = [
         f"{name} {row['status']}: {row['reason']}" if row else f"{name} was not entered"

@@ -1,4 +1,4 @@
-"""A static site over a history of runs: a front page, and one page for each track."""
+"""A static site over a history of runs: a front page, and one page for each history."""
 
 import hashlib
 import math
@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from gemmbench.errors import GemmbenchError, NothingMeasuredError
+from gemmbench.report.change_points import find_change_points
 from gemmbench.report.changes import REGRESSIONS, diff_runs, tally
 from gemmbench.report.conditions import differences
-from gemmbench.report.history import Series, Track, gather, only_suite
+from gemmbench.report.history import History, Series, gather, only_suite
 from gemmbench.report.pages import write_page
-from gemmbench.report.steps import find_steps
 from gemmbench.report.wording import CHANGE_HEADERS, change_cells
 from gemmbench.store.reader import load_run
 
@@ -28,10 +28,10 @@ class Site:
 
 def write_site(root: Path, out: Path, threshold: float) -> Site:
     damaged: list[str] = []
-    tracks = gather(root, damaged)
-    if not tracks:
+    histories = gather(root, damaged)
+    if not histories:
         raise NothingMeasuredError("\n".join([f"no readable run with rows under {root}", *damaged]))
-    summaries = [_write_track(track, out, threshold, damaged) for track in tracks]
+    summaries = [_write_history(history, out, threshold, damaged) for history in histories]
     summaries.sort(
         key=lambda summary: (not summary["regressions"], summary["method"]["device"], summary["suite"])
     )
@@ -41,41 +41,43 @@ def write_site(root: Path, out: Path, threshold: float) -> Site:
         out / "index.html",
         "index.html",
         title="gemmbench",
-        tracks=summaries,
+        histories=summaries,
         damaged=named,
         headers=CHANGE_HEADERS,
     )
-    return Site(index, len({night.path for track in tracks for night in track.nights}), damaged)
+    return Site(index, len({run.path for history in histories for run in history.runs}), damaged)
 
 
-def _write_track(track: Track, out: Path, threshold: float, damaged: list[str]) -> dict[str, Any]:
+def _write_history(history: History, out: Path, threshold: float, damaged: list[str]) -> dict[str, Any]:
     @cache
     def causes(before: int, after: int, provider: str) -> str:
-        changed = differences(track.nights[before].conditions, track.nights[after].conditions)
+        changed = differences(history.runs[before].conditions, history.runs[after].conditions)
         return "; ".join(str(change) for change in changed if change.can_affect(provider))
 
     def describe(series: Series) -> dict[str, Any]:
         known = [index for index, time in enumerate(series.times) if not math.isnan(time)]
-        steps = [
+        change_points = [
             {
                 "at": known[at],
                 "change": round(change, 4),
                 "confirmed": confirmed,
                 "cause": causes(known[at - 1], known[at], series.provider),
             }
-            for at, change, confirmed in find_steps([series.times[index] for index in known], threshold / 100)
+            for at, change, confirmed in find_change_points(
+                [series.times[index] for index in known], threshold / 100
+            )
         ]
         return {
             "problem": series.problem,
             "provider": series.title,
-            "status": series.status if series.last_seen == len(track.nights) - 1 else "absent",
+            "status": series.status if series.last_seen == len(history.runs) - 1 else "absent",
             "times": [None if math.isnan(time) else float(f"{time:.4g}") for time in series.times],
-            "steps": steps,
+            "change_points": change_points,
         }
 
-    title = f"{track.suite} on {track.method['device']}"
-    mark = hashlib.sha256(repr((track.suite, track.method)).encode()).hexdigest()[:8]
-    rows = [describe(series) for series in track.series.values()]
+    title = f"{history.suite} on {history.method['device']}"
+    mark = hashlib.sha256(repr((history.suite, history.method)).encode()).hexdigest()[:8]
+    rows = [describe(series) for series in history.series.values()]
     rows = [
         row
         for row in rows
@@ -84,41 +86,40 @@ def _write_track(track: Track, out: Path, threshold: float, damaged: list[str]) 
     summary = {
         "page": f"{re.sub(r'[^a-z0-9]+', '-', title.lower()).strip('-')[:80]}-{mark}.html",
         "title": title,
-        "suite": track.suite,
-        "method": track.method,
-        "latest": track.nights[-1],
-        "runs": len(track.nights),
+        "suite": history.suite,
+        "method": history.method,
+        "latest": history.runs[-1],
+        "runs": len(history.runs),
         "failing": sum(row["status"] not in ("ok", "unsupported", "unavailable", "absent") for row in rows),
         "slower": sum(
-            math.prod(1 + step["change"] for step in row["steps"]) > 1 + threshold / 100 for row in rows
+            math.prod(1 + point["change"] for point in row["change_points"]) > 1 + threshold / 100
+            for row in rows
         ),
-        **_latest_change(track, threshold, damaged),
+        **_latest_change(history, threshold, damaged),
     }
-    nights = [
-        {"date": night.started[:16].replace("T", " "), "commit": night.conditions.get("commit", "")}
-        for night in track.nights
+    runs = [
+        {"date": run.started[:16].replace("T", " "), "commit": run.conditions.get("commit", "")}
+        for run in history.runs
     ]
     write_page(
         out / summary["page"],
-        "track.html",
+        "history.html",
         title=title,
-        track=summary,
+        history=summary,
         headers=CHANGE_HEADERS,
-        data={"nights": nights, "rows": rows},
+        data={"runs": runs, "rows": rows},
     )
     return summary
 
 
-def _latest_change(track: Track, threshold: float, damaged: list[str]) -> dict[str, Any]:
+def _latest_change(history: History, threshold: float, damaged: list[str]) -> dict[str, Any]:
     """The latest run against the last one before it that finished."""
     nothing: dict[str, Any] = {"regressions": [], "differences": []}
-    earlier = [night for night in track.nights[:-1] if night.finished]
+    earlier = [run for run in history.runs[:-1] if run.finished]
     if not earlier:
         return {**nothing, "verdicts": "no earlier run to compare with"}
     try:
-        old, new = (
-            only_suite(load_run(night.path), track.suite) for night in (earlier[-1], track.nights[-1])
-        )
+        old, new = (only_suite(load_run(run.path), history.suite) for run in (earlier[-1], history.runs[-1]))
         changes = diff_runs(old, new, threshold)
     except NothingMeasuredError:
         return {**nothing, "verdicts": "no row in common with the run before"}

@@ -7,8 +7,8 @@ from typing import Any
 
 from gemmbench.errors import InputError, NothingMeasuredError
 from gemmbench.provider import parse_config
+from gemmbench.report.case_results import case_results
 from gemmbench.report.markdown import run_markdown
-from gemmbench.report.standings import standings
 from gemmbench.report.wording import problem_text, provider_text
 from gemmbench.store.reader import Run
 from gemmbench.store.table import Row, format_csv, row_key
@@ -60,7 +60,7 @@ def _infersim(run: Run) -> str:
         if len(found := dict.fromkeys(row[column] for row in rows)) > 1:
             raise InputError(f"infersim takes one {column}; choose with --{column} from: {', '.join(found)}")
     best: dict[tuple[int, int, int], Row] = {}
-    for result in standings(rows):
+    for result in case_results(rows):
         problem, row = result.case.problem, result.ranking[0]
         rival = best.setdefault((problem.m, problem.k, problem.n), row)
         if problem.sparse or problem.groups or problem.batch > 1:
@@ -83,7 +83,7 @@ def _infersim(run: Run) -> str:
 
 def _best(run: Run) -> str:
     fastest: dict[Any, Row] = {}
-    for result in standings(_ok_rows(run)):  # a problem can stand under several labels, but gets one entry
+    for result in case_results(_ok_rows(run)):  # a problem can stand under several labels, but gets one entry
         row = result.ranking[0]
         if row["latency_us"] <= fastest.setdefault(result.case.problem, row)["latency_us"]:
             fastest[result.case.problem] = row

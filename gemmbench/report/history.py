@@ -1,4 +1,4 @@
-"""All the runs under a folder, gathered into tracks of comparable runs."""
+"""All the runs under a folder, gathered into histories of comparable runs."""
 
 import math
 import os
@@ -15,8 +15,8 @@ from gemmbench.store.reader import MANIFEST, RESULTS, Run, load_manifest, load_r
 
 
 @dataclass(frozen=True)
-class Night:
-    """One run of a track, without its rows."""
+class RunSummary:
+    """One run of a history, without its rows."""
 
     path: Path
     started: str
@@ -27,28 +27,28 @@ class Night:
 
 @dataclass
 class Series:
-    """One row through a track's runs."""
+    """One row through a history's runs."""
 
     problem: str
     title: str
     provider: str
     times: "array[float]" = field(default_factory=lambda: array("d"))
-    """One for each night; NaN where the row was not ok, or not there."""
+    """One for each run; NaN where the row was not ok, or not there."""
     status: str = ""
     """In the latest run that has the row."""
     last_seen: int = 0
 
 
 @dataclass
-class Track:
+class History:
     suite: str
     method: dict[str, str]
     """The device and timing settings that its runs share."""
-    nights: list[Night] = field(default_factory=list)
+    runs: list[RunSummary] = field(default_factory=list)
     series: dict[Hashable, Series] = field(default_factory=dict)
 
-    def add(self, night: Night, run: Run) -> None:
-        index = len(self.nights)
+    def add(self, summary: RunSummary, run: Run) -> None:
+        index = len(self.runs)
         for row in run.rows:
             key = identity(row)
             if (series := self.series.get(key)) is None:
@@ -56,25 +56,25 @@ class Track:
             series.times.extend([math.nan] * (index + 1 - len(series.times)))
             series.times[index] = row["latency_us"] if row["status"] == "ok" else math.nan
             series.status, series.last_seen = row["status"], index
-        self.nights.append(night)
+        self.runs.append(summary)
 
 
 def only_suite(run: Run, suite: str) -> Run:
     return replace(run, rows=[row for row in run.rows if row["suite"] == suite])
 
 
-def find_nights(root: Path, damaged: list[str]) -> list[Night]:
+def find_runs(root: Path, damaged: list[str]) -> list[RunSummary]:
     """Oldest first. A run that cannot be read is named in `damaged`."""
     if not os.path.isdir(root):
         raise InputError(f"{root} is not a folder")
-    nights = []
+    runs = []
     for folder in _run_folders(root):
         try:
             manifest = load_manifest(folder)
             if manifest.get("shard"):
                 raise InputError(f"{folder}: one shard of a run; merge the shards first")
-            nights.append(
-                Night(
+            runs.append(
+                RunSummary(
                     folder,
                     manifest["started"],
                     bool(manifest.get("finished")),
@@ -84,7 +84,7 @@ def find_nights(root: Path, damaged: list[str]) -> list[Night]:
             )
         except InputError as error:
             damaged.append(str(error))
-    return sorted(nights, key=lambda night: (night.started, night.path))
+    return sorted(runs, key=lambda summary: (summary.started, summary.path))
 
 
 def _run_folders(root: Path) -> Iterator[Path]:
@@ -94,18 +94,18 @@ def _run_folders(root: Path) -> Iterator[Path]:
             yield Path(folder)
 
 
-def gather(root: Path, damaged: list[str]) -> list[Track]:
+def gather(root: Path, damaged: list[str]) -> list[History]:
     """One run's rows are in memory at a time."""
-    tracks: dict[Hashable, Track] = {}
-    for night in find_nights(root, damaged):
+    histories: dict[Hashable, History] = {}
+    for summary in find_runs(root, damaged):
         try:
-            run = load_run(night.path)
+            run = load_run(summary.path)
         except InputError as error:
             damaged.append(str(error))
             continue
-        method = {name: night.conditions.get(name, "") for name in COMPARABLE}
+        method = {name: summary.conditions.get(name, "") for name in COMPARABLE}
         for suite in dict.fromkeys(row["suite"] for row in run.rows):
-            tracks.setdefault((suite, *method.values()), Track(suite, method)).add(
-                night, only_suite(run, suite)
+            histories.setdefault((suite, *method.values()), History(suite, method)).add(
+                summary, only_suite(run, suite)
             )
-    return list(tracks.values())
+    return list(histories.values())

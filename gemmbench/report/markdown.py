@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from gemmbench.report.case_results import case_results
 from gemmbench.report.conditions import method_text
-from gemmbench.report.standings import standings
 from gemmbench.report.wording import (
     CHANGE_HEADERS,
     change_cells,
@@ -57,7 +57,7 @@ def run_markdown(run: Run) -> str:
             *(_cell(result.rows.get(name)) for name in names),
             " = ".join(row["provider"] for row in result.winners),
         ]
-        for result in standings(run.rows)
+        for result in case_results(run.rows)
     )
     blocks = [
         "### " + escape(f"{run.manifest['suite']['name']} on {run.manifest['device']['name']}"),

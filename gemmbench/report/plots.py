@@ -20,9 +20,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from gemmbench.errors import GemmbenchError
+from gemmbench.report.case_results import CaseResult, case_results
 from gemmbench.report.conditions import method_text
 from gemmbench.report.roofline import roofline_figure
-from gemmbench.report.standings import Standing, standings
 from gemmbench.store.reader import Run
 from gemmbench.store.writer import PLOTS
 
@@ -86,10 +86,10 @@ def _style() -> Iterator[None]:
 
 
 def _finished(run: Run, roofline: bool) -> Iterator[tuple[str, Figure]]:
-    colours, measured = provider_colours(run), [result for result in standings(run.rows) if result.ranking]
+    colours, measured = provider_colours(run), [result for result in case_results(run.rows) if result.ranking]
     method = method_text(run.manifest)
 
-    def finish(title: str, results: Sequence[Standing], figure: Figure, note: str) -> tuple[str, Figure]:
+    def finish(title: str, results: Sequence[CaseResult], figure: Figure, note: str) -> tuple[str, Figure]:
         figure.suptitle(f"{title[:60]} on {run.manifest['device']['name']}\n{method}; {note}")
         shown = [name for name in colours if any(r["provider"] == name for s in results for r in s.ranking)]
         handles = [Line2D([], [], color=colours[name], linewidth=4) for name in shown]
@@ -131,16 +131,16 @@ def _save(figure: Figure, folder: Path, title: str, taken: Sequence[Path]) -> Pa
 
 
 def _figures(
-    results: Sequence[Standing], colours: Colours
-) -> Iterator[tuple[str, Sequence[Standing], Figure]]:
-    families: dict[tuple[str, str, int, int], list[Standing]] = defaultdict(list)
+    results: Sequence[CaseResult], colours: Colours
+) -> Iterator[tuple[str, Sequence[CaseResult], Figure]]:
+    families: dict[tuple[str, str, int, int], list[CaseResult]] = defaultdict(list)
     for result in results:
         case, problem = result.case, result.case.problem
         families[
             f"{case.suite} {problem.dtype} {problem.traits}".strip(), case.label, problem.n, problem.k
         ].append(result)
-    curves: dict[str, list[list[Standing]]] = defaultdict(list)
-    singles: dict[str, list[Standing]] = defaultdict(list)
+    curves: dict[str, list[list[CaseResult]]] = defaultdict(list)
+    singles: dict[str, list[CaseResult]] = defaultdict(list)
     for (title, *_), family in families.items():
         if len({result.case.problem.m for result in family}) > 1:
             curves[title].append(sorted(family, key=lambda result: result.case.problem.m))
@@ -155,14 +155,14 @@ def _figures(
             yield title, rest[start : start + _BARS], _bars(rest[start : start + _BARS], colours)
 
 
-def _rate(results: Sequence[Standing]) -> tuple[str, str]:
+def _rate(results: Sequence[CaseResult]) -> tuple[str, str]:
     intensity = max(r.case.problem.flops / r.case.problem.bytes_moved for r in results)
     if intensity < _MEMORY_BOUND_UNDER:
         return "gbps", "GB/s"
     return "tflops", "TFLOPS" + (" (dense-equivalent)" if any(r.case.problem.sparse for r in results) else "")
 
 
-def _curves(families: Sequence[Sequence[Standing]], colours: Colours) -> Figure:
+def _curves(families: Sequence[Sequence[CaseResult]], colours: Colours) -> Figure:
     figure = Figure(figsize=(max(6.5, 3.3 * len(families)), 6.2), layout="constrained")
     column, unit = _rate([result for family in families for result in family])
     for family, (top, bottom) in zip(
@@ -185,7 +185,7 @@ def _curves(families: Sequence[Sequence[Standing]], colours: Colours) -> Figure:
     return figure
 
 
-def _dress(axes: Axes, family: Sequence[Standing], unit: str, log_y: bool) -> None:
+def _dress(axes: Axes, family: Sequence[CaseResult], unit: str, log_y: bool) -> None:
     ms = sorted({result.case.problem.m for result in family})
     if ms[-1] > 64 * ms[0]:
         axes.set_xscale("log", base=2)
@@ -200,15 +200,15 @@ def _dress(axes: Axes, family: Sequence[Standing], unit: str, log_y: bool) -> No
     axes.grid(alpha=0.25)
 
 
-def _bars(results: Sequence[Standing], colours: Colours) -> Figure:
-    lanes = max(len(result.ranking) for result in results)
-    figure = Figure(figsize=(10, 1.6 + len(results) * (0.1 + 0.12 * lanes)), layout="constrained")
-    axes, height = figure.subplots(), 0.85 / lanes
+def _bars(results: Sequence[CaseResult], colours: Colours) -> Figure:
+    most = max(len(result.ranking) for result in results)
+    figure = Figure(figsize=(10, 1.6 + len(results) * (0.1 + 0.12 * most)), layout="constrained")
+    axes, height = figure.subplots(), 0.85 / most
     column, unit = _rate(results)
     for place, result in enumerate(results):
         rows = [row for name in colours for row in result.ranking if row["provider"] == name]
-        for lane, row in enumerate(rows):
-            y, rate, latency = place + (lane - (len(rows) - 1) / 2) * height, row[column], row["latency_us"]
+        for slot, row in enumerate(rows):
+            y, rate, latency = place + (slot - (len(rows) - 1) / 2) * height, row[column], row["latency_us"]
             slow, fast = rate * latency / row["p80_us"], rate * latency / row["p20_us"]
             axes.barh(y, rate, height, color=colours[row["provider"]])
             axes.plot([slow, fast], [y, y], color="black", linewidth=0.8)

@@ -6,10 +6,10 @@ from matplotlib.figure import Figure
 
 from gemmbench.dtypes import cdiv
 from gemmbench.peaks import published_peaks
-from gemmbench.report.standings import Standing
+from gemmbench.report.case_results import CaseResult
 
 
-def roofline_figure(results: Sequence[Standing], colours: Mapping[str, str]) -> Figure:
+def roofline_figure(results: Sequence[CaseResult], colours: Mapping[str, str]) -> Figure:
     dtypes = list(dict.fromkeys(result.case.problem.dtype for result in results))
     across = min(4, len(dtypes))
     down = cdiv(len(dtypes), across)

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from gemmbench.report.case_results import CaseResult, case_results, sparse_beside_dense
 from gemmbench.report.conditions import conditions, method_text
 from gemmbench.report.pages import write_page
 from gemmbench.report.plots import inline_figures, provider_colours
 from gemmbench.report.repeat import repeat_command
-from gemmbench.report.sparsity import sparse_beside_dense
-from gemmbench.report.standings import Standing, standings
 from gemmbench.report.totals import step_totals
 from gemmbench.report.wording import problem_text, provider_text, step_table, time_text
 from gemmbench.store.reader import Run
@@ -22,7 +21,7 @@ _FIGURES = ("latency_us", "tflops", "gbps", "roofline", "rel_error")
 
 
 def write_report(run: Run, path: Path) -> Path:
-    results = standings(run.rows)
+    results = case_results(run.rows)
     measured = [result for result in results if result.ranking]
     colours = provider_colours(run)
     declined = Counter(
@@ -63,7 +62,7 @@ def write_report(run: Run, path: Path) -> Path:
     )
 
 
-def _headlines(results: Sequence[Standing], providers: Sequence[str]) -> list[dict[str, Any]]:
+def _headlines(results: Sequence[CaseResult], providers: Sequence[str]) -> list[dict[str, Any]]:
     """For each dtype, each provider against the first that ran any of it, over the problems that both ran."""
     headlines = []
     for dtype in dict.fromkeys(result.case.problem.dtype for result in results):
@@ -87,7 +86,7 @@ def _headlines(results: Sequence[Standing], providers: Sequence[str]) -> list[di
     return headlines
 
 
-def _winner_maps(results: Sequence[Standing]) -> list[dict[str, Any]]:
+def _winner_maps(results: Sequence[CaseResult]) -> list[dict[str, Any]]:
     """For each dtype, a grid of weights against M; one with very many M is cut into several."""
     maps = []
     for dtype in dict.fromkeys(result.case.problem.dtype for result in results):
@@ -95,7 +94,7 @@ def _winner_maps(results: Sequence[Standing]) -> list[dict[str, Any]]:
         sizes = sorted({result.case.problem.m for result in part})
         for first in range(0, len(sizes), _MOST_MAP_COLUMNS):
             columns = sizes[first : first + _MOST_MAP_COLUMNS]
-            grid: dict[tuple[str, str], dict[int, Standing]] = {}
+            grid: dict[tuple[str, str], dict[int, CaseResult]] = {}
             for result in part:
                 case, problem = result.case, result.case.problem
                 if problem.m in columns:

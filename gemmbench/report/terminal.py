@@ -9,8 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gemmbench.problem import Problem
-from gemmbench.report.sparsity import sparse_beside_dense
-from gemmbench.report.standings import Standing, standings
+from gemmbench.report.case_results import CaseResult, case_results, sparse_beside_dense
 from gemmbench.report.totals import StepTotal, step_totals
 from gemmbench.report.wording import (
     CHANGE_HEADERS,
@@ -67,7 +66,7 @@ def _cell(row: Row | None, winners: Sequence[Row] = ()) -> Text:
     )
 
 
-def _verdict(result: Standing) -> list[str]:
+def _verdict(result: CaseResult) -> list[str]:
     ranking, winners = result.ranking, result.winners
     if not ranking:
         return ["-"] * 5
@@ -84,7 +83,7 @@ def _verdict(result: Standing) -> list[str]:
 
 
 def print_run(console: Console, run: Run) -> None:
-    results = standings(run.rows)
+    results = case_results(run.rows)
     names = list(dict.fromkeys(row["provider"] for row in run.rows if row["status"] != "unavailable"))
     say(
         console,

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gemmbench.report.case_results import CaseResult, case_results
 from gemmbench.report.conditions import timer_used
-from gemmbench.report.standings import Standing, standings
 from gemmbench.store.reader import Run
 
 
@@ -47,7 +47,7 @@ class StepTotal:
 def step_totals(run: Run, providers: Sequence[str] | None = None) -> list[StepTotal]:
     """Empty unless the suite has counts. The first provider is the baseline."""
     names = list(providers or (provider["name"] for provider in run.manifest["providers"]))
-    results = {row["case"]: result for result in standings(run.rows) for row in result.rows.values()}
+    results = {row["case"]: result for result in case_results(run.rows) for row in result.rows.values()}
     timer = timer_used(run.manifest)
     totals = []
     for step in run.manifest["suite"].get("steps", []):
@@ -69,7 +69,7 @@ def step_totals(run: Run, providers: Sequence[str] | None = None) -> list[StepTo
     return totals
 
 
-def _gap(result: Standing, provider: str, timer: str) -> str | None:
+def _gap(result: CaseResult, provider: str, timer: str) -> str | None:
     row = result.rows.get(provider)
     if row is None:
         return f"it has no row for {result.case}"

@@ -9,7 +9,7 @@ from typing import Any
 from gemmbench.errors import InputError
 from gemmbench.problem import Problem
 from gemmbench.provider import Config, ConfigValue
-from gemmbench.suite.steps import Step
+from gemmbench.suite.steps import ModelStep
 
 Pins = Mapping[str, Sequence[Config]]
 """For a provider's name, the partial configs to measure: one row each."""
@@ -79,7 +79,7 @@ class Case:
 class Suite:
     name: str
     cases: tuple[Case, ...]
-    steps: tuple[Step, ...] = ()
+    steps: tuple[ModelStep, ...] = ()
     """Empty unless the suite has counts. A filter leaves them whole, so that a partial total shows."""
 
     @classmethod

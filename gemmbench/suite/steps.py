@@ -15,7 +15,7 @@ _MOST_VARIANTS = 64
 
 
 @dataclass(frozen=True)
-class Step:
+class ModelStep:
     title: str
     calls: tuple[tuple[CaseKey, int], ...]
 
@@ -31,7 +31,7 @@ class Use(NamedTuple):
     """Its value of each key, such as dtypes, for which the entry lists alternatives."""
 
 
-def model_steps(uses: Sequence[Use]) -> tuple[Step, ...]:
+def model_steps(uses: Sequence[Use]) -> tuple[ModelStep, ...]:
     """One step for each token count and each choice among alternatives."""
     if all(use.tokens is None for use in uses) and _same_layers_at_every_m(uses):
         uses = [use._replace(tokens=use.key[2].m) for use in uses]
@@ -52,7 +52,9 @@ def model_steps(uses: Sequence[Use]) -> tuple[Step, ...]:
                 for use in members:
                     calls[use.key] += use.calls
                 title = f"{tokens} token{'s' * (tokens > 1)}" if tokens else "all calls"
-                steps.append(Step(", ".join([f"{uses[0].key[0]}: {title}", *choice]), tuple(calls.items())))
+                steps.append(
+                    ModelStep(", ".join([f"{uses[0].key[0]}: {title}", *choice]), tuple(calls.items()))
+                )
     return tuple(steps)
 
 

@@ -9,7 +9,7 @@ from gemmbench import analysis, api
 from gemmbench.errors import GemmbenchError, InputError, NothingMeasuredError
 from gemmbench.report.changes import check_percentage
 from gemmbench.report.conditions import COMPARABLE, conditions
-from gemmbench.report.history import find_nights
+from gemmbench.report.history import find_runs
 from gemmbench.report.markdown import changes_markdown, run_markdown
 from gemmbench.store.reader import Run, load_run
 
@@ -58,14 +58,14 @@ def nightly(
 def _against_previous(run: Run, root: Path, threshold: float) -> "pd.DataFrame | None":
     """The dashboard names damaged runs, so here they are just passed over."""
     ours = conditions(run.manifest)
-    for night in reversed(find_nights(root, damaged=[])):
+    for summary in reversed(find_runs(root, damaged=[])):
         if (
-            night.finished
-            and night.path != run.path
-            and all(night.conditions.get(c) == ours[c] for c in COMPARABLE)
+            summary.finished
+            and summary.path != run.path
+            and all(summary.conditions.get(c) == ours[c] for c in COMPARABLE)
         ):
             try:
-                earlier = load_run(night.path)
+                earlier = load_run(summary.path)
                 if earlier.manifest["suite"]["name"] == run.manifest["suite"]["name"]:
                     return analysis.diff(earlier, run, threshold=threshold)
             except (InputError, NothingMeasuredError):

@@ -24,7 +24,7 @@ class Call(NamedTuple):
 
 
 @dataclass
-class Harvest:
+class ImportedCalls:
     counts: Counter[tuple[str, Problem, int | None]] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
     _tallies: Counter[str] = field(default_factory=Counter)

@@ -10,21 +10,21 @@ _LEVEL, _CONFIRM = 7, 3  # the points that define the old level, and that must a
 _DEVIATIONS = 4
 
 
-class Step(NamedTuple):
+class ChangePoint(NamedTuple):
     at: int
     """The first point at the new level."""
     change: float
     confirmed: bool
-    """False while the history ends too soon to tell a step from a spike."""
+    """False while the history ends too soon to tell a new level from a spike."""
 
 
-def find_steps(times: Sequence[float], threshold: float) -> list[Step]:
-    """A step passes `threshold` (a fraction) and four times the night-to-night noise, and it lasts."""
+def find_change_points(times: Sequence[float], threshold: float) -> list[ChangePoint]:
+    """A change point passes `threshold` (a fraction) and four times the run-to-run noise, and it lasts."""
     logs = [math.log(time) for time in times]
     jumps = [abs(after - before) for before, after in itertools.pairwise(logs)]
     noise = statistics.median_low(jumps) / (0.6745 * math.sqrt(2)) if len(jumps) >= _CONFIRM else 0
     limit = max(math.log1p(threshold), _DEVIATIONS * noise)
-    steps, level = [], logs[:1]
+    found, level = [], logs[:1]
     for index in range(1, len(logs)):
         old = statistics.median(level[-_LEVEL:])
         if abs(logs[index] - old) > limit:
@@ -33,7 +33,7 @@ def find_steps(times: Sequence[float], threshold: float) -> list[Step]:
             if abs(new - old) > limit and all(
                 (point - old) * (new - old) > limit * abs(new - old) / 2 for point in ahead
             ):
-                steps.append(Step(index, math.expm1(new - old), len(ahead) == _CONFIRM))
+                found.append(ChangePoint(index, math.expm1(new - old), len(ahead) == _CONFIRM))
                 level = []
         level.append(logs[index])
-    return steps
+    return found

@@ -10,7 +10,7 @@ from gemmbench.suite.model import Case, Suite, filter_terms
 
 
 @dataclass(frozen=True)
-class Standing:
+class CaseResult:
     """One problem's result: each provider's fastest ok row, or else its first."""
 
     case: Case
@@ -33,16 +33,27 @@ class Standing:
         return [row for row in ranking if (row["ci_low_us"] or row["latency_us"]) <= reach]
 
 
-def standings(rows: Iterable[Row]) -> list[Standing]:
-    found: dict[int, Standing] = {}
+def case_results(rows: Iterable[Row]) -> list[CaseResult]:
+    found: dict[int, CaseResult] = {}
     for row in rows:
         if row["case"] not in found:
-            found[row["case"]] = Standing(_case(row), {})
+            found[row["case"]] = CaseResult(_case(row), {})
         best = found[row["case"]].rows
         rival = best.setdefault(row["provider"], row)
         if row["status"] == "ok" and (rival["status"] != "ok" or row["latency_us"] < rival["latency_us"]):
             best[row["provider"]] = row
     return [found[index] for index in sorted(found)]
+
+
+def sparse_beside_dense(results: Sequence[CaseResult]) -> list[tuple[CaseResult, Row, Row]]:
+    """For each sparse problem whose dense twin is in the run too: the fastest sparse and dense rows."""
+    measured = [result for result in results if result.ranking]
+    dense = {result.case.problem: result for result in measured if not result.case.problem.sparse}
+    return [
+        (result, result.ranking[0], twin.ranking[0])
+        for result in measured
+        if result.case.problem.sparse and (twin := dense.get(replace(result.case.problem, sparsity="dense")))
+    ]
 
 
 def narrowed(run: Run, terms: str | Sequence[str]) -> Run:
