@@ -202,3 +202,26 @@ def test_steps_are_found_where_they_begin_and_spikes_are_not_steps():
     assert steps[0].change == pytest.approx(0.1, abs=0.01)
     assert find_change_points(samples(draw, 10, 0.04, 365), 0.03) == []
     assert find_change_points([], 0.03) == find_change_points([1.0], 0.03) == []
+
+
+@pytest.mark.parametrize(
+    ("busy", "expected"),
+    [
+        ("old", ["undecided", "undecided", "slower"]),
+        ("new", ["faster", "same", "undecided"]),
+        ("old new", ["undecided"] * 3),
+    ],
+)
+def test_a_busy_host_only_ever_makes_a_row_slower(tmp_path, busy, expected):
+    def run(side, times):
+        rows = (Outcome(samples_us=[us] * 7, flags=["busy"] * (side in busy)) for us in times)
+        return store_run(tmp_path / side, {ONE: dict(zip("abc", rows, strict=True))})
+
+    changes = gemmbench.diff(run("old", [10.0] * 3), run("new", [5.0, 10.0, 20.0])).sort_values("provider")
+    assert changes["verdict"].tolist() == expected
+    assert ["busy" in note for note in changes["note"]] == [verdict == "undecided" for verdict in expected]
+
+
+def test_any_noise_can_be_given(tmp_path):
+    run = store_run(tmp_path, {ONE: {"a": 1.0}})
+    assert gemmbench.diff(run, run, noise=1e308)["verdict"].tolist() == ["undecided"]

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from matplotlib.text import Text
+from rich.console import Console
 
 import gemmbench
 from gemmbench import Problem
@@ -11,6 +12,7 @@ from gemmbench.measure.outcome import Outcome
 from gemmbench.report import plots
 from gemmbench.report.case_results import case_results
 from gemmbench.report.plots import provider_colours, write_plots
+from gemmbench.report.terminal import print_run
 from helpers import ROOT, cli, store_run
 
 RESULTS = {
@@ -60,10 +62,6 @@ def test_overlapping_intervals_are_a_tie(tmp_path):
 
 
 def test_sparse_is_set_beside_dense(tmp_path):
-    from rich.console import Console
-
-    from gemmbench.report.terminal import print_run
-
     run = store_run(
         tmp_path,
         {
@@ -121,3 +119,12 @@ def test_every_axis_has_labels_enough_to_read_a_value(suite):
             low, high = sorted(axis.get_view_interval())
             shown = [tick for tick in axis.get_majorticklocs() if low <= tick <= high]
             assert len(shown) >= 2 or not axis.get_label_text(), (title, axis.get_label_text())
+
+
+@pytest.mark.parametrize("flag", ["busy", "overlap", "above_roofline", "inexact"])
+def test_a_flag_has_its_line_in_the_legend(tmp_path, flag):
+    console = Console(record=True)
+    print_run(
+        console, store_run(tmp_path, {Problem(1, 1, 1): {"a": Outcome(samples_us=[1.0] * 7, flags=[flag])}})
+    )
+    assert f"* {flag}: 1 of the rows " in console.export_text()

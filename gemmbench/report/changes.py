@@ -94,14 +94,8 @@ def _row(old: Row | None, new: Row | None, timed: str | None, allow_unlike: bool
         verdict = timed
         if old["config"] != new["config"]:
             notes.append(f"config was [{old['config']}], is [{new['config']}]")
-        doubts = [
-            old["timer"] != new["timer"]
-            and not allow_unlike
-            and f"timer was {old['timer']}, is {new['timer']}",
-            "shared" in f"{old['flags']} {new['flags']}" and "another process used the GPU",
-        ]
-        if verdict != "same" and any(doubts):
-            verdict, notes = "undecided", [str(doubt) for doubt in doubts if doubt] + notes
+        if doubts := _doubts(old, new, timed, allow_unlike):
+            verdict, notes = "undecided", doubts + notes
     elif new and now == "ok":
         verdict = "fixed" if old else "new"
     elif new and (was == "ok" or (now in FAILURES and was not in FAILURES)):
@@ -117,6 +111,21 @@ def _row(old: Row | None, new: Row | None, timed: str | None, allow_unlike: bool
         "change": old_us and new_us and new_us / old_us - 1,
     }
     return {**(new or old or {}), "verdict": verdict, **figures, "note": "; ".join(notes)}
+
+
+def _doubts(old: Row, new: Row, verdict: str, allow_unlike: bool) -> list[str]:
+    """Why the times may not mean what they seem to. A busy host only ever makes a row slower."""
+    before, after = old["flags"].split(), new["flags"].split()
+    doubts = []
+    if verdict != "same" and old["timer"] != new["timer"] and not allow_unlike:
+        doubts.append(f"timer was {old['timer']}, is {new['timer']}")
+    if verdict != "same" and "shared" in before + after:
+        doubts.append("another process used the GPU")
+    if verdict != "slower" and "busy" in before:
+        doubts.append("the host was busy in the old run")
+    if verdict in ("slower", "undecided") and "busy" in after:
+        doubts.append("the host was busy in the new run")
+    return doubts
 
 
 def _urgency(row: Row) -> tuple[int, float]:

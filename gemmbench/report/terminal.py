@@ -28,8 +28,12 @@ if TYPE_CHECKING:
 
 _MOST_REASONS = 25
 _FLAGS = {
+    "above_roofline": "are over 10% faster than the measured floor, although the cache was cold",
+    "busy": "were delayed by other work on the host's CPUs",
     "fallback": "could not be captured, so their time includes the launch cost",
+    "inexact": "are less accurate than one rounding of the exact result",
     "noisy": "have a wide confidence interval",
+    "overlap": "have calls that overlap, by programmatic dependent launch",
     "shared": "were measured while another process used the GPU",
     "throttled": "ran at a reduced clock",
 }

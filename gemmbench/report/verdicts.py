@@ -72,7 +72,7 @@ def judge(pairs: Sequence[Pair], threshold: float, noise: float) -> list[str]:
     shifts, chances, margins = [pair.shift for pair in pairs], [], []
     for pair, shift in zip(pairs, shifts, strict=True):
         parts = [(_median_variance(samples), len(samples) - 1) for samples in (pair.old, pair.new)]
-        variance = sum(part for part, _ in parts) + max(noise, 1e-9) ** 2
+        variance = sum(part for part, _ in parts) + min(max(noise, 1e-9), 1e9) ** 2
         if math.isinf(variance):
             chances.append(1.0)
             margins.append(math.inf)
