@@ -226,3 +226,13 @@ def test_the_command(tmp_path):
     assert (load_suite(tmp_path / "mine.yaml").name, cli(*words).returncode) == ("mine", 2)
     assert "--tp does not apply to a cuBLASLt log" in cli("import", TRACES / "cublaslt.log", "--tp", 2).stderr
     assert "gemmbench import" in cli("run", TRACES / "cublaslt.log").stderr
+
+
+@pytest.mark.parametrize("line", ["\x1b[32m{}\x1b[0m,{}", "[rank0] {},{}"])
+def test_no_tunableop_line_is_dropped_silently(imported, line):
+    first = "GemmTunableOp_Half_NN,nn_208_96_320_ld_208_320_208\n"
+    second = line.format("GemmTunableOp_Half_NN", "nn_64_96_320_ld_64_320_64") + "\n"
+    assert counts(imported(second)) == {Problem(96, 64, 320, "fp16", layout="nn"): 1}
+    made = imported(first + second + "ConvTunableOp_Half,1_2\n")
+    assert len(made.suite.cases) == 2
+    assert "left out: a line that names a TunableOp but no GEMM's signature (1 call)" in made.warnings

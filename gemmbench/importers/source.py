@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ from gemmbench.errors import InputError
 from gemmbench.suite.document import encoding_of
 
 _HEAD, _LONGEST_LINE = 2**20, 2**20
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")  # in a log captured from a terminal
 
 
 class Source:
@@ -48,7 +50,7 @@ class Source:
             for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
                 if len(line) == _LONGEST_LINE:
                     raise self.error(number, f"a line longer than the limit of {_LONGEST_LINE:,} characters")
-                yield number, line
+                yield number, _COLOUR.sub("", line) if "\x1b" in line else line
 
     def error(self, line: int, message: str) -> InputError:
         return InputError(f"{self.path}:{line}: {message}")

@@ -4,29 +4,31 @@ import re
 
 from gemmbench.dtypes import canonical_dtype
 from gemmbench.importers.blas import column_major, dtype_of, read_log
-from gemmbench.importers.calls import Call, ImportedCalls
+from gemmbench.importers.calls import Call, ImportedCalls, LeftOut
 from gemmbench.importers.source import Source
 
 TITLE = "a TunableOp CSV"
 
 _MARK = re.compile(r"""^["\s]*\w*Gemm\w*TunableOp_""", re.M)
 _CALL = re.compile(
-    r"""(?P<op>\w+)TunableOp_(?P<types>\w+)_[NT]{2}["\s]*[,;\t]["\s]*(?P<transposes>[nt]{2})"""
+    r"""\b(?P<op>\w*Gemm\w*)TunableOp_(?P<types>\w+)_[NT]{2}["\s]*[,;\t]["\s]*(?P<transposes>[nt]{2})"""
     r"_(?P<m>\d+)_(?P<n>\d+)_(?P<k>\d+)(?:_B_(?P<batch>\d+))?(?P<rest>\w*)"
 )
 
 
 def recognises(text: str) -> bool:
-    return "TunableOp_" in text and bool(_MARK.search(text))
+    return "TunableOp_" in text and bool(_MARK.search(text) or _CALL.search(text))
 
 
 def read(source: Source, calls: ImportedCalls) -> None:
     calls.notes.append("TunableOp lists each shape once, so the counts are not those of a model step")
-    read_log(source, calls, lambda line: line if _MARK.match(line) else None, _parse)
+    read_log(source, calls, lambda line: line if "TunableOp_" in line else None, _parse)
 
 
 def _parse(line: str) -> Call:
     if not (call := _CALL.search(line)):
+        if not _MARK.match(line):
+            raise LeftOut("a line that names a TunableOp but no GEMM's signature")
         raise ValueError("expected a signature such as GemmTunableOp_Half_NN,nn_208_96_320")
     # The fp8 types have an underscore of their own.
     types = [canonical_dtype(name) for name in re.findall(r"Float\d_[a-z0-9]+|[^_]+", call["types"])]
