@@ -157,3 +157,8 @@ def test_anything_gives_a_suite_or_an_input_error(shape, noise):
     for text in (json.dumps({"shapes": [{"m": 6, "n": 1, "k": 1, **shape}]}), noise):
         with contextlib.suppress(InputError):
             assert problems(text)
+
+
+def test_an_endless_sweep_is_refused_before_it_is_expanded():
+    with pytest.raises(InputError, match="--config expands to 60,000,000 rows"):
+        load_suite("decode").pinned({"torch": dict.fromkeys("abc", HUNDRED)})

@@ -15,7 +15,7 @@ from gemmbench.errors import InputError, unknown
 from gemmbench.groups import Groups
 from gemmbench.problem import Problem
 from gemmbench.suite.document import Document, Place, read_text
-from gemmbench.suite.model import Case, Suite, expand_sweep
+from gemmbench.suite.model import MAX_PINNED_ROWS, Case, Suite, expand_sweep, sweep_size
 from gemmbench.suite.schema import (
     SUITE_FORMAT,
     GroupsSpec,
@@ -28,7 +28,7 @@ from gemmbench.suite.schema import (
 from gemmbench.suite.steps import CaseKey, Use, model_steps
 
 MAX_ENTRIES = 15_000
-LIMITS = {"problems": 100_000, "groups in all": 2_000_000, "rows of pinned configs": 200_000}
+LIMITS = {"problems": 100_000, "groups in all": 2_000_000, "rows of pinned configs": MAX_PINNED_ROWS}
 
 SuiteLike = str | os.PathLike[str] | Suite | Problem
 
@@ -162,9 +162,7 @@ def _check_size(shape: Shape, so_far: Sequence[int]) -> list[int]:
     """Count before expanding anything, so that a suite past a limit is refused at once."""
     problems = math.prod(map(len, _axes(shape).values()))
     groups = (shape.groups.count or len(shape.groups.rows or ())) if shape.groups else 0
-    configs = sum(
-        math.prod(map(len, sweep.values())) for sweeps in shape.configs.values() for sweep in sweeps
-    )
+    configs = sum(sweep_size(sweep) for sweeps in shape.configs.values() for sweep in sweeps)
     sizes = [
         before + more
         for before, more in zip(so_far, (problems, problems * groups, problems * configs), strict=True)

@@ -2,6 +2,7 @@
 
 import fnmatch
 import itertools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,6 +11,8 @@ from gemmbench.errors import InputError
 from gemmbench.problem import Problem
 from gemmbench.provider import Config, ConfigValue
 from gemmbench.suite.steps import ModelStep
+
+MAX_PINNED_ROWS = 200_000
 
 Pins = Mapping[str, Sequence[Config]]
 """For a provider's name, the partial configs to measure: one row each."""
@@ -21,10 +24,17 @@ def filter_terms(terms: str | Sequence[str]) -> Sequence[str]:
     return [terms] if isinstance(terms, str) else terms
 
 
+def _choices(sweep: Sweep) -> list[Sequence[ConfigValue]]:
+    return [[value] if isinstance(value, str | int | float) else value for value in sweep.values()]
+
+
+def sweep_size(sweep: Sweep) -> int:
+    return math.prod(map(len, _choices(sweep)))
+
+
 def expand_sweep(sweep: Sweep) -> list[Config]:
     """Lists expand to their product."""
-    choices = [[value] if isinstance(value, str | int | float) else value for value in sweep.values()]
-    return [dict(zip(sweep, values, strict=True)) for values in itertools.product(*choices)]
+    return [dict(zip(sweep, values, strict=True)) for values in itertools.product(*_choices(sweep))]
 
 
 @dataclass(frozen=True)
@@ -120,6 +130,12 @@ class Suite:
 
     def pinned(self, sweeps: Mapping[str, Sweep]) -> "Suite":
         """With these providers' pinned configs replaced in every case."""
+        rows = len(self.cases) * sum(map(sweep_size, sweeps.values()))
+        if rows > MAX_PINNED_ROWS:
+            raise InputError(
+                f"--config expands to {rows:,} rows, more than the limit of {MAX_PINNED_ROWS:,}; "
+                "sweep fewer values, or narrow the suite with --filter"
+            )
         pins = {name: expand_sweep(sweep) for name, sweep in sweeps.items()}
         return replace(
             self, cases=tuple(replace(case, configs={**case.configs, **pins}) for case in self.cases)
