@@ -4,9 +4,11 @@ They are imported on first use, so that reading results needs no torch and `--he
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
 
+TYPE_CHECKING = False  # importing typing would delay the moment from which Ctrl-C is handled
 if TYPE_CHECKING:
+    from typing import Any
+
     from gemmbench.analysis import dashboard, diff, export, merge, totals, write_report
     from gemmbench.api import cases, compare, providers, run, tune
     from gemmbench.device import Device
@@ -90,7 +92,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     for module, names in _HOMES.items():
         if name in names.split():
             globals()[name] = value = getattr(importlib.import_module(f"gemmbench.{module}"), name)

@@ -1,11 +1,11 @@
 """Show a run's progress on standard error."""
 
 import contextlib
+import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
@@ -48,5 +48,7 @@ def progress_bar() -> Iterator[Observer]:
             yield bar
     except KeyboardInterrupt:
         if bar.path:
-            say(console, f"Interrupted. The finished rows are kept; go on with --out {bar.path} --resume")
-        raise typer.Exit(130) from None
+            say(
+                console, f"The finished rows are kept; go on with --out {shlex.quote(str(bar.path))} --resume"
+            )
+        raise
