@@ -11,6 +11,7 @@ from gemmbench.errors import InputError, unknown
 from gemmbench.report.case_results import narrowed
 from gemmbench.report.totals import StepTotal, step_totals
 from gemmbench.settings import Settings
+from gemmbench.store.ownership import REPORT
 from gemmbench.store.reader import Run, load_run
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def write_report(run: Run | PathLike, out: PathLike | None = None) -> Path:
 
     run = _opened(run)
     path = run.path if out is None else Path(out)
-    return run_page.write_report(run, path if path.suffix in (".html", ".htm") else path / "report.html")
+    return run_page.write_report(run, path if path.suffix in (".html", ".htm") else path / REPORT)
 
 
 def dashboard(root: PathLike, out: PathLike, *, threshold: float = 3.0) -> "Site":

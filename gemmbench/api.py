@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from gemmbench.errors import InputError
-from gemmbench.provider import format_config
 from gemmbench.report.case_results import narrowed
-from gemmbench.report.repeat import setting_flags
+from gemmbench.report.repeat import config_flag, setting_flags
 from gemmbench.runner import plugins
 from gemmbench.runner.fleet import run_job
 from gemmbench.runner.lineup import Lineup
@@ -22,7 +21,7 @@ from gemmbench.settings import Settings
 from gemmbench.store.destination import Destination
 from gemmbench.store.reader import Run, is_run, load_run, to_frame
 from gemmbench.store.table import PROBLEM_COLUMNS
-from gemmbench.store.tuning import default_tuning_file
+from gemmbench.store.tuning import check_tuning_file, default_tuning_file
 from gemmbench.suite.load import SuiteLike, load_suite
 from gemmbench.suite.model import Suite, Sweep, filter_terms
 from gemmbench.suite.shards import Shard
@@ -79,6 +78,8 @@ def run(
     lineup, chosen = Lineup(suite, providers, remote=bool(ray)), Settings(**settings)
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs must be at least 1, not {jobs}")
+    if tune and not untuned:
+        check_tuning_file(Path(tuning or default_tuning_file()))
     search = "all" if tune == "again" else "missing" if tune else "none"
     flags = {
         "device": device,
@@ -173,5 +174,5 @@ def _command(
     for provider, sweep in configs.items():
         for key, values in sweep.items():
             listed = [values] if isinstance(values, str | int | float) else values
-            words += ["--config", f"{provider}." + format_config({key: ",".join(map(str, listed))})]
+            words.append(config_flag(provider, key, listed))
     return shlex.join(words + setting_flags(vars(settings)))

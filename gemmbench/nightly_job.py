@@ -1,16 +1,19 @@
 """The nightly job: run, compare with the last like run, and rebuild the site."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gemmbench import analysis, api
-from gemmbench.errors import GemmbenchError, InputError, NothingMeasuredError
+from gemmbench.errors import InputError, NothingMeasuredError
 from gemmbench.report.changes import check_percentage
 from gemmbench.report.conditions import COMPARABLE, conditions
 from gemmbench.report.history import find_runs
 from gemmbench.report.markdown import changes_markdown, run_markdown
+from gemmbench.report.pages import check_replaceable
+from gemmbench.store.files import head, not_ours, write_atomically
 from gemmbench.store.reader import Run, load_run
 
 if TYPE_CHECKING:
@@ -42,17 +45,22 @@ def nightly(
             raise InputError(
                 f"a night is one whole, new run on one model, so --{name.replace('_', '-')} does not apply"
             )
+    _check_summary(home / "summary.md")
+    check_replaceable(home / "site/index.html")
     run = load_run(
         api.run(suites, providers, under=home / "runs", **{"plots": False, **options}).attrs["path"]
     )
     changes = _against_previous(run, home / "runs", threshold)
     site = analysis.dashboard(home / "runs", home / "site", threshold=threshold)
-    try:
-        summary = run_markdown(run) if changes is None else changes_markdown(changes)
-        (home / "summary.md").write_text(summary, encoding="utf-8")
-    except OSError as error:
-        raise GemmbenchError(f"cannot write {home / 'summary.md'}: {error.strerror}") from None
+    write_atomically(
+        {home / "summary.md": run_markdown(run) if changes is None else changes_markdown(changes)}
+    )
     return Nightly(run, changes, site.index, site.damaged)
+
+
+def _check_summary(path: Path) -> None:
+    if os.path.lexists(path) and not re.match(r"### .+ on .+\s+(Compared|Median latency in) ", head(path)):
+        raise not_ours(path, "summary")
 
 
 def _against_previous(run: Run, root: Path, threshold: float) -> "pd.DataFrame | None":

@@ -89,7 +89,9 @@ class Provider(ABC):
 
     def pin(self, problem: Problem, device: Device, pins: Config) -> Config:
         """Complete the values that the user fixed into a config; by default from the best guess."""
-        return apply_pins(self.configs(problem, device)[0], pins)
+        configs = self.configs(problem, device)
+        whole = (config for config in configs if _reads_alike(config, pins))
+        return next(whole, None) or apply_pins(configs[0], pins)
 
     def setup(self, problem: Problem, device: Device, config: Config) -> None:  # noqa: B027
         """Compile, and allocate workspace."""
@@ -109,13 +111,23 @@ class Provider(ABC):
 
 def apply_pins(config: Config, pins: Config) -> dict[str, Any]:
     """`config` with the user's values in it. A key it lacks, or a value of the wrong type, is an error."""
+    pinned = dict(config)
     for key, value in pins.items():
         if key not in config:
             raise InputError(unknown("config key", key, config))
+        if _reads_alike({key: config[key]}, {key: value}):
+            continue
         kind = type(config[key])
         if type(value) is not kind and not (kind is float and type(value) is int):
             raise InputError(f"the config key {key} takes a value like {config[key]!r}, not {value!r}")
-    return {**config, **pins}
+        pinned[key] = value
+    return pinned
+
+
+def _reads_alike(config: Config, pins: Config) -> bool:
+    """A value such as a tuple comes back from a results table or a command line only as its text."""
+    ours, theirs = (format_config(parse_config(format_config(values))) for values in (config, pins))
+    return ours == theirs
 
 
 def format_config(config: Config) -> str:

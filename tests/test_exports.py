@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 import gemmbench
-from gemmbench import InputError, Problem, load_run
+from gemmbench import InputError, Problem, Provider, apply_pins, load_run, load_suite
+from gemmbench.cli.options import parse_configs
 from gemmbench.measure.outcome import Outcome
+from gemmbench.provider import format_config, parse_config
 from gemmbench.report.markdown import changes_markdown, table
 from gemmbench.report.repeat import repeat_command
 from helpers import FAULTY, QUICK, cli, store_run
@@ -154,3 +156,32 @@ def test_a_cpu_run_is_never_said_to_be_timed_by_graph(tmp_path):
     pages = (gemmbench.write_report(run), gemmbench.dashboard(run.path, tmp_path / "site").index)
     for text in (gemmbench.export(run, "markdown"), *(page.read_text() for page in pages)):
         assert ("eager timer" in text, "graph timer" in text) == (True, False)
+
+
+odd_text = st.text("a1 ,=.\"\\'-\u00e9", max_size=8)
+config_values = odd_text | st.sampled_from(
+    [(64, 128), [1, "a"], {"a": 1}, None, "007", "True", "1e3", 1e-7, float("inf"), True, int]
+)
+
+
+@given(st.lists(st.dictionaries(st.sampled_from(["tile", "warp.m"]), config_values, min_size=1), min_size=1))
+def test_a_rows_command_pins_the_config_that_ran_whatever_its_values(configs):
+    class Mine(Provider):
+        run = None
+
+        def configs(self, problem, device):
+            return configs
+
+    row = {**Problem(1, 1, 1).to_dict(), "provider": "mine", "config": format_config(configs[-1])}
+    manifest = {"providers": [{"name": "mine", "spec": "mine"}], "device": {}, "settings": {}}
+    words = shlex.split(repeat_command(row, manifest))
+    sweeps = parse_configs([word.removeprefix("--config=") for word in words if word.startswith("--config=")])
+    (case,) = load_suite(Problem(1, 1, 1)).pinned(sweeps).cases
+    config = Mine().pin(case.problem, None, *case.configs["mine"])
+    assert config in configs
+    assert parse_config(format_config(config)) == parse_config(row["config"])
+
+
+def test_a_value_that_is_only_known_as_text_stays_beside_a_pinned_one():
+    pins = {"tile": "(64, 128)", "stages": 4}
+    assert apply_pins({"tile": (64, 128), "stages": 2}, pins) == {"tile": (64, 128), "stages": 4}

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gemmbench import InputError, Problem, load_run
+from gemmbench import Case, InputError, Problem, load_run
 from gemmbench.store.table import COLUMNS, format_csv, parse_csv
 from helpers import edit_json, store_run
 
@@ -18,8 +18,9 @@ text = st.text(st.characters(exclude_categories=["Cc", "Cs"])) | st.sampled_from
 
 @given(text)
 def test_text_is_no_formula_and_comes_back_unchanged(label):
-    lines = format_csv([{**ROW, "label": label}], COLUMNS).split("\n")
-    assert parse_csv(lines, ["a"])[0]["label"] == label
+    lines = format_csv([{**ROW, "label": label, "reason": label}], COLUMNS).split("\n")
+    (row,) = parse_csv("\n".join(lines), ["a"], [Case(Problem(1, 1, 1), label=label).to_dict()])
+    assert row["label"] == row["reason"] == label
     assert not next(csv.DictReader(lines))["label"].lstrip().startswith(("=", "+", "-", "@"))
 
 
@@ -43,7 +44,7 @@ def test_every_cut_of_an_unfinished_file_reads_as_its_whole_rows(tmp_path):
     data = (tmp_path / "results.csv").read_bytes()
     for cut in range(data.index(b"\n") + 1, len(data)):
         (tmp_path / "results.csv").write_bytes(data[:cut])
-        assert load_run(tmp_path).rows == run.rows[: data[:cut].count(b"\n") - 1]
+        assert load_run(tmp_path).rows == run.rows[: data[: cut + 1].count(b"\n") - 1]
 
 
 @pytest.mark.parametrize(

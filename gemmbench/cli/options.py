@@ -1,5 +1,7 @@
 """The flags that several commands share."""
 
+import json
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,11 +10,15 @@ import typer
 
 from gemmbench.errors import InputError
 from gemmbench.provider import ConfigValue, parse_config_value
+from gemmbench.store.files import write_atomically
 
 
 def _option(name: str, metavar: str | None, text: str, panel: str) -> Any:
     return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
 
+
+_QUOTED = r'"(?:[^"\\\x00-\x1f]|\\["\\bfnrt]|\\u[0-9a-fA-F]{4})*"'
+_VALUE = rf'\s*(?:{_QUOTED}\s*|[^\s,="][^,=]*)'
 
 SUITES = "YAML files, or the names of shipped suites such as decode."
 _WHAT, _WHERE, _HOW, _TUNING = "What to measure", "Where", "Method", "Tuning"
@@ -126,13 +132,9 @@ def deliver(text: str, out: Path | None, overwrite: bool) -> None:
     if out is None:
         print(text, end="")
         return
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with out.open("w" if overwrite else "x", encoding="utf-8") as file:
-            file.write(text)
-    except OSError as error:
-        hint = "; give --overwrite to replace it" if isinstance(error, FileExistsError) else ""
-        raise InputError(f"cannot write {out}: {error.strerror}{hint}") from None
+    if os.path.lexists(out) and not overwrite:
+        raise InputError(f"{out} exists; give --overwrite to replace it")
+    write_atomically({out: text})
 
 
 def with_ray_address(words: list[str]) -> list[str]:
@@ -150,16 +152,20 @@ def split_commas(values: list[str] | None) -> list[str]:
 
 
 def parse_configs(flags: list[str]) -> dict[str, dict[str, list[ConfigValue]]]:
+    """Each flag is PROVIDER.KEY=A,B. A key or value in double quotes is taken as it is, commas and all."""
     sweeps: dict[str, dict[str, list[ConfigValue]]] = {}
     for flag in flags:
-        target, _, text = flag.partition("=")
-        provider, _, key = target.strip().rpartition(".")
-        values = split_commas([text])
-        if not (provider and key and all(values)) or "=" in text:
+        found = re.fullmatch(rf"([^=]+?)\.({_QUOTED}|[^.=]+)=((?:{_VALUE},)*{_VALUE})", flag.strip())
+        if not found:
             raise InputError(
                 f"cannot read --config {flag!r}; give one key a flag, as in triton.block_n=64,128"
             )
+        provider, key = found[1], found[2].strip()
+        key = json.loads(key) if re.fullmatch(_QUOTED, key) else key
         if key in sweeps.setdefault(provider, {}):
             raise InputError(f"--config gives {provider}.{key} twice; list its values with commas")
-        sweeps[provider][key] = [parse_config_value(value) for value in values]
+        values = map(str.strip, re.findall(_VALUE, found[3]))
+        sweeps[provider][key] = [
+            json.loads(v) if v.startswith('"') else parse_config_value(v) for v in values
+        ]
     return sweeps

@@ -13,8 +13,9 @@ from gemmbench.report.change_points import find_change_points
 from gemmbench.report.changes import REGRESSIONS, diff_runs, tally
 from gemmbench.report.conditions import differences
 from gemmbench.report.history import History, Series, gather, only_suite
-from gemmbench.report.pages import write_page
+from gemmbench.report.pages import check_replaceable, write_page
 from gemmbench.report.wording import CHANGE_HEADERS, change_cells
+from gemmbench.store.files import head, is_page, remove
 from gemmbench.store.reader import load_run
 
 
@@ -27,6 +28,7 @@ class Site:
 
 
 def write_site(root: Path, out: Path, threshold: float) -> Site:
+    check_replaceable(out / "index.html")
     damaged: list[str] = []
     histories = gather(root, damaged)
     if not histories:
@@ -45,7 +47,20 @@ def write_site(root: Path, out: Path, threshold: float) -> Site:
         damaged=named,
         headers=CHANGE_HEADERS,
     )
+    current = {summary["page"] for summary in summaries}
+    for page in out.glob("*.html"):
+        if page.name not in current and _is_history_page(page):
+            remove(page)
     return Site(index, len({run.path for history in histories for run in history.runs}), damaged)
+
+
+def _is_history_page(path: Path) -> bool:
+    """Not a run's report, nor a copy that the user has given a name."""
+    return (
+        bool(re.search(r"-[0-9a-f]{8}$", path.stem))
+        and is_page(path)
+        and '<a href="index.html">All GPUs and suites</a>' in head(path, 2**16)
+    )
 
 
 def _write_history(history: History, out: Path, threshold: float, damaged: list[str]) -> dict[str, Any]:

@@ -11,7 +11,8 @@ from gemmbench.errors import InputError
 from gemmbench.report.changes import identity
 from gemmbench.report.conditions import COMPARABLE, conditions, method_text
 from gemmbench.report.wording import problem_text, provider_text
-from gemmbench.store.reader import MANIFEST, RESULTS, Run, load_manifest, load_run
+from gemmbench.store.manifest import MANIFEST, load_manifest
+from gemmbench.store.reader import RESULTS, Run, load_run
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,7 @@ from typing import Any
 
 import jinja2
 
-from gemmbench.errors import GemmbenchError, InputError
-
-_MARK = b'<meta name="generator" content="gemmbench">'
+from gemmbench.store.files import is_page, not_ours, write_atomically
 
 
 @cache
@@ -22,18 +20,12 @@ def _templates() -> jinja2.Environment:
     return templates
 
 
+def check_replaceable(path: Path) -> None:
+    if os.path.lexists(path) and not is_page(path):
+        raise not_ours(path, "page")
+
+
 def write_page(path: Path, template: str, **values: Any) -> Path:
-    """A page replaces only an earlier page of gemmbench's, and is never seen half written."""
-    text = _templates().get_template(template).render(values)
-    draft = path.with_name(f".{path.name}.new")
-    try:
-        if os.path.exists(path):
-            with path.open("rb") as old:
-                if _MARK not in old.read(1024):
-                    raise InputError(f"{path} exists and is not a gemmbench page; choose another --out")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(text, encoding="utf-8", errors="replace")
-        draft.replace(path)
-    except OSError as error:
-        raise GemmbenchError(f"cannot write {path}: {error.strerror}") from None
+    check_replaceable(path)
+    write_atomically({path: _templates().get_template(template).render(values)})
     return path

@@ -5,7 +5,7 @@ import contextlib
 import hashlib
 import io
 import itertools
-import re
+import os
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -19,12 +19,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from gemmbench.errors import GemmbenchError
 from gemmbench.report.case_results import CaseResult, case_results
 from gemmbench.report.conditions import method_text
 from gemmbench.report.roofline import roofline_figure
+from gemmbench.store.files import remove, write_atomically
+from gemmbench.store.ownership import PLOT_METADATA, PLOTS, own_plots, plot_stem, plot_title
 from gemmbench.store.reader import Run
-from gemmbench.store.writer import PLOTS
 
 _PALETTE = (
     "#0072b2",
@@ -60,22 +60,27 @@ def provider_colours(run: Run) -> Colours:
 
 
 def write_plots(run: Run) -> list[Path]:
-    """Write PNGs into the run's `plots/`."""
-    paths: list[Path] = []
+    """Write PNGs into the run's `plots/`, in place of its earlier ones and beside any of the user's."""
+    earlier = own_plots(run.path)
+    pngs: dict[Path, bytes] = {}
     with _style():
         for title, figure in _finished(run, roofline=False):
-            paths.append(_save(figure, run.path / PLOTS, title, paths))
-    return paths
+            stem = plot_stem(title)
+            names = (f"{stem}-{number}.png" if number > 1 else f"{stem}.png" for number in itertools.count(1))
+            paths = (run.path / PLOTS / name for name in names)
+            free = (p for p in paths if p not in pngs and (p in earlier or not os.path.lexists(p)))
+            pngs[next(free)] = _png(figure)
+    write_atomically(pngs, "The rows are all saved")
+    for path in set(earlier).difference(pngs):
+        remove(path)
+    return list(pngs)
 
 
 def inline_figures(run: Run) -> list[tuple[str, str]]:
     """The same plots and the roofline, as titles and base64 PNGs."""
-    images = []
     with _style():
-        for title, figure in _finished(run, roofline=True):
-            figure.savefig(png := io.BytesIO(), format="png", dpi=100)
-            images.append((title, base64.b64encode(png.getvalue()).decode()))
-    return images
+        figures = _finished(run, roofline=True)
+        return [(title, base64.b64encode(_png(figure)).decode()) for title, figure in figures]
 
 
 @contextlib.contextmanager
@@ -116,18 +121,9 @@ def _label_log(axis: Axis) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def _save(figure: Figure, folder: Path, title: str, taken: Sequence[Path]) -> Path:
-    stem = re.sub(r"[^a-z0-9_]+", "-", title.lower()).strip("-")[:100] or "plot"
-    names = (
-        folder / f"{stem}{f'-{number}' if number > 1 else ''}.png" for number in range(1, _MOST_FIGURES + 1)
-    )
-    path = next(name for name in names if name not in taken)
-    try:
-        folder.mkdir(exist_ok=True)
-        figure.savefig(path, dpi=100)
-    except OSError as error:
-        raise GemmbenchError(f"cannot write {path}: {error.strerror}. The rows are all saved") from None
-    return path
+def _png(figure: Figure) -> bytes:
+    figure.savefig(png := io.BytesIO(), format="png", dpi=100, metadata=PLOT_METADATA)
+    return png.getvalue()
 
 
 def _figures(
@@ -136,9 +132,7 @@ def _figures(
     families: dict[tuple[str, str, int, int], list[CaseResult]] = defaultdict(list)
     for result in results:
         case, problem = result.case, result.case.problem
-        families[
-            f"{case.suite} {problem.dtype} {problem.traits}".strip(), case.label, problem.n, problem.k
-        ].append(result)
+        families[plot_title(case), case.label, problem.n, problem.k].append(result)
     curves: dict[str, list[list[CaseResult]]] = defaultdict(list)
     singles: dict[str, list[CaseResult]] = defaultdict(list)
     for (title, *_), family in families.items():

@@ -12,9 +12,10 @@ from typing import Any
 from gemmbench.device import Device
 from gemmbench.errors import InputError
 from gemmbench.store.manifest import incompatibility, now
+from gemmbench.store.ownership import holds_run
 from gemmbench.store.reader import is_run, load_run
 from gemmbench.store.table import RowKey, row_key
-from gemmbench.store.writer import RunWriter, holds_results
+from gemmbench.store.writer import RunWriter
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +31,7 @@ class Destination:
             raise InputError("give --resume or --overwrite, not both")
         if self.resume and self.out is None:
             raise InputError("--resume needs --out, the folder of the run to go on with")
-        if self.out and holds_results(self.out) and not self.overwrite:
+        if self.out and holds_run(self.out) and not self.overwrite:
             if not self.resume:
                 raise InputError(
                     f"{self.out} already holds a run; give --resume, --overwrite or another --out"
@@ -54,7 +55,7 @@ class Destination:
                     "finished": None,
                     "resumed": [*stored.manifest.get("resumed", []), now()],
                 }
-                writer.resume(manifest)
+                writer.resume(manifest, stored)
                 yield writer, set(map(row_key, stored.rows))
             else:
                 writer.start(manifest)

@@ -1,12 +1,100 @@
 """run.json: what a run measured, on what, and when."""
 
+import json
 from collections.abc import Mapping
+from dataclasses import asdict
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
+
+from pydantic import BaseModel, NonNegativeInt, PositiveInt, ValidationError
+
+from gemmbench.errors import InputError
+from gemmbench.settings import Settings
+from gemmbench.store.files import decode, read_bytes
+from gemmbench.suite.model import Case
+
+RUN_FORMAT = 1
+MANIFEST = "run.json"
+
+
+class _Case(BaseModel):
+    suite: str
+    label: str
+    m: int
+    n: int
+    k: int
+    count: int
+    providers: list[str] | None
+    configs: dict[str, list[dict[str, Any]]]
+
+
+class _Step(BaseModel):
+    title: str
+    layers: int
+    calls: list[tuple[NonNegativeInt, int]]
+
+
+class _Suite(BaseModel):
+    name: str
+    cases: list[_Case]
+    steps: list[_Step] = []
+
+
+class _Settings(BaseModel):
+    timer: str
+    cache: str
+    regime: str
+    rotation_mib: int
+
+
+class _Device(BaseModel):
+    name: str
+
+
+class _Provider(BaseModel):
+    name: str
+    spec: str
+
+
+class _Manifest(BaseModel):
+    """What readers rely on. The file holds more."""
+
+    started: str
+    finished: str | None = None
+    git: dict[str, Any] | None = None
+    shard: tuple[PositiveInt, PositiveInt] | None = None
+    suite: _Suite
+    settings: _Settings
+    device: _Device
+    environment: dict[str, Any]
+    providers: list[_Provider]
 
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def load_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / MANIFEST
+    text = decode(read_bytes(path), path)
+    try:
+        manifest = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
+    version = manifest.get("format_version") if isinstance(manifest, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{path}: no format_version, so gemmbench did not write it")
+    if version > RUN_FORMAT:
+        raise InputError(
+            f"{path}: run format {version} needs a newer gemmbench; this one reads up to {RUN_FORMAT}"
+        )
+    try:
+        _Manifest.model_validate_json(text, strict=True)
+    except ValidationError as errors:
+        fault = errors.errors()[0]
+        raise InputError(f"{path}: {'.'.join(map(str, fault['loc']))}: {fault['msg'].lower()}") from None
+    return manifest
 
 
 def incompatibility(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
@@ -22,10 +110,13 @@ def incompatibility(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | Non
 
 def _essentials(manifest: Mapping[str, Any]) -> dict[str, Any]:
     providers, environment = manifest["providers"], manifest["environment"]
+    # A field or setting that is newer than the run has its default.
+    cases = [Case.from_dict(case) for case in manifest["suite"]["cases"]]
+    settings = asdict(Settings()) | manifest["settings"]
     return {
-        "suite": manifest["suite"],
+        "suite": {**manifest["suite"], "cases": cases},
         "device": manifest["device"]["name"],
-        **{name: value for name, value in manifest["settings"].items() if name != "timeout"},
+        **{name: value for name, value in settings.items() if name != "timeout"},
         "list of providers": [provider["name"] for provider in providers],
         **{
             f"version of {p['name']}": f"{p.get('version')} {p.get('source_sha256')}".strip()

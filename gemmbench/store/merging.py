@@ -7,9 +7,10 @@ from pathlib import Path
 
 from gemmbench.errors import InputError
 from gemmbench.store.manifest import incompatibility
-from gemmbench.store.reader import Run, load_run
+from gemmbench.store.ownership import holds_run
+from gemmbench.store.reader import Run, load_run, missing_rows
 from gemmbench.store.table import RowKey, row_key
-from gemmbench.store.writer import RunWriter, holds_results
+from gemmbench.store.writer import RunWriter
 from gemmbench.suite.model import Case
 
 _NAMED = 5
@@ -23,7 +24,7 @@ def merge_runs(runs: Sequence[Run], out: Path, allow_missing: bool, overwrite: b
             raise InputError(f"cannot merge {runs[0].path} and {run.path}: they have {change}")
         if run.path.resolve() == out.resolve():
             raise InputError(f"--out {out} is one of the runs to merge")
-    if holds_results(out) and not overwrite:
+    if holds_run(out) and not overwrite:
         raise InputError(f"{out} already holds a run; give --overwrite or another --out")
     cases = runs[0].manifest["suite"]["cases"]
     homes: dict[RowKey, list[Run]] = {}
@@ -55,14 +56,8 @@ def merge_runs(runs: Sequence[Run], out: Path, allow_missing: bool, overwrite: b
         "workers": [worker for m in manifests for worker in m.get("workers", [])],
         "merged": [{key: m.get(key) for key in ("shard", "command", "started", "git")} for m in manifests],
     }
-    pairs = sorted(
-        ((row, run.samples.get(row_key(row), [])) for run in runs for row in run.rows),
-        key=lambda pair: pair[0]["case"],
-    )
     with contextlib.closing(RunWriter(out)) as writer:
-        writer.start(manifest | {"finished": None})
-        writer.add([row for row, _ in pairs], [samples for _, samples in pairs])
-        writer.write_manifest(manifest)
+        writer.start(manifest, runs)
     return load_run(out)
 
 
@@ -73,6 +68,9 @@ def _gaps(runs: Sequence[Run], problems: Sequence[str]) -> list[str]:
         "missing shards": absent if problems else [],
         "missing problems": problems,
         "unfinished runs": [str(run.path) for run in runs if not run.manifest.get("finished")],
+        "runs that lack rows": [
+            str(run.path) for run in runs if run.manifest.get("finished") and missing_rows(run)
+        ],
     }
     return [f"{title}: {_some(names)}" for title, names in found.items() if names]
 

@@ -1,8 +1,12 @@
 """Open a run folder, finished or not."""
 
+import contextlib
+import io
 import json
 import math
 import os
+import warnings
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,23 +14,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gemmbench.errors import InputError
+from gemmbench.provider import format_config
+from gemmbench.store.files import decode, read_bytes
+from gemmbench.store.manifest import MANIFEST, load_manifest
 from gemmbench.store.table import COLUMNS, Row, RowKey, parse_csv, row_key
+from gemmbench.suite.model import Case
+from gemmbench.suite.shards import Shard
 
 if TYPE_CHECKING:
     import pandas as pd
 
-RUN_FORMAT = 1
-MANIFEST, RESULTS, SAMPLES = "run.json", "results.csv", "samples.jsonl"
-_MANIFEST_SHAPE = {
-    "started": str,
-    "git": dict | None,
-    "shard": list | None,
-    "suite": {"name": str, "cases": list},
-    "settings": {"timer": str, "cache": str, "regime": str, "rotation_mib": int},
-    "device": {"name": str},
-    "environment": dict,
-    "providers": [{"name": str, "spec": str}],
-}
+RESULTS, SAMPLES = "results.csv", "samples.jsonl"
 
 
 @dataclass(frozen=True)
@@ -46,15 +44,17 @@ class Run:
     @cached_property
     def samples(self) -> dict[RowKey, list[float]]:
         """Each ok row's raw samples in microseconds, by (case, provider, pins)."""
-        found = {}
-        for number, line in enumerate(_lines(self.path / SAMPLES, torn=True), 1):
+        found, path = {}, self.path / SAMPLES
+        for number, line in enumerate(io.StringIO(decode(read_bytes(path), path)), 1):
             try:
                 record = json.loads(line)
-                found[row_key(record)] = times = [float(sample) for sample in record["us"]]
+                times = [float(sample) for sample in record["us"]]
                 if not all(0 < time < math.inf for time in times):
                     raise ValueError
+                found[row_key(record)] = times
             except (ValueError, KeyError, TypeError):
-                raise InputError(f"{self.path / SAMPLES}:{number}: not a record of samples") from None
+                if line.strip() and line.endswith("\n"):  # an interrupted run may end in half a line
+                    raise InputError(f"{path}:{number}: not a record of samples") from None
         keys = (row_key(row) for row in self.rows if row["status"] == "ok")
         return {key: found[key] for key in keys if key in found}
 
@@ -79,59 +79,45 @@ def load_run(path: str | os.PathLike[str]) -> Run:
     if not is_run(folder):
         raise InputError(f"{folder} is not a run folder: it has no {MANIFEST}")
     manifest = load_manifest(folder)
-    lines = _lines(folder / RESULTS, torn=not manifest.get("finished"))
-    try:
-        return Run(
-            folder, manifest, parse_csv(lines, [provider["name"] for provider in manifest["providers"]])
+    run = Run(folder, manifest, _load_rows(folder / RESULTS, manifest))
+    if manifest.get("finished") and (missing := missing_rows(run)):
+        warnings.warn(
+            f"{folder / RESULTS} lacks {missing} of the rows that were measured, and no figure includes "
+            "them; --resume measures them again",
+            RuntimeWarning,
+            stacklevel=2,
         )
+    return run
+
+
+def _load_rows(path: Path, manifest: dict[str, Any]) -> list[Row]:
+    data = read_bytes(path)
+    if not manifest.get("finished") and not data.endswith(b"\n"):
+        # Either the run was killed in mid-row, or an editor dropped the last newline.
+        with contextlib.suppress(InputError):
+            return _parse_rows(data, path, manifest)
+        data = data[: data.rfind(b"\n") + 1]
+    return _parse_rows(data, path, manifest)
+
+
+def _parse_rows(data: bytes, path: Path, manifest: dict[str, Any]) -> list[Row]:
+    text, providers = decode(data, path), [provider["name"] for provider in manifest["providers"]]
+    try:
+        return parse_csv(text, providers, manifest["suite"]["cases"])
     except ValueError as error:
-        raise InputError(f"{folder / RESULTS}:{error}") from None
+        raise InputError(f"{path}:{error}") from None
 
 
-def load_manifest(folder: Path) -> dict[str, Any]:
-    path = folder / MANIFEST
-    try:
-        manifest = json.loads("\n".join(_lines(path, torn=False)))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
-    version = manifest.get("format_version") if isinstance(manifest, dict) else None
-    if not isinstance(version, int):
-        raise InputError(f"{path}: no format_version, so gemmbench did not write it")
-    if version > RUN_FORMAT:
-        raise InputError(
-            f"{path}: run format {version} needs a newer gemmbench; this one reads up to {RUN_FORMAT}"
-        )
-    if fault := _misshapen(manifest, _MANIFEST_SHAPE):
-        raise InputError(f"{path}: {fault.lstrip('.')} is missing or has the wrong type")
-    if fault := _misshapen(
-        manifest["suite"].get("steps", []), [{"title": str, "layers": int, "calls": [[int]]}]
-    ):
-        raise InputError(f"{path}: suite.steps{fault} is missing or has the wrong type")
-    return manifest
-
-
-def _misshapen(value: Any, shape: Any) -> str | None:
-    """The path to the first part of `value` that is not as `shape` describes it."""
-    if not isinstance(shape, dict | list):
-        return None if isinstance(value, shape) else "."
-    if isinstance(shape, list) and isinstance(value, list):
-        parts = [(str(index), item, shape[0]) for index, item in enumerate(value)]
-    elif isinstance(shape, dict) and isinstance(value, dict):
-        parts = [(key, value.get(key), inner) for key, inner in shape.items()]
-    else:
-        return "."
-    faults = (
-        f".{key}{fault}".rstrip(".") for key, item, inner in parts if (fault := _misshapen(item, inner))
-    )
-    return next(faults, None)
-
-
-def _lines(path: Path, torn: bool) -> list[str]:
-    try:
-        data = path.read_bytes()
-        text = (data[: data.rfind(b"\n") + 1] if torn else data).decode("utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text") from None
-    return text.removesuffix("\n").split("\n") if text else []
+def missing_rows(run: Run) -> int:
+    """How many of the rows that run.json calls for are not in results.csv."""
+    cases, names = run.manifest["suite"]["cases"], [p["name"].lower() for p in run.manifest["providers"]]
+    listed = [[name.lower() for name in case["providers"] or names] for case in cases]
+    found = Counter((row["case"], row["provider"].lower()) for row in run.rows)
+    if any(name not in listed[index] for index, name in found):  # --providers replaced the suite's
+        listed = [names] * len(cases)
+    shard, missing = run.manifest.get("shard"), 0
+    for index in Shard(*shard).select(list(map(Case.from_dict, cases))) if shard else range(len(cases)):
+        pins = {name.lower(): set(map(format_config, pins)) for name, pins in cases[index]["configs"].items()}
+        for name in set(names).intersection(listed[index]):
+            missing += max(0, len(pins.get(name, [""])) - found[index, name])
+    return missing

@@ -4,9 +4,10 @@ import csv
 import io
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
-from gemmbench.problem import Problem
+from gemmbench.suite.model import Case
 
 STATUSES = ("ok", "wrong", "unsupported", "unavailable", "oom", "timeout", "crashed", "error")
 FAILURES = ("wrong", "oom", "timeout", "crashed", "error")
@@ -35,13 +36,22 @@ COLUMNS = {
     **_typed(str, "device timer cache regime"),
     **_typed(float, "ci_low_us ci_high_us launch_us floor_us sm_clock_mhz power_w joules"),
     **_typed(str, "throttle flags stop note repacked config_source pins device_id"),
-    **_typed(int, "copies case"),
+    "copies": int,
+    "case": int,  # last, so that a row cut short shows by disagreeing with run.json
 }
+
+# What results.csv has had from the start. A file that lacks any other column has it empty.
+_REQUIRED = (
+    "suite label m n k dtype out_dtype layout sparsity batch groups accumulate count provider config status "
+    "reason latency_us p20_us p80_us samples tflops gbps mfu roofline rel_error device timer cache regime "
+    "ci_low_us ci_high_us launch_us floor_us sm_clock_mhz power_w joules throttle flags stop note repacked "
+    "config_source pins device_id copies case"
+)
 
 Row = dict[str, Any]
 RowKey = tuple[int, str, str]
 
-_POSITIVE = ("m", "n", "k", "batch", "count")
+_BOOLEANS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 _POSITIVE_IF_OK = ("latency_us", "p20_us", "p80_us", "tflops", "gbps")
 
 # Spreadsheets run a cell that starts with one of these; the apostrophe is the escape itself.
@@ -64,39 +74,53 @@ def _encode(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
-def _decode(text: str, kind: type) -> Any:
+def _decode(text: str, kind: type, delimiter: str) -> Any:
+    """Also as pandas and spreadsheets save a cell again: 7.0 for 7, 1 for true, 2,5 between semicolons."""
     if kind is str:
-        return text[1:] if text.startswith("'") else text
+        return text.removeprefix("'")
+    if not (text := text.strip()):
+        return None
     if kind is bool:
-        return text.lower() == "true"
-    if text and not math.isfinite(float(text)):
+        return _BOOLEANS[text.lower()]
+    number = float(text.replace(",", ".") if delimiter == ";" else text)
+    if not math.isfinite(number) or kind(number) != number:
         raise ValueError
-    return kind(text) if text else None
+    return kind(number)
 
 
-def format_csv(rows: Iterable[Mapping[Any, Any]], columns: Iterable[str], header: bool = True) -> str:
+def format_csv(
+    rows: Iterable[Mapping[Any, Any]], columns: Iterable[str], header: bool = True, added: Sequence[str] = ()
+) -> str:
+    """The columns that a user has `added` come last, and their cells stay as they were."""
     names, text = list(columns), io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerows([names] if header else [])
-    writer.writerows([_encode(row.get(name)) for name in names] for row in rows)
+    writer.writerows([[*names, *added]] if header else [])
+    writer.writerows([*(_encode(row.get(name)) for name in names), *map(row.get, added)] for row in rows)
     return text.getvalue()
 
 
-def parse_csv(lines: Sequence[str], providers: Collection[str]) -> list[Row]:
-    """Rows of results.csv. A ValueError starts with the number of the line at fault."""
-    reader = csv.reader(lines)
-    rows, keys, cases = [], set(), set()
+def parse_csv(text: str, providers: Collection[str], cases: Sequence[Mapping[str, Any]]) -> list[Row]:
+    """Rows of results.csv, checked against run.json. A ValueError starts with the line number at fault."""
+    delimiter = max(",;\t", key=text.partition("\n")[0].count)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
+    rows, keys = [], set()
     try:
-        header = next(reader, [])
-        if missing := [name for name in COLUMNS if name not in header]:
-            raise ValueError(f"the header lacks the column {missing[0]}")
+        header = _parse_header(next(reader, []))
+        newer = {name: "" if kind is str else None for name, kind in COLUMNS.items() if name not in header}
+        problems = cache(lambda index: Case.from_dict(cases[index]).columns())
         for cells in filter(any, reader):
-            rows.append(row := _parse_row(header, cells))
+            rows.append(row := _parse_row(header, cells, delimiter))
             if row["provider"] not in providers:
                 raise ValueError(f"the provider {row['provider']!r} is not in run.json")
-            if row["case"] not in cases:
-                Problem.from_dict(row)
-            cases.add(row["case"])
+            if row["case"] not in range(len(cases)):
+                raise ValueError(f"case is {row['case']}, but run.json has cases 0 to {len(cases) - 1}")
+            # Spreadsheets turn names such as 007 and NA into something else, so run.json's hold.
+            case = problems(row["case"])
+            row |= newer | {"suite": cases[row["case"]]["suite"], "label": case["label"]}
+            for name, value in case.items():
+                if name not in newer and row[name] != value:
+                    raise ValueError(f"{name} is {row[name]!r}, but run.json has {value!r} for this case")
+            row |= case
             keys.add(row_key(row))
             if len(keys) < len(rows):
                 raise ValueError(f"a second row for {row['provider']} in case {row['case']}")
@@ -105,18 +129,28 @@ def parse_csv(lines: Sequence[str], providers: Collection[str]) -> list[Row]:
     return rows
 
 
-def _parse_row(header: Sequence[str], cells: Sequence[str]) -> Row:
+def _parse_header(cells: Sequence[str]) -> list[str]:
+    header = [cell.strip() or f"column {number}" for number, cell in enumerate(cells, 1)]
+    if missing := [name for name in _REQUIRED.split() if name not in header]:
+        raise ValueError(f"the header lacks the column {missing[0]}")
+    if doubled := [name for name in header if header.count(name) > 1]:
+        raise ValueError(f"the column {doubled[0]} is there twice")
+    return header
+
+
+def _parse_row(header: Sequence[str], cells: Sequence[str], delimiter: str) -> Row:
     if len(cells) != len(header):
         raise ValueError(f"{len(cells)} cells under {len(header)} columns")
     row = {}
     for name, cell in zip(header, cells, strict=True):
         try:
-            row[name] = _decode(cell, COLUMNS.get(name, str))
-        except ValueError:
-            raise ValueError(f"{name} is {cell!r}, not a number") from None
+            row[name] = _decode(cell, COLUMNS[name], delimiter) if name in COLUMNS else cell
+        except (ValueError, KeyError):
+            wanted = {bool: "true or false", int: "a whole number", float: "a number"}[COLUMNS[name]]
+            raise ValueError(f"{name} is {cell!r}, not {wanted}") from None
     if row["status"] not in STATUSES:
         raise ValueError(f"unknown status {row['status']!r}")
-    for name in _POSITIVE + (_POSITIVE_IF_OK if row["status"] == "ok" else ()):
+    for name in _POSITIVE_IF_OK if row["status"] == "ok" else ():
         if row[name] is None or row[name] <= 0:
             raise ValueError(f"{name} is {'empty' if row[name] is None else row[name]}")
     if row["case"] is None:

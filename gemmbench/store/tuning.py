@@ -1,8 +1,8 @@
 """The tuning file: one JSON line for each winner. It only grows, and a key's last line holds."""
 
-import fcntl
 import json
 import os
+import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from gemmbench.errors import GemmbenchError
 from gemmbench.problem import Problem
 from gemmbench.provider import Config
+from gemmbench.store.files import append, head, not_ours
 
 TUNING_FORMAT = 1
 
@@ -33,6 +34,14 @@ def default_tuning_file() -> Path:
     return Path(os.environ.get("GEMMBENCH_TUNING") or cache_folder() / "tuning.jsonl")
 
 
+def check_tuning_file(path: Path) -> None:
+    """Winners are added only to a file that is new, empty, or begins with entries, whole or cut short."""
+    text = head(path)
+    entry = r'^\{(?=.*"format_version")(?=.*"source")(?=.*"problem")|^\{"format_version": 1, "dev'
+    if text.strip() and not re.search(entry, text, re.M):
+        raise not_ours(path, "tuning file", "--tuning")
+
+
 class TuningFile:
     def __init__(self, path: Path, warn: Callable[[str], None]) -> None:
         self.path = path
@@ -52,6 +61,7 @@ class TuningFile:
             warn(f"{faults[0]}; {len(faults)} unreadable of {len(lines)} tuning entries are ignored")
 
     def add(self, key: TuningKey, config: Config, **evidence: Any) -> None:
+        check_tuning_file(self.path)
         self.winners[key] = config
         record = {
             "format_version": TUNING_FORMAT,
@@ -63,10 +73,7 @@ class TuningFile:
         }
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("a+b") as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
-                torn = file.seek(0, os.SEEK_END) and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-                file.write((b"\n" if torn else b"") + json.dumps(record).encode() + b"\n")
+            append(self.path, json.dumps(record).encode() + b"\n")
         except OSError as error:
             raise GemmbenchError(
                 f"cannot write {self.path}: {error.strerror}; choose another with --tuning"

@@ -4,20 +4,18 @@ import contextlib
 import fcntl
 import json
 import os
-import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from gemmbench.errors import GemmbenchError, InputError
-from gemmbench.store.reader import MANIFEST, RESULTS, RUN_FORMAT, SAMPLES
-from gemmbench.store.table import COLUMNS, Row, format_csv
+from gemmbench.store.files import append, remove, write_atomically
+from gemmbench.store.manifest import MANIFEST, RUN_FORMAT
+from gemmbench.store.ownership import PLOTS, WORKER_LOG, derived_files
+from gemmbench.store.reader import RESULTS, SAMPLES, Run
+from gemmbench.store.table import COLUMNS, Row, format_csv, row_key
 
-PLOTS, WORKER_LOG = "plots", "worker.log"
-
-
-def holds_results(folder: Path) -> bool:
-    return any(os.path.exists(folder / name) for name in (MANIFEST, RESULTS, SAMPLES, PLOTS))
+_GO_ON = "The finished rows are kept; go on with --resume"
 
 
 class RunWriter:
@@ -25,6 +23,7 @@ class RunWriter:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._added: list[str] = []
         try:
             folder.mkdir(parents=True, exist_ok=True)
             self._lock = os.open(folder, os.O_RDONLY)
@@ -41,71 +40,59 @@ class RunWriter:
     def close(self) -> None:
         os.close(self._lock)
 
-    def start(self, manifest: dict[str, Any]) -> None:
-        """Begin a new run, in place of any that is here. Other files in the folder stay."""
-        shutil.rmtree(self.folder / PLOTS, ignore_errors=True)
-        for name in (MANIFEST, WORKER_LOG):
-            (self.folder / name).unlink(missing_ok=True)
-        self._replace(RESULTS, format_csv([], COLUMNS))
-        self._replace(SAMPLES, "")
-        self.write_manifest(manifest)
+    def start(self, manifest: dict[str, Any], runs: Sequence[Run] = ()) -> None:
+        """Begin a run, with the rows of `runs`, in place of any that is here. The user's files stay."""
+        outdated = derived_files(self.folder)
+        self._write_all(manifest, runs)
+        for path in outdated:
+            remove(path)
+            if path.parent == self.folder / PLOTS:
+                with contextlib.suppress(OSError):  # unless it holds more
+                    path.parent.rmdir()
 
-    def resume(self, manifest: dict[str, Any]) -> None:
-        """Drop any half-written last line, and go on."""
-        for name in (RESULTS, SAMPLES):
-            with self._writing(name) as path:
-                os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
-        self.write_manifest(manifest)
+    def resume(self, manifest: dict[str, Any], stored: Run) -> None:
+        """The stored rows are written again, so that new ones fit them however the file was last saved."""
+        self._write_all(manifest, [stored])
+
+    def _write_all(self, manifest: dict[str, Any], runs: Sequence[Run]) -> None:
+        rows = sorted((row for run in runs for row in run.rows), key=lambda row: row["case"])
+        samples = {key: times for run in runs for key, times in run.samples.items()}
+        self._added = list(dict.fromkeys(name for row in rows for name in row if name not in COLUMNS))
+        files = {
+            RESULTS: format_csv(rows, COLUMNS, added=self._added),
+            SAMPLES: _samples_text(rows, [samples.get(row_key(row), []) for row in rows]),
+            MANIFEST: _manifest_text(manifest),
+        }
+        write_atomically({self.folder / name: text for name, text in files.items()}, "Nothing was changed")
 
     def write_manifest(self, manifest: dict[str, Any]) -> None:
-        self._replace(MANIFEST, json.dumps({"format_version": RUN_FORMAT, **manifest}, indent=1) + "\n")
+        write_atomically({self.folder / MANIFEST: _manifest_text(manifest)}, _GO_ON)
 
     def add(self, rows: Sequence[Row], samples: Sequence[Sequence[float]]) -> None:
         """Samples go first, so that no row is ever without its own."""
-        records = (
-            {key: row[key] for key in ("case", "provider", "pins")}
-            | {"us": [float(f"{us:.6g}") for us in times]}
-            for row, times in zip(rows, samples, strict=True)
-            if times
-        )
-        self._append(SAMPLES, "".join(json.dumps(record) + "\n" for record in records))
-        self._append(RESULTS, format_csv(rows, COLUMNS, header=False))
+        self._append(SAMPLES, _samples_text(rows, samples).encode())
+        text = format_csv(rows, COLUMNS, header=False, added=self._added)
+        self._append(RESULTS, text.encode(errors="replace"))
 
     def add_log(self, text: bytes) -> None:
         if text:
-            with (self.folder / WORKER_LOG).open("ab") as log:
-                log.write(text)
+            self._append(WORKER_LOG, text)
 
-    @contextlib.contextmanager
-    def _writing(self, name: str) -> Iterator[Path]:
+    def _append(self, name: str, data: bytes) -> None:
         try:
-            yield self.folder / name
+            append(self.folder / name, data)
         except OSError as error:
-            raise GemmbenchError(
-                f"cannot write {self.folder / name}: {error.strerror}. The finished rows are kept; "
-                "go on with --resume"
-            ) from None
+            raise GemmbenchError(f"cannot write {self.folder / name}: {error.strerror}. {_GO_ON}") from None
 
-    def _replace(self, name: str, text: str) -> None:
-        with self._writing(name) as path:
-            draft = path.with_name(f".{name}.new")
-            try:
-                with draft.open("wb") as file:
-                    file.write(text.encode(errors="replace"))
-                    file.flush()
-                    os.fsync(file.fileno())
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
 
-    def _append(self, name: str, text: str) -> None:
-        """All of `text` or none of it."""
-        with self._writing(name) as path, path.open("ab", buffering=0) as file:
-            size, data = file.tell(), text.encode(errors="replace")
-            try:
-                while data:
-                    data = data[file.write(data) :]
-                os.fsync(file.fileno())
-            except BaseException:
-                file.truncate(size)
-                raise
+def _manifest_text(manifest: dict[str, Any]) -> str:
+    return json.dumps({"format_version": RUN_FORMAT, **manifest}, indent=1) + "\n"
+
+
+def _samples_text(rows: Sequence[Row], samples: Sequence[Sequence[float]]) -> str:
+    records = (
+        {key: row[key] for key in ("case", "provider", "pins")} | {"us": [float(f"{us:.6g}") for us in times]}
+        for row, times in zip(rows, samples, strict=True)
+        if times
+    )
+    return "".join(json.dumps(record) + "\n" for record in records)

@@ -1,0 +1,70 @@
+"""Which files in a run's folder gemmbench wrote. It deletes and replaces no others."""
+
+import os
+import re
+import struct
+from pathlib import Path
+
+from gemmbench.errors import InputError
+from gemmbench.store.files import head, is_page, not_ours, read_bytes
+from gemmbench.store.manifest import MANIFEST, load_manifest
+from gemmbench.store.reader import RESULTS, SAMPLES
+from gemmbench.suite.model import Case
+
+PLOTS, REPORT, WORKER_LOG = "plots", "report.html", "worker.log"
+PLOT_METADATA = {"Software": "gemmbench"}
+
+
+def holds_run(folder: Path) -> bool:
+    """Whether a new run would replace an earlier one. It is an error if it would replace something else."""
+    manifest, results, samples = head(folder / MANIFEST, -1), head(folder / RESULTS), head(folder / SAMPLES)
+    header, _, rows = results.partition("\n")
+    keys = ("format_version", "started", "settings", "providers")
+    is_run = all(f'"{key}"' in manifest for key in keys)
+    ours = {
+        MANIFEST: is_run,
+        RESULTS: (is_run and not results) or all(name in header for name in ("config_source", "p20_us")),
+        SAMPLES: not samples or bool(re.match(r'\{"case": \d+, "provider": ', samples)),
+        WORKER_LOG: is_run,
+    }
+    for name, recognised in ours.items():
+        if os.path.lexists(folder / name) and not recognised:
+            raise not_ours(folder / name, "file")
+    return is_run or bool(rows)
+
+
+def derived_files(folder: Path) -> list[Path]:
+    """What came of the run in `folder`, and would mislead beside another."""
+    if not holds_run(folder):
+        return []
+    return [*own_plots(folder), *filter(is_page, [folder / REPORT]), folder / WORKER_LOG]
+
+
+def plot_title(case: Case) -> str:
+    return f"{case.suite} {case.problem.dtype} {case.problem.traits}".strip()
+
+
+def plot_stem(title: str) -> str:
+    return re.sub(r"[^a-z0-9_]+", "-", title.lower()).strip("-")[:100] or "plot"
+
+
+def own_plots(folder: Path) -> list[Path]:
+    """They have a name that the run's cases give, so a copy under another name is the user's."""
+    try:
+        cases = [Case.from_dict(case) for case in load_manifest(folder)["suite"]["cases"]]
+    except InputError:
+        return []
+    stems = {plot_stem(title) for case in cases for title in (case.suite, plot_title(case))}
+    return [
+        path
+        for path in (folder / PLOTS).glob("*.png")
+        if stems & {path.stem, re.sub(r"-\d{1,3}$", "", path.stem)} and path.is_file() and _drawn_by_us(path)
+    ]
+
+
+def _drawn_by_us(png: Path) -> bool:
+    start = read_bytes(png, 128)
+    if b"Software\0Matplotlib" in start:  # release 0.1 left no mark, but drew in only two sizes
+        width, height = struct.unpack(">II", start[16:24])
+        return width == 1000 or height == 620
+    return b"Software\0gemmbench" in start
