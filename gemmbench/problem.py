@@ -1,16 +1,25 @@
 """One GEMM, described without tensors."""
 
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
-from gemmbench.dtypes import DTYPES, ELEMENTS, DType, cdiv
-from gemmbench.errors import InputError, unknown
+from gemmbench.dtypes import DTYPES, ELEMENTS, DType, canonical_dtype, cdiv
+from gemmbench.errors import InputError
+from gemmbench.fields import fields_of, option
 from gemmbench.groups import Groups
 
 LAYOUTS = ("nn", "nt", "tn", "tt")
 SPARSITIES = ("dense", "2:4")
-MAX_SIZE = 2**31 - 1
+
+
+def _spell_sparsity(text: str) -> str:
+    return "dense" if text.lower() == "none" else text.lower().replace(" ", "")
+
+
+def _describe_groups(groups: Groups) -> str:
+    spread = "even" if max(groups.rows) - min(groups.rows) <= 1 else "uneven"
+    return f"{groups.count} {spread} {groups.kind} groups"
 
 
 @dataclass(frozen=True)
@@ -19,27 +28,47 @@ class Problem:
 
     `layout` has a letter for A and one for B: n is row-major, t is the transpose of a row-major matrix.
     With `groups`, m counts the real rows of all groups together.
+
+    Each field is declared only here. The suite's keys, the columns, the flags and the filter follow from
+    `FIELDS`, and a file that lacks a field has its default.
     """
 
     m: int
     n: int
     k: int
-    dtype: str = "bf16"
-    out_dtype: str = ""
-    layout: str = "nt"
-    sparsity: str = "dense"
-    batch: int = 1
-    groups: Groups | None = None
-    accumulate: bool = False
+    dtype: str = option(
+        "bf16",
+        "The dtypes of --shape. Default: bf16.",
+        "D",
+        choices=DTYPES,
+        spell=canonical_dtype,
+        plural="dtypes",
+        listed=True,
+    )
+    out_dtype: str = option(
+        "",
+        "The output types of --shape.",
+        "D",
+        choices=ELEMENTS,
+        spell=canonical_dtype,
+        listed=True,
+        trait="to {}".format,
+    )
+    layout: str = option(
+        "nt", "The layouts of --shape. Default: nt.", "L", choices=LAYOUTS, plural="layouts", listed=True
+    )
+    sparsity: str = option(
+        "dense", "Makes A of --shape sparse.", "2:4", choices=SPARSITIES, spell=_spell_sparsity
+    )
+    batch: int = option(1, "The batch size of --shape.", "N")
+    groups: Groups | None = option(
+        None, "The groups of --shape: 8, or masked:4*64.", "G", kind=Groups, trait=_describe_groups
+    )
+    accumulate: bool = option(False, "Makes --shape add to its output.")
 
     def __post_init__(self) -> None:
-        for name in ("m", "n", "k", "batch"):
-            size = getattr(self, name)
-            if type(size) is not int or not 1 <= size <= MAX_SIZE:
-                raise InputError(f"{name} must be a whole number from 1 to {MAX_SIZE}, not {size!r}")
-        for name, known in (("dtype", DTYPES), ("layout", LAYOUTS), ("sparsity", SPARSITIES)):
-            if getattr(self, name) not in known:
-                raise InputError(unknown(name, getattr(self, name), known))
+        for name, field in FIELDS.items():
+            field.check(getattr(self, name))
         outputs = self.recipe.outputs
         object.__setattr__(self, "out_dtype", self.out_dtype or outputs[0])
         if self.out_dtype not in outputs:
@@ -81,7 +110,7 @@ class Problem:
     @property
     def features(self) -> frozenset[str]:
         """What a provider must know to be offered this problem: its dtype, and the fields that it sets."""
-        chosen = (f.name for f in fields(self) if f.default not in (MISSING, getattr(self, f.name)))
+        chosen = (name for name, field in OPTIONS.items() if getattr(self, name) != field.default)
         return frozenset([self.dtype, *chosen]) - {"dtype"}
 
     @property
@@ -135,34 +164,26 @@ class Problem:
     @property
     def traits(self) -> str:
         """What sets this problem apart from a default one of its shape and dtype."""
-        groups = self.groups
-        spread = groups and ("even" if max(groups.rows) - min(groups.rows) <= 1 else "uneven")
-        traits = [
-            self.out_dtype != self.recipe.outputs[0] and f"to {self.out_dtype}",
-            self.layout != "nt" and self.layout,
-            self.sparse and self.sparsity,
-            self.batch > 1 and f"batch {self.batch}",
-            groups and f"{groups.count} {spread} {groups.kind} groups",
-            self.accumulate and "accumulate",
-        ]
-        return " ".join(trait for trait in traits if isinstance(trait, str))
+        usual = {"dtype": self.dtype, "out_dtype": self.recipe.outputs[0]}
+        return " ".join(
+            field.describe(getattr(self, name))
+            for name, field in OPTIONS.items()
+            if getattr(self, name) != usual.get(name, field.default)
+        )
 
     def __str__(self) -> str:
         return f"{self.m}x{self.n}x{self.k} {self.dtype} {self.traits}".strip()
 
     def to_dict(self) -> dict[str, Any]:
         """The problem's columns of a results table."""
-        return {**vars(self), "groups": str(self.groups or "")}
+        return {name: field.to_cell(getattr(self, name)) for name, field in FIELDS.items()}
 
     @classmethod
     def from_dict(cls, row: Mapping[Any, Any]) -> "Problem":
         """The problem of a results row; other columns are ignored."""
-        return cls(
-            **{name: row[name] for name in ("dtype", "out_dtype", "layout", "sparsity")},
-            m=int(row["m"]),
-            n=int(row["n"]),
-            k=int(row["k"]),
-            batch=int(row["batch"]),
-            groups=Groups.parse(row["groups"]) if row["groups"] else None,
-            accumulate=bool(row["accumulate"]),
-        )
+        given = {name: field.from_cell(row[name]) for name, field in OPTIONS.items() if name in row}
+        return cls(int(row["m"]), int(row["n"]), int(row["k"]), **given)
+
+
+FIELDS = fields_of(Problem)
+OPTIONS = {name: field for name, field in FIELDS.items() if name not in ("m", "n", "k")}

@@ -10,6 +10,7 @@ import typer
 
 from gemmbench.cli import options as o
 from gemmbench.errors import InputError, NothingMeasuredError
+from gemmbench.problem import OPTIONS
 from gemmbench.settings import Settings
 from gemmbench.store.table import FAILURES
 
@@ -22,18 +23,12 @@ HELP = {
 }
 
 
+@o.with_problem_flags
 def measure(
     context: typer.Context,
     suites: Annotated[list[str] | None, typer.Argument(help=o.SUITES, show_default=False)] = None,
     providers: o.Providers = None,
     shape: o.Shapes = None,
-    dtype: o.DTypes = None,
-    layout: o.Layouts = None,
-    out_dtype: o.OutDTypes = None,
-    sparsity: o.Sparsity = None,
-    batch: o.Batch = None,
-    groups: o.GroupsText = None,
-    accumulate: o.Accumulate = False,
     filter: o.Filters = None,
     config: o.Configs = None,
     device: o.DeviceName = None,
@@ -59,12 +54,13 @@ def measure(
     tuning: o.Tuning = None,
     untuned: o.Untuned = False,
     threshold: o.Threshold = None,
+    **problem_flags: Any,
 ) -> None:
     import gemmbench
     from gemmbench.cli.progress import progress_bar
 
     name, options = str(context.info_name), _run_options(context.params) | o.percentages(threshold=threshold)
-    sources = _sources(suites, context.params) or (["decode"] if name in ("compare", "nightly") else [])
+    sources = _sources(suites, shape, problem_flags) or (["decode"] if name in ("compare", "nightly") else [])
     if not sources:
         raise InputError("name a suite, such as smoke, or give --shape MxNxK")
     if threshold and name != "nightly":
@@ -118,17 +114,21 @@ def _command() -> str:
     return shlex.join(["gemmbench", *sys.argv[1:]])
 
 
-def _sources(suites: list[str] | None, flags: dict[str, Any]) -> list[Any]:
+def _sources(suites: list[str] | None, shapes: list[str] | None, flags: dict[str, Any]) -> list[Any]:
     from gemmbench.suite.load import suite_from_flags
 
-    lists = {key: o.split_commas(flags[key]) for key in ("dtype", "layout", "out_dtype")}
-    singles = {key: flags[key] for key in ("sparsity", "batch", "groups", "accumulate")}
-    options = {key: value for key, value in (lists | singles).items() if value}
-    if flags["shape"]:
-        return [*(suites or ()), suite_from_flags(flags["shape"], **options)]
-    for key, value in options.items():
-        flag, term = key.replace("_", "-"), f"{key}={','.join(value) if key in lists else value}"
-        raise InputError(f"--{flag} goes with --shape; to narrow a suite, use --filter {term}")
+    options = {
+        name: o.split_commas(value) if OPTIONS[name].listed else [str(value)]
+        for name, value in flags.items()
+        if value
+    }
+    if shapes:
+        entry = {name: values if OPTIONS[name].listed else values[0] for name, values in options.items()}
+        return [*(suites or ()), suite_from_flags(shapes, **entry)]
+    for name, values in options.items():
+        raise InputError(
+            f"{OPTIONS[name].flag} goes with --shape; to narrow a suite, use --filter {name}={','.join(values)}"
+        )
     return list(suites or ())
 
 

@@ -3,12 +3,15 @@
 import json
 import os
 import re
+from collections.abc import Callable
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from gemmbench.errors import InputError
+from gemmbench.problem import OPTIONS
 from gemmbench.provider import ConfigValue, parse_config_value
 from gemmbench.store.files import write_atomically
 
@@ -30,9 +33,6 @@ Providers = Annotated[
 Shapes = Annotated[
     list[str] | None, _option("--shape", "MxNxK", "Measure this shape, in place of a suite.", _WHAT)
 ]
-DTypes = Annotated[list[str] | None, _option("--dtype", "D", "The dtypes of --shape. Default: bf16.", _WHAT)]
-Layouts = Annotated[list[str] | None, _option("--layout", "L", "The layouts of --shape. Default: nt.", _WHAT)]
-OutDTypes = Annotated[list[str] | None, _option("--out-dtype", "D", "The output types of --shape.", _WHAT)]
 Filters = Annotated[
     list[str] | None,
     _option(
@@ -83,12 +83,6 @@ Seed = Annotated[int | None, _option("--seed", "N", "Seeds the operands. Default
 PeakTflops = Annotated[
     float | None, _option("--peak-tflops", "X", "The peak for mfu, in place of the published one.", _HOW)
 ]
-Sparsity = Annotated[str | None, _option("--sparsity", "2:4", "Makes A of --shape sparse.", _WHAT)]
-Batch = Annotated[str | None, _option("--batch", "N", "The batch size of --shape.", _WHAT)]
-GroupsText = Annotated[
-    str | None, _option("--groups", "G", "The groups of --shape: 8, or masked:4*64.", _WHAT)
-]
-Accumulate = Annotated[bool, _option("--accumulate", None, "Makes --shape add to its output.", _WHAT)]
 Threshold = Annotated[
     str | None, _option("--threshold", "PERCENT", "The least change that counts. Default: 3.", "Regressions")
 ]
@@ -110,6 +104,24 @@ Tuning = Annotated[
     _option("--tuning", "FILE", "The winners. Default: ~/.cache/gemmbench/tuning.jsonl.", _TUNING),
 ]
 Untuned = Annotated[bool, _option("--untuned", None, "Ignore the stored winners.", _TUNING)]
+
+
+def with_problem_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """After `shape`, give a command a flag for each of the problem's other fields. It takes them as `**`."""
+    flags = []
+    for name, field in OPTIONS.items():
+        kind = bool if field.kind is bool else list[str] | None if field.listed else str | None
+        option = _option(field.flag, field.metavar, field.help or f"The {name} of --shape.", _WHAT)
+        default = False if field.kind is bool else None
+        flags.append(
+            Parameter(
+                name, Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=Annotated[kind, option]
+            )
+        )
+    *own, _ = signature(command).parameters.values()
+    place = [parameter.name for parameter in own].index("shape") + 1
+    command.__signature__ = Signature([*own[:place], *flags, *own[place:]])  # type: ignore[attr-defined]
+    return command
 
 
 def percentages(**flags: str | None) -> dict[str, Any]:

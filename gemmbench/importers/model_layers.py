@@ -6,7 +6,7 @@ from typing import Any
 
 from gemmbench.dtypes import cdiv
 from gemmbench.errors import InputError, unknown
-from gemmbench.problem import MAX_SIZE
+from gemmbench.fields import MAX_SIZE
 
 _DENSE = (
     "llama",

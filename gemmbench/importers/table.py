@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from gemmbench.errors import InputError
 from gemmbench.importers.calls import Call, ImportedCalls
 from gemmbench.importers.source import Source
+from gemmbench.problem import FIELDS
 from gemmbench.store.table import PROBLEM_COLUMNS
 from gemmbench.suite.load import cases_of_entry
 from gemmbench.suite.schema import split_shape
@@ -17,16 +18,17 @@ TITLE = "a table of shapes"
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 100
 _SYNONYMS = {
+    **{field.plural: name for name, field in FIELDS.items() if field.plural},
     "name": "label",
     "layer": "label",
-    "dtypes": "dtype",
     "type": "dtype",
     "data_type": "dtype",
-    "layouts": "layout",
+    "batch_count": "batch",
+    "calls": "count",
+    "mxnxk": "shape",
 }
-_SYNONYMS |= {"batch_count": "batch", "calls": "count", "mxnxk": "shape"}
 _KNOWN = [*PROBLEM_COLUMNS, "tokens", "shape"]
-_NUMBERS = ("m", "n", "k", "batch", "count", "tokens")
+_NUMBERS = [*(name for name, kind in PROBLEM_COLUMNS.items() if kind is int), "tokens"]
 
 
 def _names(cells: Sequence[str]) -> list[str]:

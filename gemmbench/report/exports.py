@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gemmbench.errors import InputError, NothingMeasuredError
+from gemmbench.problem import Problem
 from gemmbench.provider import parse_config
 from gemmbench.report.case_results import case_results
 from gemmbench.report.markdown import run_markdown
@@ -67,7 +68,7 @@ def _infersim(run: Run) -> str:
             raise InputError(
                 f"infersim's table holds single dense GEMMs, not {problem}; leave it out with --filter"
             )
-        if any(rival[name] != row[name] for name in ("layout", "out_dtype", "accumulate")):
+        if Problem.from_dict(rival) != problem:
             raise InputError(
                 f"{problem_text(rival)} and {problem_text(row)} would share a line; choose with --filter"
             )

@@ -7,12 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
+from gemmbench.problem import OPTIONS
 from gemmbench.provider import ConfigValue, parse_config, parse_config_value
 from gemmbench.report.conditions import on_cpu
 from gemmbench.settings import Settings
 from gemmbench.store.table import Row
-
-_DEFAULTS = {"layout": "nt", "sparsity": "dense", "batch": 1, "groups": ""}
 
 
 def setting_flags(settings: Mapping[str, Any]) -> list[str]:
@@ -41,12 +40,11 @@ def config_flag(provider: str, key: str, values: Sequence[ConfigValue]) -> str:
 def repeat_command(row: Row, manifest: Mapping[str, Any]) -> str:
     """It needs no file but the provider's, and pins the very config that ran."""
     spec = next(provider["spec"] for provider in manifest["providers"] if provider["name"] == row["provider"])
-    words = ["gemmbench", "run", f"--shape={row['m']}x{row['n']}x{row['k']}", f"--dtype={row['dtype']}"]
-    words += [
-        f"--out-dtype={row['out_dtype']}",
-        *(f"--{k}={row[k]}" for k in _DEFAULTS if row[k] != _DEFAULTS[k]),
-    ]
-    words += ["--accumulate"] * row["accumulate"] + [f"--providers={spec}"]
+    words = ["gemmbench", "run", f"--shape={row['m']}x{row['n']}x{row['k']}"]
+    for name, field in OPTIONS.items():
+        if name == "dtype" or row[name] != field.to_cell(field.default):
+            words.append(field.flag if field.kind is bool else f"{field.flag}={row[name]}")
+    words.append(f"--providers={spec}")
     name = row["provider"].partition("#")[0]
     words += [config_flag(name, key, [value]) for key, value in parse_config(row["config"]).items()]
     words += ["--device=cpu"] * on_cpu(manifest)

@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
+from gemmbench.fields import boolean
+from gemmbench.problem import FIELDS
 from gemmbench.suite.model import Case
 
 STATUSES = ("ok", "wrong", "unsupported", "unavailable", "oom", "timeout", "crashed", "error")
@@ -19,11 +21,7 @@ def _typed(kind: type, names: str) -> dict[str, type]:
 
 PROBLEM_COLUMNS = {
     "label": str,
-    **_typed(int, "m n k"),
-    **_typed(str, "dtype out_dtype layout sparsity"),
-    "batch": int,
-    "groups": str,
-    "accumulate": bool,
+    **{name: field.kind if field.is_plain else str for name, field in FIELDS.items()},
     "count": int,
 }
 COLUMNS = {
@@ -40,7 +38,7 @@ COLUMNS = {
     "case": int,  # last, so that a row cut short shows by disagreeing with run.json
 }
 
-# What results.csv has had from the start. A file that lacks any other column has it empty.
+# What results.csv has had from the start. A file that lacks any other column has its default.
 _REQUIRED = (
     "suite label m n k dtype out_dtype layout sparsity batch groups accumulate count provider config status "
     "reason latency_us p20_us p80_us samples tflops gbps mfu roofline rel_error device timer cache regime "
@@ -51,7 +49,6 @@ _REQUIRED = (
 Row = dict[str, Any]
 RowKey = tuple[int, str, str]
 
-_BOOLEANS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 _POSITIVE_IF_OK = ("latency_us", "p20_us", "p80_us", "tflops", "gbps")
 
 # Spreadsheets run a cell that starts with one of these; the apostrophe is the escape itself.
@@ -81,7 +78,7 @@ def _decode(text: str, kind: type, delimiter: str) -> Any:
     if not (text := text.strip()):
         return None
     if kind is bool:
-        return _BOOLEANS[text.lower()]
+        return boolean(text)
     number = float(text.replace(",", ".") if delimiter == ";" else text)
     if not math.isfinite(number) or kind(number) != number:
         raise ValueError
@@ -145,7 +142,7 @@ def _parse_row(header: Sequence[str], cells: Sequence[str], delimiter: str) -> R
     for name, cell in zip(header, cells, strict=True):
         try:
             row[name] = _decode(cell, COLUMNS[name], delimiter) if name in COLUMNS else cell
-        except (ValueError, KeyError):
+        except ValueError:
             wanted = {bool: "true or false", int: "a whole number", float: "a number"}[COLUMNS[name]]
             raise ValueError(f"{name} is {cell!r}, not {wanted}") from None
     if row["status"] not in STATUSES:

@@ -17,6 +17,7 @@ from gemmbench.problem import Problem
 from gemmbench.suite.document import Document, Place, read_text
 from gemmbench.suite.model import MAX_PINNED_ROWS, Case, Suite, expand_sweep, sweep_size
 from gemmbench.suite.schema import (
+    AXES,
     SUITE_FORMAT,
     GroupsSpec,
     KeyProblem,
@@ -144,12 +145,7 @@ def _axes(shape: Shape) -> dict[str, Sequence[Any]]:
     if rows is None:
         raise InputError("the key m is missing")
     return {
-        "dtype": shape.dtypes,
-        "out_dtype": shape.out_dtype or [""],
-        "layout": shape.layouts,
-        "sparsity": shape.sparsity,
-        "batch": shape.batch,
-        "accumulate": shape.accumulate,
+        **{field.name: getattr(shape, field.key) for field in AXES},
         "kind": spec.kind if spec else [""],
         "spread": spec.spread if spec else [""],
         "n": shape.n,

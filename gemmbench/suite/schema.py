@@ -1,15 +1,15 @@
 """The keys of a suite file, and how the text of each is understood."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, create_model, model_validator
 
-from gemmbench.dtypes import DTYPES, ELEMENTS, canonical_dtype
 from gemmbench.errors import InputError, unknown
+from gemmbench.fields import Field, whole_number
 from gemmbench.groups import GROUP_KINDS, Groups
-from gemmbench.problem import LAYOUTS, MAX_SIZE, SPARSITIES
+from gemmbench.problem import OPTIONS
 from gemmbench.provider import parse_config_value
 
 SUITE_FORMAT = 1
@@ -29,19 +29,6 @@ def _text(value: Any) -> str:
     return value.strip()
 
 
-def whole_number(value: Any, least: int = 1) -> int:
-    text = _text(value)
-    # 1.000 and 1,000 mean different things in different countries, and 010 in different YAMLs.
-    if re.fullmatch(r"\+?(0|[1-9][0-9_]{0,24})(\.0)?", text):
-        number = int(text.removesuffix(".0").replace("_", ""))
-        if least <= number <= MAX_SIZE:
-            return number
-    hint = (
-        "; write it in plain digits, and several as [1, 2]" if re.search(r"^0\d|\d[,.' ]\s*\d", text) else ""
-    )
-    raise ValueError(f"must be a whole number from {least} to {MAX_SIZE}, not {text[:40]!r}{hint}")
-
-
 def split_shape(text: str) -> list[str]:
     sizes = re.split(r"\s*[xX*\u00d7]\s*", text.strip())
     if len(sizes) != 3:
@@ -56,13 +43,12 @@ def _printable(value: Any) -> str:
     return text
 
 
-def _choice(kind: str, known: Collection[str], spell: Callable[[str], str] = str.lower) -> BeforeValidator:
-    def check(value: Any) -> str:
-        if (name := spell(_text(value))) not in known:
-            raise ValueError(unknown(kind, value, known))
-        return name
+def _choice(kind: str, known: Collection[str]) -> BeforeValidator:
+    return _parsed(Field(kind, str, None, choices=known))
 
-    return BeforeValidator(check)
+
+def _parsed(field: Field) -> BeforeValidator:
+    return BeforeValidator(lambda value: field.parse(_printable(_text(value))))
 
 
 def _listed(value: Any) -> list[Any]:
@@ -71,16 +57,12 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _sparsity(text: str) -> str:
-    return "dense" if text.lower() == "none" else text.lower().replace(" ", "")
-
-
 def _tokens(value: Any) -> int | str:
-    return "m" if _text(value).lower() == "m" else whole_number(value)
+    return "m" if _text(value).lower() == "m" else whole_number(_text(value))
 
 
 Many = BeforeValidator(_listed)
-Size = Annotated[int, BeforeValidator(whole_number)]
+Size = Annotated[int, BeforeValidator(lambda value: whole_number(_text(value)))]
 Text = Annotated[str, BeforeValidator(_printable)]
 Value = Annotated[Any, BeforeValidator(lambda value: parse_config_value(_printable(_text(value))))]
 
@@ -115,7 +97,7 @@ class GroupsSpec(_Strict):
     kind: Annotated[list[Annotated[str, _choice("kind of groups", GROUP_KINDS)]], Many] = ["contiguous"]
     spread: Annotated[list[Annotated[str, _choice("spread", ("even", "skewed"))]], Many] = ["even"]
     count: Size | None = None
-    rows: list[Annotated[int, BeforeValidator(lambda value: whole_number(value, 0))]] | None = None
+    rows: list[Annotated[int, BeforeValidator(lambda value: whole_number(_text(value), 0))]] | None = None
 
     @classmethod
     def _as_mapping(cls, data: Any) -> Any:
@@ -133,19 +115,22 @@ class GroupsSpec(_Strict):
         return self
 
 
-class Options(_Strict):
+AXES = [field for field in OPTIONS.values() if field.is_plain]
+"""The fields for which a suite can list several values."""
+
+_AXIS_KEYS: dict[str, Any] = {
+    field.key: (Annotated[list[Annotated[Any, _parsed(field)]], Many], [field.default]) for field in AXES
+}
+_Axes: Any = create_model("_Axes", __base__=_Strict, **_AXIS_KEYS)
+
+
+class Options(_Axes):
     """The keys that may stand at the top and be overridden in a shape."""
 
-    synonyms: ClassVar[dict[str, str]] = {"dtype": "dtypes", "layout": "layouts", "provider": "providers"}
+    synonyms: ClassVar[dict[str, str]] = {"provider": "providers"} | {
+        f.name: f.plural for f in AXES if f.plural
+    }
 
-    dtypes: Annotated[list[Annotated[str, _choice("dtype", DTYPES, canonical_dtype)]], Many] = ["bf16"]
-    layouts: Annotated[list[Annotated[str, _choice("layout", LAYOUTS)]], Many] = ["nt"]
-    out_dtype: (
-        Annotated[list[Annotated[str, _choice("out_dtype", ELEMENTS, canonical_dtype)]], Many] | None
-    ) = None
-    sparsity: Annotated[list[Annotated[str, _choice("sparsity", SPARSITIES, _sparsity)]], Many] = ["dense"]
-    accumulate: Annotated[list[bool], Many] = [False]
-    batch: Annotated[list[Size], Many] = [1]
     groups: GroupsSpec | None = None
     count: Size = 1
     tokens: Annotated[int | str, BeforeValidator(_tokens)] | None = None
