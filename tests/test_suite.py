@@ -132,6 +132,32 @@ def test_filters():
         count("size=2")
 
 
+@pytest.mark.parametrize(
+    ("term", "same"),
+    [
+        ("dtype=half,bf16", "dtype=fp16,bf16"),
+        ("dtypes!=torch.bfloat16", "dtype!=bf16"),
+        ("dtype=FP8-*", "dtype=fp8_*"),
+        ("half", "dtype=fp16"),
+        ("out-dtype=float32", "out_dtype=fp32"),
+        ("sparsity=none", "sparsity=dense"),
+        ("accumulate=yes", "accumulate=true"),
+        ("n=1_024.0", "n=1024"),
+        ("groups=masked:1+1", "groups=masked:2*1"),
+    ],
+)
+def test_a_filter_takes_every_spelling_that_a_suite_does(term, same):
+    suite = parse_suite(
+        """
+        shapes:
+          - {m: 1, n: 1024, k: 16, dtypes: [fp16, bf16, fp8_row], sparsity: none}
+          - {m: 1, n: 8, k: 16, out_dtype: fp32, accumulate: true, sparsity: 2:4}
+          - {n: 8, k: 8, groups: "masked:2*1"}
+        """
+    )
+    assert suite.filtered(term) == suite.filtered(same) != suite
+
+
 axis = st.lists(st.integers(1, 2**31 - 1), min_size=1, max_size=3, unique=True)
 
 

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from gemmbench.dtypes import canonical_dtype
 from gemmbench.errors import InputError
-from gemmbench.problem import Problem
+from gemmbench.problem import FIELDS, Problem
 from gemmbench.provider import Config, ConfigValue
 from gemmbench.suite.steps import ModelStep
 
@@ -30,6 +31,16 @@ def _choices(sweep: Sweep) -> list[Sequence[ConfigValue]]:
 
 def sweep_size(sweep: Sweep) -> int:
     return math.prod(map(len, _choices(sweep)))
+
+
+def _respelt(column: str, pattern: str) -> str:
+    """As the column would have it: `half` is fp16, and `yes` is true."""
+    if column not in FIELDS:
+        return pattern.lower()
+    try:
+        return str(FIELDS[column].parse(pattern) if pattern else "").lower()
+    except InputError:  # it may have wildcards
+        return FIELDS[column].spell(pattern)
 
 
 def expand_sweep(sweep: Sweep) -> list[Config]:
@@ -74,14 +85,14 @@ class Case:
         columns = {"suite": self.suite, **self.columns()}
         key, equals, patterns = term.partition("=")
         if not equals:
-            return term.lower() in str(self).lower()
-        column = key.removesuffix("!").strip().lower()
+            return term.lower() in str(self).lower() or canonical_dtype(term) == self.problem.dtype
+        column = key.removesuffix("!").strip().lower().replace("-", "_")
+        column = next((name for name, known in FIELDS.items() if known.key == column), column)
         if column not in columns:
             raise InputError(f"cannot filter by {column!r}; choose from: {', '.join(columns)}")
         value = str(columns[column]).lower()
-        found = any(
-            p == value or fnmatch.fnmatchcase(value, p) for p in map(str.strip, patterns.lower().split(","))
-        )
+        spelt = (_respelt(column, pattern.strip()) for pattern in patterns.split(","))
+        found = any(pattern == value or fnmatch.fnmatchcase(value, pattern) for pattern in spelt)
         return found != key.endswith("!")
 
 
