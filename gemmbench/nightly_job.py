@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from gemmbench import analysis, api
 from gemmbench.errors import InputError, NothingMeasuredError
+from gemmbench.files import head, not_ours, write_atomically
 from gemmbench.report.changes import check_percentage
 from gemmbench.report.conditions import COMPARABLE, conditions
 from gemmbench.report.history import find_runs
 from gemmbench.report.markdown import changes_markdown, run_markdown
 from gemmbench.report.pages import check_replaceable
-from gemmbench.store.files import head, not_ours, write_atomically
 from gemmbench.store.reader import Run, load_run
 
 if TYPE_CHECKING:

@@ -1,3 +1,4 @@
+import codecs
 import contextlib
 import gzip
 import tracemalloc
@@ -37,10 +38,11 @@ def counts(made):
     "save",
     [
         str.encode,
+        lambda text: text.encode("utf-8-sig"),
         lambda text: gzip.compress(text.encode()),
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     ],
-    ids=["plain", "gzip", "utf-16"],
+    ids=["plain", "bom", "gzip", "utf-16"],
 )
 @pytest.mark.parametrize(
     ("name", "expected"),
@@ -51,7 +53,12 @@ def counts(made):
     ],
 )
 def test_real_recordings_of_one_program(imported, name, expected, save):
-    made = imported(save((TRACES / name).read_text()))
+    data = save((TRACES / name).read_text())
+    if name.endswith(".json") and data.startswith(codecs.BOM_UTF16):
+        with pytest.raises(InputError, match="utf-16 text; save it as UTF-8"):
+            imported(data)
+        return
+    made = imported(data)
     assert counts(made) == expected
     assert any("bias" in warning for warning in made.warnings)
 
@@ -162,6 +169,11 @@ def test_tables_as_people_save_them(imported, text):
         ("m,n,k,transA\n", "row-major or column-major"),
         ("m,n,k,dtype\n1,2,3,fp16\n1,2,3,\n", ":3: the dtype is empty"),
         ("m,n,k\n", "no GEMM to import"),
+        (
+            "label,m,n,k\ngr\u00f6\u00dfe,1,2,3\n".encode("cp1252"),
+            ":2: not utf-8 text; save the file as UTF-8",
+        ),
+        (b'{"traceEvents": [{"name": "\xff"}]}', "drop them with iconv"),
         ("hello", ":1: not a format that can be imported"),
         ('{"traceEvents": [{"ph"', "not valid JSON"),
         (gzip.compress(b"m,n,k\n1,2,3\n", mtime=0)[:-12], "ended before"),

@@ -11,9 +11,9 @@ from typing import Annotated, Any
 import typer
 
 from gemmbench.errors import InputError
+from gemmbench.files import write_atomically
 from gemmbench.problem import OPTIONS
 from gemmbench.provider import ConfigValue, parse_config_value
-from gemmbench.store.files import write_atomically
 
 
 def _option(name: str, metavar: str | None, text: str, panel: str) -> Any:

@@ -1,9 +1,9 @@
 """A user's file, as text that is read a piece at a time."""
 
-import codecs
 import contextlib
 import gzip
 import io
+import json
 import re
 import zlib
 from collections.abc import Iterator
@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import IO, TextIO
 
 from gemmbench.errors import InputError
-from gemmbench.suite.document import encoding_of
 
 _HEAD, _LONGEST_LINE = 2**20, 2**20
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")  # in a log captured from a terminal
@@ -24,16 +23,13 @@ class Source:
         self.path = path
         if path.exists() and not path.is_file():
             raise InputError(f"{path}: not a plain file; for a model's folder, name its config.json")
-        with self._bytes() as file:
+        with self.binary() as file:
             start = file.read(_HEAD)
-        self.encoding = encoding_of(start)
-        try:
-            self.head = codecs.getincrementaldecoder(self.encoding)().decode(start)
-        except UnicodeDecodeError:  # as Excel saves CSV on Western Windows
-            self.encoding, self.head = "cp1252", start.decode("cp1252", errors="replace")
+        self.encoding = json.detect_encoding(start)
+        self.head = start.decode(self.encoding, errors="replace")
 
     @contextlib.contextmanager
-    def _bytes(self) -> Iterator[IO[bytes]]:
+    def binary(self) -> Iterator[IO[bytes]]:
         try:
             with self.path.open("rb") as file:
                 yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file  # type: ignore[misc]
@@ -42,7 +38,7 @@ class Source:
 
     @contextlib.contextmanager
     def text(self) -> Iterator[TextIO]:
-        with self._bytes() as file:
+        with self.binary() as file:
             yield io.TextIOWrapper(file, self.encoding, errors="replace")
 
     def lines(self) -> Iterator[tuple[int, str]]:

@@ -76,6 +76,8 @@ def read(source: Source, calls: ImportedCalls, dtype: str | None = None) -> None
                 for name, cell in zip(names, cells, strict=False)
                 if name in _KNOWN and cell.strip()
             }
+            if any("\ufffd" in cell for cell in row.values()):
+                raise InputError(f"not {source.encoding} text; save the file as UTF-8")
             if "dtype" in names and "dtype" not in row and not dtype:
                 raise InputError("the dtype is empty; fill it in, or give a default with --dtype")
             for case, tokens in cases_of_entry(_entry({"dtype": dtype or "bf16", **row}, delimiter)):

@@ -1,6 +1,5 @@
 """A torch.profiler trace, recorded with record_shapes=True."""
 
-import codecs
 import math
 import re
 from collections.abc import Iterator
@@ -56,17 +55,19 @@ def read(source: Source, calls: ImportedCalls) -> None:
 def _events(source: Source) -> Iterator[Event]:
     import ijson
 
-    with source.text() as text:
-
-        class Utf8:
-            read = staticmethod(lambda size=-1: codecs.encode(text.read(size)))
-
+    if not source.encoding.startswith("utf-8"):
+        raise InputError(f"the trace is {source.encoding} text; save it as UTF-8, as torch.profiler does")
+    with source.binary() as file:
+        file.seek(len("".encode(source.encoding)))  # past any byte-order mark
         try:
             yield from ijson.items(
-                Utf8, "item" if source.head.lstrip()[0] == "[" else "traceEvents.item", use_float=True
+                file, "item" if source.head.lstrip()[0] == "[" else "traceEvents.item", use_float=True
             )
-        except ijson.JSONError as error:
-            raise InputError(f"not valid JSON: {one_line(str(error), 200)}") from None
+        except (ijson.JSONError, UnicodeDecodeError) as error:
+            fix = "; drop them with iconv -c -f UTF-8 -t UTF-8" * (
+                "utf8" in str(error).lower().replace("-", "")
+            )
+            raise InputError(f"not valid JSON: {one_line(str(error), 200)}{fix}") from None
 
 
 def _innermost(events: Iterator[Event], calls: ImportedCalls) -> Iterator[Event]:

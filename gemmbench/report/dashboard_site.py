@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from gemmbench.errors import GemmbenchError, NothingMeasuredError
+from gemmbench.files import head, is_page, remove
 from gemmbench.report.change_points import find_change_points
 from gemmbench.report.changes import REGRESSIONS, diff_runs, tally
 from gemmbench.report.conditions import differences
 from gemmbench.report.history import History, Series, gather, only_suite
 from gemmbench.report.pages import check_replaceable, write_page
 from gemmbench.report.wording import CHANGE_HEADERS, change_cells
-from gemmbench.store.files import head, is_page, remove
 from gemmbench.store.reader import load_run
 
 

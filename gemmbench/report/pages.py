@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from gemmbench.store.files import is_page, not_ours, write_atomically
+from gemmbench.files import is_page, not_ours, write_atomically
 
 
 @cache

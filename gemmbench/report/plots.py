@@ -19,10 +19,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from gemmbench.files import remove, write_atomically
 from gemmbench.report.case_results import CaseResult, case_results
 from gemmbench.report.conditions import method_text
 from gemmbench.report.roofline import roofline_figure
-from gemmbench.store.files import remove, write_atomically
 from gemmbench.store.ownership import PLOT_METADATA, PLOTS, own_plots, plot_stem, plot_title
 from gemmbench.store.reader import Run
 

@@ -10,8 +10,8 @@ from typing import Any
 from pydantic import BaseModel, NonNegativeInt, PositiveInt, ValidationError
 
 from gemmbench.errors import InputError
+from gemmbench.files import decode, read_bytes
 from gemmbench.settings import Settings
-from gemmbench.store.files import decode, read_bytes
 from gemmbench.suite.model import Case
 
 RUN_FORMAT = 1

@@ -6,7 +6,7 @@ import struct
 from pathlib import Path
 
 from gemmbench.errors import InputError
-from gemmbench.store.files import head, is_page, not_ours, read_bytes
+from gemmbench.files import head, is_page, not_ours, read_bytes
 from gemmbench.store.manifest import MANIFEST, load_manifest
 from gemmbench.store.reader import RESULTS, SAMPLES
 from gemmbench.suite.model import Case

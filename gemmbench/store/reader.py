@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gemmbench.errors import InputError
+from gemmbench.files import decode, read_bytes
 from gemmbench.provider import format_config
-from gemmbench.store.files import decode, read_bytes
 from gemmbench.store.manifest import MANIFEST, load_manifest
 from gemmbench.store.table import COLUMNS, Row, RowKey, parse_csv, row_key
 from gemmbench.suite.model import Case

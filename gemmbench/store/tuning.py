@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gemmbench.errors import GemmbenchError
+from gemmbench.files import append, head, not_ours
 from gemmbench.problem import Problem
 from gemmbench.provider import Config
-from gemmbench.store.files import append, head, not_ours
 
 TUNING_FORMAT = 1
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gemmbench.errors import GemmbenchError, InputError
-from gemmbench.store.files import append, remove, write_atomically
+from gemmbench.files import append, remove, write_atomically
 from gemmbench.store.manifest import MANIFEST, RUN_FORMAT
 from gemmbench.store.ownership import PLOTS, WORKER_LOG, derived_files
 from gemmbench.store.reader import RESULTS, SAMPLES, Run

@@ -3,7 +3,6 @@
 No scalar is interpreted here, so `2:4` is not 124 and `no` is not false, and no tag builds an object.
 """
 
-import codecs
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import yaml
 
 from gemmbench.errors import InputError
+from gemmbench.files import decode, read_bytes
 
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 32
@@ -18,38 +18,12 @@ MAX_NODES = 300_000
 
 Place = tuple[str | int, ...]
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
-
-def encoding_of(start: bytes) -> str:
-    if marked := next((name for bom, name in _BOMS if start.startswith(bom)), None):
-        return marked
-    # Without a mark, UTF-16 shows by the zero byte beside each ASCII letter.
-    pattern = "".join("0" if byte == 0 else "x" for byte in start[:4])
-    return {"x0x0": "utf-16-le", "0x0x": "utf-16-be"}.get(pattern, "utf-8-sig")
-
 
 def read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
+    data = read_bytes(path, MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB")
-    encoding = encoding_of(data)
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{path}:{line}: not {encoding.removesuffix('-sig')} text; save the file as UTF-8"
-        ) from None
+    return decode(data, path)
 
 
 @dataclass
