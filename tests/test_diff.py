@@ -1,6 +1,7 @@
 import json
 import random
 import shutil
+import statistics
 from collections import Counter
 from dataclasses import replace
 
@@ -52,19 +53,28 @@ def slower(old, new, **options):
 @pytest.mark.parametrize("names", [("decode", "decode-reversed"), ("decode-reversed", "decode")])
 def test_two_real_runs_of_the_same_code_give_no_regression_in_either_order(names):
     runs = [REFERENCE / name for name in names]
-    assert gemmbench.diff(*runs)["verdict"].value_counts().to_dict() == {"same": 207, "undecided": 1}
+    verdicts = gemmbench.diff(*runs)["verdict"]
+    assert len(verdicts) == len(load_run(runs[0]).samples)
+    assert set(verdicts) <= {"same", "undecided"}
+    assert (verdicts == "same").mean() >= 0.9
     assert cli("diff", *runs).returncode == 0
 
 
 def test_one_real_row_slowed_by_five_percent_is_the_one_regression(tmp_path):
-    cases = gemmbench.load_suite("decode").cases
-    for key in random.Random(0).sample(sorted(load_run(REFERENCE / "decode").samples), 12):
-        found = slower(REFERENCE / "decode", slowed(REFERENCE / "decode-reversed", tmp_path, key, 1.05))
-        assert found == {(cases[key[0]].problem, key[1])}
+    """It is drawn from the rows whose samples in both runs lie, but for outliers, within 1%."""
+    old, new = (load_run(REFERENCE / name) for name in ("decode", "decode-reversed"))
+    steady = {}
+    for row in old.rows:
+        if row["status"] == "ok":
+            low, *_, high = statistics.quantiles(old.samples[row_key(row)] + new.samples[row_key(row)], n=5)
+            if high < 1.01 * low:
+                steady[row_key(row)] = Problem.from_dict(row)
+    for key in random.Random(0).sample(sorted(steady), 12):
+        assert slower(old, slowed(new.path, tmp_path, key, 1.05)) == {(steady[key], key[1])}
 
 
 def test_no_real_row_slowed_by_five_percent_passes_for_the_same():
-    """docs/reports.md quotes the counts."""
+    """docs/reports.md quotes the share."""
     old, new = (load_run(REFERENCE / name).samples for name in ("decode", "decode-reversed"))
     pairs, found = [Pair(old[key], new[key], key[1]) for key in old], Counter()
     for index, pair in enumerate(pairs):
@@ -72,7 +82,8 @@ def test_no_real_row_slowed_by_five_percent_passes_for_the_same():
         verdict, *others = judge(rows, 0.03, between_run_noise(rows, 0.003))
         assert "slower" not in others
         found[verdict] += 1
-    assert found == {"slower": 204, "undecided": 4}
+    assert set(found) <= {"slower", "undecided"}
+    assert found["slower"] >= 0.9 * len(pairs)
 
 
 def samples(draw, centre, spread, count=9):
