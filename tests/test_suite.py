@@ -51,6 +51,10 @@ def test_a_shape_overrides_the_top_and_lists_expand():
     ]
 
 
+def test_an_empty_out_dtype_is_the_dtypes_own():
+    assert problems("out_dtype: fp32\nshapes: [{m: 1, n: 1, k: 1, out_dtype: null}]") == [Problem(1, 1, 1)]
+
+
 def test_pinned_configs_sweep_and_keep_their_case():
     text = "configs: {mine: [{BLOCK: [16, 32], tma: true}, {mode: fast}]}\nshapes: [1x2x3]"
     (case,) = parse_suite(text).cases

@@ -126,9 +126,8 @@ def _sources(suites: list[str] | None, shapes: list[str] | None, flags: dict[str
         entry = {name: values if OPTIONS[name].listed else values[0] for name, values in options.items()}
         return [*(suites or ()), suite_from_flags(shapes, **entry)]
     for name, values in options.items():
-        raise InputError(
-            f"{OPTIONS[name].flag} goes with --shape; to narrow a suite, use --filter {name}={','.join(values)}"
-        )
+        term = f"{name}={','.join(values)}"
+        raise InputError(f"{OPTIONS[name].flag} goes with --shape; to narrow a suite, use --filter {term}")
     return list(suites or ())
 
 

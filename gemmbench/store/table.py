@@ -138,7 +138,7 @@ def _parse_header(cells: Sequence[str]) -> list[str]:
 def _parse_row(header: Sequence[str], cells: Sequence[str], delimiter: str) -> Row:
     if len(cells) != len(header):
         raise ValueError(f"{len(cells)} cells under {len(header)} columns")
-    row = {}
+    row: Row = {}
     for name, cell in zip(header, cells, strict=True):
         try:
             row[name] = _decode(cell, COLUMNS[name], delimiter) if name in COLUMNS else cell

@@ -48,7 +48,10 @@ def _choice(kind: str, known: Collection[str]) -> BeforeValidator:
 
 
 def _parsed(field: Field) -> BeforeValidator:
-    return BeforeValidator(lambda value: field.parse(_printable(_text(value))))
+    def parse(value: Any) -> Any:
+        return "" if value is None and field.default == "" else field.parse(_printable(_text(value)))
+
+    return BeforeValidator(parse)
 
 
 def _listed(value: Any) -> list[Any]:
@@ -118,15 +121,8 @@ class GroupsSpec(_Strict):
 AXES = [field for field in OPTIONS.values() if field.is_plain]
 """The fields for which a suite can list several values."""
 
-_AXIS_KEYS: dict[str, Any] = {
-    field.key: (Annotated[list[Annotated[Any, _parsed(field)]], Many], [field.default]) for field in AXES
-}
-_Axes: Any = create_model("_Axes", __base__=_Strict, **_AXIS_KEYS)
 
-
-class Options(_Axes):
-    """The keys that may stand at the top and be overridden in a shape."""
-
+class _Shared(_Strict):
     synonyms: ClassVar[dict[str, str]] = {"provider": "providers"} | {
         f.name: f.plural for f in AXES if f.plural
     }
@@ -136,6 +132,13 @@ class Options(_Axes):
     tokens: Annotated[int | str, BeforeValidator(_tokens)] | None = None
     providers: Annotated[list[Text], Many] | None = None
     configs: dict[str, Annotated[list[dict[Text, Annotated[list[Value], Many]]], Many]] = {}
+
+
+_AXIS_KEYS: dict[str, Any] = {
+    field.key: (Annotated[list[Annotated[Any, _parsed(field)]], Many], [field.default]) for field in AXES
+}
+Options: Any = create_model("Options", __base__=_Shared, **_AXIS_KEYS)
+"""The keys that may stand at the top and be overridden in a shape."""
 
 
 class Shape(Options):
