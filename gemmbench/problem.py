@@ -61,7 +61,7 @@ class Problem:
         "dense", "Makes A of --shape sparse.", "2:4", choices=SPARSITIES, spell=_spell_sparsity
     )
     batch: int = option(1, "The batch size of --shape.", "N")
-    groups: Groups | None = option(
+    groups: Groups | None = option(  # noqa: RUF009
         None, "The groups of --shape: 8, or masked:4*64.", "G", kind=Groups, trait=_describe_groups
     )
     accumulate: bool = option(False, "Makes --shape add to its output.")
