@@ -11,17 +11,18 @@ if TYPE_CHECKING:
 
     from gemmbench.analysis import dashboard, diff, export, merge, totals, write_report
     from gemmbench.api import cases, compare, providers, run, tune
+    from gemmbench.binding import bind
     from gemmbench.device import Device
     from gemmbench.dtypes import DTYPES, ELEMENTS, SCALE_BLOCK, cdiv
     from gemmbench.errors import GemmbenchError, InputError, NothingMeasuredError
     from gemmbench.groups import GROUP_ALIGNMENT, Groups
     from gemmbench.importers.formats import import_suite
     from gemmbench.nightly_job import nightly
+    from gemmbench.observer import Observer
     from gemmbench.operands import Grouped, Scaled, Sparse, data_and_scale, torch_dtype
     from gemmbench.problem import Problem
     from gemmbench.provider import Config, Provider, Unsupported, apply_pins
     from gemmbench.report.comparison import geometric_means
-    from gemmbench.runner.observer import Observer
     from gemmbench.settings import Settings
     from gemmbench.store.reader import Run, load_run
     from gemmbench.suite.load import load_suite
@@ -32,6 +33,7 @@ _HOMES = {
     "importers.formats": "import_suite",
     "nightly_job": "nightly",
     "api": "cases compare providers run tune",
+    "binding": "bind",
     "device": "Device",
     "dtypes": "DTYPES ELEMENTS SCALE_BLOCK cdiv",
     "errors": "GemmbenchError InputError NothingMeasuredError",
@@ -40,7 +42,7 @@ _HOMES = {
     "problem": "Problem",
     "provider": "Config Provider Unsupported apply_pins",
     "report.comparison": "geometric_means",
-    "runner.observer": "Observer",
+    "observer": "Observer",
     "settings": "Settings",
     "store.reader": "Run load_run",
     "suite.load": "load_suite",
@@ -70,6 +72,7 @@ __all__ = [
     "Suite",
     "Unsupported",
     "apply_pins",
+    "bind",
     "cases",
     "cdiv",
     "compare",

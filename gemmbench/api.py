@@ -1,22 +1,24 @@
 """The commands, as Python functions."""
 
+import contextlib
 import os
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from gemmbench.dtypes import DTYPES
 from gemmbench.errors import InputError
+from gemmbench.observer import Observer
+from gemmbench.plugins import specs
+from gemmbench.plugins.specs import ProviderLike
+from gemmbench.problem import Problem
 from gemmbench.report.case_results import narrowed
 from gemmbench.report.repeat import config_flag, setting_flags
-from gemmbench.runner import plugins
-from gemmbench.runner.fleet import run_job
-from gemmbench.runner.lineup import Lineup
-from gemmbench.runner.observer import Observer
-from gemmbench.runner.plugins import ProviderLike
-from gemmbench.runner.session import Job
-from gemmbench.runner.survey import survey
+from gemmbench.runner.runner import Job, run_job
+from gemmbench.runner.selection import Candidate, Selection
 from gemmbench.runner.tuner import TuningPlan
+from gemmbench.runner.worker import DeviceWorker
 from gemmbench.settings import Settings
 from gemmbench.store.destination import Destination
 from gemmbench.store.reader import Run, is_run, load_run, to_frame
@@ -75,7 +77,7 @@ def run(
     `settings` are the fields of `Settings`. A provider's failure is a row, never an exception.
     """
     suite = select(suites, filter).pinned(configs or {})
-    lineup, chosen = Lineup(suite, providers, remote=bool(ray)), Settings(**settings)
+    selection, chosen = Selection(suite, providers, remote=bool(ray)), Settings(**settings)
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs must be at least 1, not {jobs}")
     if tune and not untuned:
@@ -83,7 +85,7 @@ def run(
     search = "all" if tune == "again" else "missing" if tune else "none"
     flags = {
         "device": device,
-        "providers": ",".join(plugin.spec for plugin in lineup.plugins) if providers else None,
+        "providers": ",".join(plugin.spec for plugin in selection.plugins) if providers else None,
         "shard": shard,
         "ray": ray,
         "each-model": each_model,
@@ -94,7 +96,7 @@ def run(
     }
     job = Job(
         suite=suite,
-        lineup=lineup,
+        selection=selection,
         settings=chosen,
         tuning=TuningPlan(
             file=None if untuned else Path(tuning or default_tuning_file()), search=search, budget=tune_budget
@@ -132,7 +134,7 @@ def compare(
     """
     from gemmbench.report.comparison import speedups
 
-    providers = None if providers is None else plugins.listed(providers)
+    providers = None if providers is None else specs.listed(providers)
     if providers is not None and len(providers) < 2:
         raise InputError("compare needs at least two providers, as in --providers torch,triton")
     if isinstance(source, str | os.PathLike) and (is_run(source) or Path(source).suffix in (".csv", ".json")):
@@ -152,8 +154,24 @@ def providers(providers: Providers | None = None, *, device: str = "auto") -> "p
     """Each provider's version, and whether it gets a small GEMM right here; by default all installed."""
     import pandas as pd
 
-    chosen = list(plugins.installed().values()) if providers is None else plugins.resolve(providers)
-    return pd.DataFrame(survey(chosen, device))
+    chosen = list(specs.installed().values()) if providers is None else specs.resolve(providers)
+    with contextlib.closing(DeviceWorker(device, Settings.timeout)) as worker:
+        return pd.DataFrame([_try(worker, plugin, named=providers is not None) for plugin in chosen])
+
+
+def _try(worker: DeviceWorker, plugin: specs.Plugin, named: bool) -> dict[str, str]:
+    """Give a provider a small checked GEMM, in the first dtype that it takes."""
+    info = worker.probe(plugin)
+    status, reason = "installed", "it compiles for minutes, so it runs only when named"
+    if named or not plugin.on_request or info.status != "ok":
+        candidates, settings = [Candidate(plugin, info, {})], Settings(cache="flush", budget=0.01)
+        for dtype in dict.fromkeys(["bf16", *DTYPES]):
+            (outcome,) = worker.measure(Problem(128, 128, 128, dtype), candidates, settings)
+            if outcome.status != "unsupported":
+                break
+        status, reason = outcome.status, outcome.reason
+    found = {"provider": info.name, "version": info.version, "status": status, "reason": reason}
+    return found | {"device": worker.device().name}
 
 
 def _command(

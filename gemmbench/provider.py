@@ -56,6 +56,9 @@ class Provider(ABC):
     returns_output: bool = False
     """For a library call that cannot write into `out`: `run` returns the result, and no copy is timed."""
 
+    build_seconds: float = 0
+    """For a backend that compiles for minutes: what each of its steps may take beyond `--timeout`."""
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if "name" not in vars(cls):
@@ -64,7 +67,7 @@ class Provider(ABC):
             cls.features = ()
 
     def unavailable(self, device: Device) -> str | None:
-        """Why this backend cannot run on `device` at all, and the fix. Asked once a run."""
+        """Why this backend is absent or cannot run on `device`, and the fix. One that is broken raises."""
         return None
 
     def version(self, device: Device) -> str:
@@ -107,6 +110,10 @@ class Provider(ABC):
     @abstractmethod
     def run(self, a: Any, b: Any, out: Any) -> Any:
         """out = a @ b (out += a @ b for an accumulating problem), on the current stream."""
+
+    def unpack(self, result: Any) -> Any:
+        """With `returns_output`: turn what `run` returned into the problem's output, for the check."""
+        return result
 
 
 def apply_pins(config: Config, pins: Config) -> dict[str, Any]:

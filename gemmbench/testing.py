@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 from gemmbench import api
 from gemmbench.device import Device
+from gemmbench.plugins.specs import ProviderLike
 from gemmbench.problem import Problem
 from gemmbench.provider import Config, Provider
-from gemmbench.runner.plugins import ProviderLike
+from gemmbench.settings import Settings
 from gemmbench.store.table import FAILURES
 
 if TYPE_CHECKING:
@@ -56,22 +57,17 @@ def check_call(
 
     Raises Unsupported if the provider declines, and AssertionError if it is wrong.
     """
+    from gemmbench.binding import bind
     from gemmbench.measure.hardware import open_device
-    from gemmbench.measure.precision import read_flags, write_flags
-    from gemmbench.measure.race import choose_config
     from gemmbench.measure.trial import Trial
     from gemmbench.measure.verify import WrongResult
     from gemmbench.measure.workload import Workload
-    from gemmbench.settings import Settings
 
     device = open_device(device) if isinstance(device, str) else device
-    instance, flags = provider(), read_flags()
-    config = choose_config(instance, problem, device, pins or {})
-    workload = Workload(problem, device, Settings(cache="flush"), 0)
+    kernel = bind(provider, problem, pins, device=device)
     try:
-        instance.setup(problem, device, config)
-        return Trial(instance, workload, "eager").rel_error
+        return Trial(
+            kernel, Workload(problem, device, Settings(cache="flush"), 0), "eager"
+        ).accuracy.rel_error
     except WrongResult as wrong:
-        raise AssertionError(f"{problem} {dict(config)}: {wrong}") from None
-    finally:
-        write_flags(flags)
+        raise AssertionError(f"{problem} {dict(kernel.config)}: {wrong}") from None

@@ -10,9 +10,9 @@ from triton.backends.compiler import GPUTarget
 
 import devices
 from gemmbench import Device, Groups, Problem, torch_dtype
-from gemmbench.measure.race import choose_config
 from gemmbench.measure.values import make_values, output_shape
 from gemmbench_triton import TritonProvider
+from helpers import chosen_config
 
 PROBLEMS = [
     Problem(10, 1920, 2048, "bf16"),
@@ -57,7 +57,7 @@ def build(problem, device, pins=None):
     device = Absent(**vars(device))
     triton.runtime.driver.set_active(Driver(device))
     provider = TritonProvider()
-    config = choose_config(provider, problem, device, pins or {})
+    config = chosen_config(TritonProvider, problem, device, pins or {})
     provider.setup(problem, device, config)
     values = make_values(problem, device, 0)
     out = torch.empty(output_shape(problem), dtype=torch_dtype(problem.out_dtype, device))

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import subprocess
 import time
 from pathlib import Path
 
@@ -192,11 +193,13 @@ class Hangs(Provider):
 
 
 class HangsOnRequest(Honest):
-    """Hangs at M=3 while HANG_FILE is set, and writes its process id there."""
+    """Hangs at M=3 while HANG_FILE is set. It writes there its process id, a child's and a daemon's."""
 
     def run(self, a, b, out):
         if len(a) == 3 and "HANG_FILE" in os.environ:
-            Path(os.environ["HANG_FILE"]).write_text(str(os.getpid()))
+            daemon = subprocess.check_output("setsid sleep 3600 >/dev/null 2>&1 & echo $!", shell=True)
+            if child := os.fork():
+                Path(os.environ["HANG_FILE"]).write_text(f"{os.getpid()} {child} {int(daemon)}")
             time.sleep(3600)
         super().run(a, b, out)
 

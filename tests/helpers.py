@@ -1,23 +1,28 @@
+import contextlib
+import io
 import json
 import subprocess
 import sys
 from dataclasses import asdict
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import torch
 from hypothesis import strategies as st
 
 from devices import H100
-from gemmbench import Case, Settings, Unsupported, load_run, torch_dtype
+from gemmbench import Case, Settings, Unsupported, bind, load_run
+from gemmbench.cli import invoke
+from gemmbench.measure.benchmarker import Benchmarker
+from gemmbench.measure.kernel import contenders
 from gemmbench.measure.outcome import Outcome
-from gemmbench.measure.precision import read_flags, write_flags
-from gemmbench.measure.race import Track, choose_config
-from gemmbench.measure.values import output_shape
+from gemmbench.measure.values import empty_output
+from gemmbench.plugins.loading import Loaded
+from gemmbench.plugins.specs import Plugin, ProviderInfo
 from gemmbench.provider import Choice
-from gemmbench.runner.entry import Entry
-from gemmbench.runner.plugins import Plugin, ProviderInfo
-from gemmbench.runner.rows import make_row
+from gemmbench.runner.records import make_row
+from gemmbench.runner.selection import Candidate
 from gemmbench.store.writer import RunWriter
 
 ROOT = Path(__file__).parent.parent
@@ -31,32 +36,37 @@ QUICK = ["--no-plots", "--cache", "hot", "--budget", "0.01", "--jobs", "1"]
 
 
 def cli(*arguments, **options):
-    return subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=280, **options
-    )
+    """A command's status and output. It gets a process of its own only with `subprocess.run`'s options."""
+    words = list(map(str, arguments))
+    if options:
+        return subprocess.run([*COMMAND, *words], capture_output=True, text=True, timeout=280, **options)
+    with (
+        contextlib.redirect_stdout(io.StringIO()) as out,
+        contextlib.redirect_stderr(io.StringIO()) as err,
+        mock.patch("sys.argv", ["gemmbench", *words]),
+    ):
+        return subprocess.CompletedProcess(words, invoke(words), out.getvalue(), err.getvalue())
 
 
-def race(device, problem, *providers, **settings):
+def measure(device, problem, *providers, **settings):
     """Outcomes from the real measuring code, in this process."""
-    settings = Settings(**{"budget": 0.01, **settings})
-    return Track(device, settings).race(problem, [(provider, Choice({})) for provider in providers])
+    benchmarker = Benchmarker(device, Settings(**{"budget": 0.01, **settings}))
+    return benchmarker.measure(problem, [(Loaded(provider), Choice({})) for provider in providers])
 
 
-def multiply(provider_class, problem, device, a, b, pins=None):
+def chosen_config(provider, problem, device, pins=None):
+    """The config that a run would use; nothing is compiled."""
+    return contenders(Loaded(provider), problem, device, Choice(pins or {}))[0].config
+
+
+def multiply(provider, problem, device, a, b, pins=None):
     """One call on operands of the test's choosing; None if the provider declines."""
-    provider, flags = provider_class(), read_flags()
+    out = empty_output(problem, device)
+    out.view(torch.int8).fill_(-1)
     try:
-        provider.setup(problem, device, choose_config(provider, problem, device, pins or {}))
-        out = torch.empty(
-            output_shape(problem), dtype=torch_dtype(problem.out_dtype, device), device=device.id
-        )
-        out.view(torch.int8).fill_(-1)
-        result = provider.run(*provider.pack(a, b), out)
+        return bind(provider, problem, pins, device=device)(a, b, out)
     except Unsupported:
         return None
-    finally:
-        write_flags(flags)
-    return result if provider.returns_output else out
 
 
 def store_run(folder, results, label="", finished=True, **manifest):
@@ -83,8 +93,8 @@ def store_run(folder, results, label="", finished=True, **manifest):
                 outcome = Outcome(outcome, f"{name} says no")
             elif not isinstance(outcome, Outcome):
                 outcome = Outcome(samples_us=[outcome * (1 + step / 1000) for step in range(-3, 4)])
-            entry = Entry(Plugin(name, name), ProviderInfo(name), {})
-            writer.add([make_row(index, case, entry, outcome, H100, Settings())], [outcome.samples_us])
+            candidate = Candidate(Plugin(name, name), ProviderInfo(name), {})
+            writer.add([make_row(index, case, candidate, outcome, H100, Settings())], [outcome.samples_us])
     writer.close()
     return load_run(folder)
 

@@ -7,12 +7,12 @@ import torch
 
 import faulty
 from devices import CPU
-from gemmbench import Groups, Problem, Provider
+from gemmbench import Groups, Problem, Provider, Unsupported
 from gemmbench.measure.reference import compute_reference
 from gemmbench.measure.values import make_values
 from gemmbench.measure.verify import WrongResult, verify
 from gemmbench.testing import check_call
-from helpers import race
+from helpers import measure
 
 PROBLEM = Problem(16, 104, 256, "bf16")
 
@@ -38,7 +38,7 @@ PROBLEM = Problem(16, 104, 256, "bf16")
     ],
 )
 def test_a_faulty_provider_is_wrong_and_its_neighbours_are_measured(device, provider, reason):
-    before, fault, after = race(device, PROBLEM, faulty.Honest, provider, faulty.Honest)
+    before, fault, after = measure(device, PROBLEM, faulty.Honest, provider, faulty.Honest)
     assert (before.status, fault.status, after.status) == ("ok", "wrong", "ok"), (before, fault, after)
     assert re.search(reason, fault.reason), fault.reason
     assert not fault.samples_us
@@ -46,7 +46,7 @@ def test_a_faulty_provider_is_wrong_and_its_neighbours_are_measured(device, prov
 
 @pytest.mark.parametrize("cache", ["hot", "flush"])
 def test_stale_results_are_caught_without_a_rotation_too(device, cache):
-    (outcome,) = race(device, PROBLEM, faulty.CachesByPointer, cache=cache)
+    (outcome,) = measure(device, PROBLEM, faulty.CachesByPointer, cache=cache)
     assert outcome.status == "wrong"
 
 
@@ -54,7 +54,7 @@ def test_stale_results_are_caught_without_a_rotation_too(device, cache):
 @pytest.mark.parametrize("timer", ["graph", "eager", "kernel"])
 def test_work_on_a_side_stream_is_wrong_unless_it_is_joined(gpu, timer):
     providers = (faulty.SideStream, faulty.SideStreamNeverJoined, faulty.SideStreamJoined)
-    loose, unjoined, joined = race(gpu, Problem(512, 4096, 4096), *providers, timer=timer)
+    loose, unjoined, joined = measure(gpu, Problem(512, 4096, 4096), *providers, timer=timer)
     assert (loose.status, unjoined.status, joined.status) == ("wrong", "wrong", "ok"), (
         loose,
         unjoined,
@@ -66,14 +66,14 @@ def test_work_on_a_side_stream_is_wrong_unless_it_is_joined(gpu, timer):
 
 @pytest.mark.gpu
 def test_multiplying_before_the_timed_call_is_under_the_physical_floor(gpu):
-    (outcome,) = race(gpu, Problem(256, 256, 2**19), faulty.MultipliesWhilePacking)
+    (outcome,) = measure(gpu, Problem(256, 256, 2**19), faulty.MultipliesWhilePacking)
     assert outcome.status == "wrong"
     assert "cannot do the work in under" in outcome.reason
 
 
 @pytest.mark.gpu
 def test_tf32_is_not_fp32_and_one_provider_cannot_turn_it_on_for_another(gpu):
-    cheat, honest = race(gpu, Problem(256, 256, 256, "fp32"), faulty.TurnsOnTf32, faulty.Honest)
+    cheat, honest = measure(gpu, Problem(256, 256, 256, "fp32"), faulty.TurnsOnTf32, faulty.Honest)
     assert (cheat.status, honest.status) == ("wrong", "ok")
 
 
@@ -85,7 +85,7 @@ def test_precision_flags_stay_with_the_provider_that_set_them(device):
             seen.add(torch.backends.cuda.matmul.allow_tf32)
             super().run(a, b, out)
 
-    race(device, PROBLEM, faulty.TurnsOnTf32, Watches, cache="hot")
+    measure(device, PROBLEM, faulty.TurnsOnTf32, Watches, cache="hot")
     assert seen == {False}
 
 
@@ -105,6 +105,85 @@ def test_a_narrow_accumulator_fails(device, dtype):
         check_call(faulty.NarrowAccumulator, Problem(24, 96, 4096, dtype), device)
 
 
+def summed_in_parts(parts):
+    class SplitK(Provider):
+        def run(self, a, b, out):
+            out.zero_()
+            for left, right in zip(a.chunk(parts, 1), b.chunk(parts), strict=True):
+                out += (left.float() @ right.float()).to(out.dtype)
+
+    return SplitK
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "fp16"])
+def test_split_k_summed_in_the_output_is_admitted_but_flagged(device, dtype):
+    providers = map(summed_in_parts, (1, 2, 4, 7, 16))
+    outcomes = measure(device, Problem(256, 1024, 896, dtype), *providers, cache="hot")
+    assert [outcome.status for outcome in outcomes] == ["ok"] * 4 + ["wrong"], outcomes
+    assert ["inexact" in outcome.flags for outcome in outcomes[:4]] == [False, True, True, True]
+
+
+def test_an_output_truncated_toward_zero_is_flagged(device):
+    class Truncates(Provider):
+        def run(self, a, b, out):
+            out.copy_(((a.float() @ b.float()).view(torch.int32) & -65536).view(torch.float32))
+
+    (outcome,) = measure(device, PROBLEM, Truncates, cache="hot")
+    assert (outcome.status, "inexact" in outcome.flags) == ("ok", True)
+
+
+def test_an_otherwise_exact_output_gets_no_allowance_for_split_k():
+    reference = reference_of(Problem(64, 256, 512))
+    out = reference.expected.clone()
+    largest = (out.abs() / reference.magnitude).argmax()
+    out.view(-1)[largest] *= 1 + 3.7 * 2**-8
+    with pytest.raises(WrongResult, match="1 of 16,384 elements"):
+        verify(out.bfloat16()[None], reference)
+
+
+@pytest.mark.gpu
+def test_a_dependent_launch_must_wait_for_a_and_its_overlap_is_flagged(gpu):
+    if gpu.capability < 90:
+        pytest.skip("programmatic dependent launch needs sm_90")
+    import dependent_launch as kernels
+
+    for problem in (Problem(16, 4096, 1024), Problem(1, 32, 256)):
+        plain, waits, races = measure(gpu, problem, kernels.Plain, kernels.Waits, kernels.NeverWaits)
+        assert (plain.status, waits.status, races.status) == ("ok", "ok", "wrong"), (plain, waits, races)
+        assert "griddepcontrol.wait" in races.reason
+        assert ("overlap" in plain.flags, "overlap" in waits.flags) == (False, True)
+
+
+def test_a_wrong_contender_is_not_hidden_by_one_that_declines(device):
+    class Offers(Provider):
+        contenders = 3
+
+        def configs(self, problem, device):
+            return [{"way": way} for way in ("declines", "raises", "idles")]
+
+        def setup(self, problem, device, config):
+            if config["way"] != "idles":
+                raise {"declines": Unsupported, "raises": KeyError}[config["way"]]("no")
+
+        def run(self, a, b, out):
+            pass
+
+    (outcome,) = measure(device, PROBLEM, Offers, cache="hot")
+    assert (outcome.status, outcome.config) == ("wrong", "way=idles")
+    assert outcome.note.startswith("[way=raises] failed: KeyError")
+
+
+def test_a_returned_output_may_be_unpacked_untimed(device):
+    class Transposed(faulty.Returns):
+        def run(self, a, b, out):
+            return b.T @ a.T
+
+        def unpack(self, result):
+            return result.T
+
+    assert measure(device, PROBLEM, Transposed, cache="hot")[0].status == "ok"
+
+
 def test_a_provider_may_return_its_output(device):
     class Stale(faulty.Returns):
         result = None
@@ -117,7 +196,7 @@ def test_a_provider_may_return_its_output(device):
         def run(self, a, b, out):
             torch.mm(a, b, out=out)
 
-    outcomes = race(device, PROBLEM, faulty.Returns, Stale, Forgets)
+    outcomes = measure(device, PROBLEM, faulty.Returns, Stale, Forgets)
     assert [outcome.status for outcome in outcomes] == ["ok", "wrong", "wrong"], outcomes
 
 
@@ -129,7 +208,7 @@ def test_repacked_operands_are_rotated_refreshed_and_recorded(device):
         def run(self, a, b, out):
             torch.mm(a, b["weights"], out=out)
 
-    (outcome,) = race(device, PROBLEM, Repacks)
+    (outcome,) = measure(device, PROBLEM, Repacks)
     assert (outcome.status, outcome.repacked) == ("ok", "b.weights")
 
 
@@ -140,7 +219,7 @@ def reference_of(problem):
 def test_integers_are_compared_exactly():
     reference = reference_of(Problem(8, 8, 4096, "int8"))
     out = reference.expected.clone()[None]
-    assert verify(out, reference) == 0
+    assert verify(out, reference) == (False, 0)
     out[0, 7, 2] += 1
     with pytest.raises(WrongResult, match=r"1 of 64 .*out\[7, 2\].*off by 1,"):
         verify(out, reference)

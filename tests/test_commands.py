@@ -85,7 +85,7 @@ def test_absent_broken_and_unwilling_providers_give_rows_with_reasons(tmp_path):
     )
     assert done.returncode == 1
     rows = load_run("r").rows
-    assert [row["status"] for row in rows] == ["ok", *["unavailable"] * 4, "error", "error", "unsupported"]
+    assert [row["status"] for row in rows] == ["ok", *["unavailable"] * 3, *["error"] * 3, "unsupported"]
     hints = [
         "",
         "needs a GPU",
@@ -191,4 +191,4 @@ def test_a_script_needs_no_main_guard(tmp_path):
 def test_an_ascii_terminal_still_gets_its_output(tmp_path, monkeypatch):
     (tmp_path / "s.yaml").write_text("shapes: [{label: gr\u00f6\u00dfe, m: 1, n: 1, k: 1}]", encoding="utf-8")
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
-    assert cli("cases", "s.yaml").stdout.startswith(r"gr\xf6\xdfe  1x1x1")
+    assert cli("cases", "s.yaml", cwd=tmp_path).stdout.startswith(r"gr\xf6\xdfe  1x1x1")

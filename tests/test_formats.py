@@ -11,7 +11,7 @@ from gemmbench import DTYPES, InputError, Problem, Provider
 from gemmbench.dtypes import DType, Format
 from gemmbench.measure.values import make_values
 from gemmbench.operands import Packed
-from helpers import race
+from helpers import measure
 
 MADE_UP = {
     "zero points": Format("uint4", "fp16", (1, 48), zero_point=True),
@@ -54,7 +54,7 @@ def add_row(monkeypatch):
 def test_a_new_format_is_generated_checked_and_timed(add_row, name, monkeypatch):
     monkeypatch.setattr("gemmbench.measure.reference._PANEL", 16)
     next_scale = altered(lambda b: replace(b, scale=b.scale.float().roll(1, -1)))
-    right, wrong = race(CPU, add_row(name), Dequantises, next_scale, cache="hot")
+    right, wrong = measure(CPU, add_row(name), Dequantises, next_scale, cache="hot")
     assert (right.status, wrong.status) == ("ok", "wrong"), (right, wrong)
     assert len(right.samples_us) >= 3
 
@@ -68,7 +68,7 @@ def test_a_new_format_is_generated_checked_and_timed(add_row, name, monkeypatch)
     ],
 )
 def test_each_part_of_a_format_is_checked(add_row, name, change):
-    assert race(CPU, add_row(name), altered(change), cache="hot")[0].status == "wrong"
+    assert measure(CPU, add_row(name), altered(change), cache="hot")[0].status == "wrong"
 
 
 def test_bytes_and_constraints_follow_from_the_format(add_row):
@@ -93,5 +93,5 @@ def test_a_provider_never_meets_a_format_that_it_has_not_declared(add_row):
     class Subclass(Dequantises):
         pass
 
-    for outcome in race(CPU, add_row("zero points"), TakesAnything, Subclass, cache="hot"):
+    for outcome in measure(CPU, add_row("zero points"), TakesAnything, Subclass, cache="hot"):
         assert (outcome.status, outcome.reason) == ("unsupported", "its `features` do not include made_up")

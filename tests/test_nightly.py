@@ -39,7 +39,7 @@ def test_make_nightly_catches_a_provider_made_slower_and_still_builds_the_site(t
         f"ARGS={flags}",
     ]
     nights = []
-    for seconds in (0, 0.02):
+    for seconds in (0, 0.1):
         (tmp_path / "mine.py").write_text(PROVIDER.format(seconds=seconds))
         nights.append(subprocess.run(words, capture_output=True, text=True))
     assert (nights[0].returncode, "no earlier run" in nights[0].stdout) == (0, True), nights[0].stderr

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import gemmbench
 from gemmbench import Case, InputError, Problem, load_run
 from gemmbench.cli.options import with_ray_address
-from gemmbench.runner.station import Station
+from gemmbench.runner.worker import DeviceWorker
 from gemmbench.suite.shards import Shard, cost
 from helpers import QUICK, cli, edit_json
 
@@ -99,11 +99,11 @@ def test_bad_shards_and_devices_are_refused(suite, options):
 
 
 def test_models_are_never_mixed_and_a_problem_stays_on_one_card(suite, tmp_path, monkeypatch):
-    cards, real = {}, Station.device
+    cards, real = {}, DeviceWorker.device
     # Three CPU workers, which pass for two cards of one model and one of another.
-    monkeypatch.setattr(Station, "place", lambda station: f"card {cards.setdefault(station, len(cards))}")
+    monkeypatch.setattr(DeviceWorker, "place", lambda worker: f"card {cards.setdefault(worker, len(cards))}")
     monkeypatch.setattr(
-        Station, "device", lambda s: replace(real(s), name="B" if s.place() == "card 2" else "A")
+        DeviceWorker, "device", lambda s: replace(real(s), name="B" if s.place() == "card 2" else "A")
     )
     options = {**OPTIONS, "device": "cpu,cpu,cpu", "out": tmp_path / "out"}
     with pytest.raises(InputError, match="--each-model"):

@@ -4,15 +4,15 @@ import pytest
 import torch
 
 import faulty
-from gemmbench import Groups, Problem, Scaled, Settings
-from gemmbench.measure.race import choose_config
+from gemmbench import Groups, Problem, Scaled, Settings, bind
 from gemmbench.measure.timers import device_activity
 from gemmbench.measure.trial import Trial
 from gemmbench.measure.values import make_values
 from gemmbench.measure.workload import Workload
-from gemmbench.runner.plugins import installed, load
+from gemmbench.plugins.loading import load
+from gemmbench.plugins.specs import installed
 from gemmbench.testing import check_call
-from helpers import multiply, race
+from helpers import measure, multiply
 
 ALL = ["torch", "triton", "tilelang", "deepgemm"]
 OURS = ["triton", "tilelang"]
@@ -20,7 +20,7 @@ gpu_only = pytest.mark.gpu
 
 
 def provider(name):
-    return load(installed()[name])
+    return load(installed()[name]).provider
 
 
 def cases(problem, names, pins=None):
@@ -175,7 +175,7 @@ def test_a_cold_sample_visits_every_copy(device):
                 weights.add(b.data_ptr())
             super().run(a, b, out)
 
-    (outcome,) = race(device, Problem(1, 2048, 2048, "fp32"), Records)
+    (outcome,) = measure(device, Problem(1, 2048, 2048, "fp32"), Records)
     assert outcome.status == "ok", outcome
     assert len(weights) == outcome.copies
     assert len(touched) >= 3 * outcome.copies
@@ -190,9 +190,11 @@ def test_a_call_launches_only_its_own_backends_gemm(gpu, name, dtype):
     if name == "deepgemm" and dtype in ("fp16", "int8"):
         assert instance.unsupported(problem, gpu)
         return
-    instance.setup(problem, gpu, choose_config(instance, problem, gpu, {}))
-    trial = Trial(instance, Workload(problem, gpu, Settings(cache="flush"), 0), "eager")
-    kernels = [kernel.lower() for kernel, _ in device_activity(trial.timer.launch) if "Memset" not in kernel]
+    trial = Trial(bind(name, problem), Workload(problem, gpu, Settings(cache="flush"), 0), "eager")
+    with trial.scope.active():
+        kernels = [
+            kernel.lower() for kernel, _ in device_activity(trial.timer.launch) if "Memset" not in kernel
+        ]
     own = {"torch": ("nvjet", "cutlass", "xmma", "cublas"), "deepgemm": ("deep_gemm",)}.get(
         name, ("tiled_gemm", "persistent_gemm")
     )

@@ -1,5 +1,6 @@
 """Crashes, hangs, interruptions and full disks, through the real command."""
 
+import contextlib
 import errno
 import os
 import resource
@@ -7,12 +8,13 @@ import signal
 import subprocess
 import time
 
+import psutil
 import pytest
 
 import faulty
 from gemmbench import GemmbenchError, InputError, Problem, load_run
 from gemmbench.store.writer import RunWriter
-from helpers import COMMAND, FAULTY, QUICK, cli, edit_json, gone, race, store_run
+from helpers import COMMAND, FAULTY, QUICK, cli, edit_json, gone, measure, store_run
 
 
 def specs(*names):
@@ -20,9 +22,10 @@ def specs(*names):
 
 
 def test_each_failure_costs_only_its_own_row(device, tmp_path):
+    timeout = 8 if device.is_gpu else 2
     expected = {
         "Segfaults": ("crashed", "signal 11"),
-        "Hangs": ("timeout", "no answer within 8 s"),
+        "Hangs": ("timeout", f"no answer within {timeout} s"),
         "RunsOutOfMemory": ("oom", "memory"),
         "FailsToCompile": ("error", "SyntaxError"),
         "IllegalAccess" if device.is_gpu else "LosesTheContext": ("crashed", "illegal memory access"),
@@ -39,7 +42,7 @@ def test_each_failure_costs_only_its_own_row(device, tmp_path):
         "--device",
         device.id,
         "--timeout",
-        8,
+        timeout,
         "--out",
         tmp_path,
         *QUICK,
@@ -91,7 +94,7 @@ def test_an_interrupted_run_keeps_its_rows_leaves_no_worker_and_resumes(device, 
         finally:
             process.send_signal(stop)
         message = process.communicate(timeout=60)[1]
-    wait_for(lambda: gone(int(mark.read_text())))
+    wait_for(lambda: all(map(gone, map(int, mark.read_text().split()))))
     if stop == signal.SIGINT:
         assert (process.returncode, "--resume" in message, "Traceback" in message) == (130, True, False)
     kept = load_run(folder).rows
@@ -106,6 +109,27 @@ def test_an_interrupted_run_keeps_its_rows_leaves_no_worker_and_resumes(device, 
     assert [row["m"] for row in run.rows] == [1, 1, 2, 2, 3, 3, 4, 4]
     assert len(run.samples) == 8
     assert run.manifest["finished"]
+
+
+def test_a_signal_that_reaches_the_worker_before_the_command_blames_no_provider(
+    tmp_path, arguments, monkeypatch
+):
+    mark = tmp_path / "pid"
+    monkeypatch.setenv("HANG_FILE", str(mark))
+    with subprocess.Popen([*COMMAND, *map(str, arguments), "--device", "cpu"]) as process:
+        try:
+            wait_for(lambda: mark.exists() and mark.read_text())
+            worker = mark.read_text()
+            for other in psutil.Process(process.pid).children(recursive=True):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    other.terminate()
+            wait_for(lambda: process.poll() is not None or mark.read_text() not in ("", worker))
+        finally:
+            process.terminate()
+    monkeypatch.delenv("HANG_FILE")
+    assert process.returncode == 130
+    assert cli(*arguments, "--device", "cpu", "--resume").returncode == 0
+    assert [row["status"] for row in load_run(tmp_path / "run").rows] == ["ok"] * 8
 
 
 def test_a_run_is_neither_overwritten_unasked_nor_resumed_unlike(tmp_path, arguments):
@@ -171,8 +195,8 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
 
 
 def test_a_problem_that_cannot_fit_is_refused_before_allocating(device, monkeypatch):
-    monkeypatch.setattr("gemmbench.measure.race.Workload", None)
-    (outcome,) = race(device, Problem(10**6, 10**6, 10**6), faulty.Honest)
+    monkeypatch.setattr("gemmbench.measure.benchmarker.Workload", None)
+    (outcome,) = measure(device, Problem(10**6, 10**6, 10**6), faulty.Honest)
     assert outcome.status == "oom"
     assert "GiB are free" in outcome.reason
 
@@ -180,6 +204,6 @@ def test_a_problem_that_cannot_fit_is_refused_before_allocating(device, monkeypa
 def test_a_cpu_skips_what_would_take_too_long():
     from gemmbench.measure.hardware import open_device
 
-    (outcome,) = race(open_device("cpu"), Problem(4096, 4096, 4096, "fp32"), faulty.Honest, timeout=0.01)
+    (outcome,) = measure(open_device("cpu"), Problem(4096, 4096, 4096, "fp32"), faulty.Honest, timeout=0.01)
     assert outcome.status == "unsupported"
     assert "raise --timeout" in outcome.reason

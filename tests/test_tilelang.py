@@ -10,19 +10,18 @@ from hypothesis import strategies as st
 
 from devices import A100, H100, RTX4090
 from gemmbench import Problem
-from gemmbench.measure.race import choose_config
 from gemmbench.problem import LAYOUTS
 from gemmbench.testing import check_call
 from gemmbench_tilelang import TileLangProvider, rules
 from gemmbench_tilelang.config import Tiling
-from helpers import SIZES
+from helpers import SIZES, chosen_config
 
 
 def lowered(problem, device, pins):
     tilelang = pytest.importorskip("tilelang")
     from gemmbench_tilelang import launch
 
-    tiling = Tiling(**choose_config(TileLangProvider(), problem, device, pins))
+    tiling = Tiling(**chosen_config(TileLangProvider, problem, device, pins))
     assert tiling.invalid(problem, device) is None
     target = tilelang.tvm.target.Target(launch.target(device))
     with tilelang.transform.PassContext(config=launch.pass_configs(tiling)), target:

@@ -1,8 +1,11 @@
 """The mechanics of timing. No test here asserts a speed."""
 
 import itertools
+import os
 import random
 import statistics
+import subprocess
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -11,17 +14,17 @@ from hypothesis import strategies as st
 
 import faulty
 from devices import CPU, GIB, H100, MI300X, MIB
-from gemmbench import Device, Problem, Settings
+from gemmbench import Device, Problem, Settings, bind
 from gemmbench.measure.ceilings import Ceilings, Limits, impossible_time
 from gemmbench.measure.feasibility import spare_copies
-from gemmbench.measure.pacing import Log, Pacer
 from gemmbench.measure.rotation import MAX_COPIES, SPREAD_BYTES, RotationPlan, spread
-from gemmbench.measure.sensors import Reading, Sensors, mean_watts
+from gemmbench.measure.sampler import Sampler, Samples
+from gemmbench.measure.sensors import Reading, Sensors, mean_watts, seconds_waited_for_cpu
 from gemmbench.measure.stopping import StoppingRule, median_interval
 from gemmbench.measure.trial import Trial
 from gemmbench.measure.workload import Workload
 from gemmbench.peaks import published_peaks
-from helpers import race
+from helpers import measure
 
 SMALL = Problem(16, 64, 128, "fp32")
 sizes = st.integers(1, 20000)
@@ -58,9 +61,9 @@ def test_large_weights_get_more_copies_where_time_and_memory_allow(
 @pytest.mark.gpu
 def test_a_gpu_with_room_rotates_ten_copies_and_a_full_one_still_measures(gpu, monkeypatch):
     problem = Problem(1, 8192, 8192)
-    (roomy,) = race(gpu, problem, faulty.Honest)
+    (roomy,) = measure(gpu, problem, faulty.Honest)
     monkeypatch.setattr("gemmbench.measure.workload.spare_copies", lambda *_: 0)
-    (tight,) = race(gpu, problem, faulty.Honest)
+    (tight,) = measure(gpu, problem, faulty.Honest)
     assert (roomy.status, roomy.copies) == ("ok", 10)
     assert (tight.status, tight.copies) == ("ok", RotationPlan.of(problem, gpu, Settings()).copies)
 
@@ -90,9 +93,10 @@ def test_small_operands_move_with_each_lap_and_all_providers_meet_the_same_addre
     problem = Problem(1, 256, 1024, "fp32")  # 4 KiB of A, 1 MiB of B
     workload = Workload(problem, CPU, Settings(cache=cache, rotation_mib=4), least_seconds=50e-6)
     samples = []
-    for provider in (Records(), Records()):
+    for kernel in (bind(Records, problem, device=CPU) for _ in range(2)):
+        provider = kernel.provider
         provider.seen = []
-        trial = Trial(provider, workload, "eager")
+        trial = Trial(kernel, workload, "eager")
         provider.seen = []
         trial.timer.launch()
         samples.append(provider.seen.copy())
@@ -119,7 +123,7 @@ def test_providers_take_turns_in_rotating_order(device):
     class Third(First):
         pass
 
-    race(device, SMALL, First, Second, Third, timer="eager", cache="flush", budget=1e-9)
+    measure(device, SMALL, First, Second, Third, timer="eager", cache="flush", budget=1e-9)
     turns = [name[0] for name, _ in itertools.groupby(order)]
     # The first checks, warming up, three rounds, and the last checks.
     assert "".join(turns) == "fst" + "fst" + "fst" + "stf" + "tfs" + "fst"
@@ -137,17 +141,17 @@ def test_each_round_draws_its_own_conditions_and_only_independent_turns_let_a_ro
     def seconds(_, trial, log):
         return (drawn[-1] if isinstance(trial.provider, Sensitive) else 1) * trial.calls
 
-    monkeypatch.setattr(Pacer, "begin_round", lambda _: drawn.append(next(states)))
-    monkeypatch.setattr(Pacer, "turns_are_independent", independent)
-    monkeypatch.setattr(Pacer, "_burst", seconds)
-    sensitive, steady = race(device, SMALL, Sensitive, faulty.Honest, cache="flush", budget=100)
+    monkeypatch.setattr(Sampler, "begin_round", lambda _: drawn.append(next(states)))
+    monkeypatch.setattr(Sampler, "independent", independent)
+    monkeypatch.setattr(Sampler, "_burst", seconds)
+    sensitive, steady = measure(device, SMALL, Sensitive, faulty.Honest, cache="flush", budget=100)
     assert sensitive.samples_us == [2e6] * 2 + [1e6] * 10
     assert steady.samples_us == [1e6] * (7 if independent else 12)
 
 
 def test_a_row_says_why_it_stopped(device):
-    (loose,) = race(device, SMALL, faulty.Honest, cache="hot", precision=1e6, budget=100)
-    (strict,) = race(device, SMALL, faulty.Honest, cache="hot", precision=1e-9, budget=1e-9)
+    (loose,) = measure(device, SMALL, faulty.Honest, cache="hot", precision=1e6, budget=100)
+    (strict,) = measure(device, SMALL, faulty.Honest, cache="hot", precision=1e-9, budget=1e-9)
     assert (loose.stop, len(loose.samples_us), "noisy" in loose.flags) == ("precise", 7, False)
     assert (strict.stop, len(strict.samples_us), "noisy" in strict.flags) == ("budget", 3, True)
 
@@ -156,7 +160,7 @@ def test_a_row_says_why_it_stopped(device):
 @pytest.mark.parametrize("timer", ["graph", "eager", "kernel"])
 @pytest.mark.parametrize("cache", ["rotate", "flush", "hot"])
 def test_every_timer_and_cache_measures(gpu, timer, cache):
-    (outcome,) = race(gpu, Problem(16, 4096, 4096), faulty.Honest, timer=timer, cache=cache)
+    (outcome,) = measure(gpu, Problem(16, 4096, 4096), faulty.Honest, timer=timer, cache=cache)
     assert (outcome.status, outcome.timer) == ("ok", timer), outcome
     assert (outcome.copies > 1) == (cache == "rotate")
     assert outcome.launch_us > 0
@@ -167,7 +171,7 @@ def test_every_timer_and_cache_measures(gpu, timer, cache):
 
 def test_the_sustained_regime_measures(device):
     problem = Problem(256, 2048, 2048) if device.is_gpu else SMALL
-    (outcome,) = race(device, problem, faulty.Honest, regime="sustained", budget=1)
+    (outcome,) = measure(device, problem, faulty.Honest, regime="sustained", budget=1)
     assert outcome.status == "ok", outcome
     assert (outcome.joules is not None) == (device.vendor == "nvidia")
 
@@ -175,7 +179,7 @@ def test_the_sustained_regime_measures(device):
 @pytest.mark.gpu
 def test_a_provider_that_cannot_be_captured_falls_back_and_says_so(gpu):
     for _ in range(2):
-        fallen, other = race(gpu, SMALL, faulty.Uncapturable, faulty.Honest)
+        fallen, other = measure(gpu, SMALL, faulty.Uncapturable, faulty.Honest)
         assert (fallen.status, fallen.timer, other.status, other.timer) == ("ok", "eager", "ok", "graph"), (
             fallen
         )
@@ -185,9 +189,46 @@ def test_a_provider_that_cannot_be_captured_falls_back_and_says_so(gpu):
 
 def test_a_time_under_the_floor_is_a_fault(device, monkeypatch):
     monkeypatch.setattr(Ceilings, "limits", lambda *_, **__: Limits(least=2.0, impossible=1.0))
-    (outcome,) = race(device, SMALL, faulty.Honest, cache="hot")
+    (outcome,) = measure(device, SMALL, faulty.Honest, cache="hot")
     assert outcome.status == "wrong"
     assert "in under 1e+06 us" in outcome.reason
+
+
+@pytest.mark.parametrize(
+    ("cache", "floor", "flagged"), [("flush", 1.2, True), ("flush", 1.05, False), ("hot", 1.2, False)]
+)
+def test_a_cold_row_clearly_above_its_roofline_is_flagged(device, monkeypatch, cache, floor, flagged):
+    monkeypatch.setattr(Ceilings, "limits", lambda *_, **__: Limits(least=floor))
+    monkeypatch.setattr(Sampler, "_burst", lambda _, trial, samples: trial.calls)
+    (outcome,) = measure(device, SMALL, faulty.Honest, cache=cache)
+    assert ("above_roofline" in outcome.flags) == flagged
+
+
+def test_a_row_that_waits_for_a_cpu_is_flagged_and_one_that_sleeps_is_not():
+    class Shares(faulty.Honest):
+        def setup(self, problem, device, config):
+            os.sched_setaffinity(0, {core})
+
+        def run(self, a, b, out):
+            until = time.process_time() + 0.015
+            while time.process_time() < until:
+                super().run(a, b, out)
+
+    class Sleeps(faulty.Honest):
+        def run(self, a, b, out):
+            super().run(a, b, out)
+            time.sleep(0.15)
+
+    if not seconds_waited_for_cpu():
+        pytest.skip("this kernel keeps no scheduler statistics")
+    core = min(os.sched_getaffinity(0))
+    with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as hog:
+        try:
+            os.sched_setaffinity(hog.pid, {core})
+            outcomes = measure(CPU, SMALL, Shares, Sleeps, cache="flush")
+        finally:
+            hog.kill()
+    assert ["busy" in outcome.flags for outcome in outcomes] == [True, False]
 
 
 def test_the_floor_allows_for_caches_sparsity_and_unknown_cards():
@@ -211,7 +252,7 @@ def test_throttling_and_other_processes_flag_the_row(device, monkeypatch):
     monkeypatch.setattr(
         Sensors, "read", lambda *_, **__: Reading(0, 1400, 700, None, frozenset({"power_cap"}))
     )
-    (outcome,) = race(device, SMALL, faulty.Honest, cache="hot")
+    (outcome,) = measure(device, SMALL, faulty.Honest, cache="hot")
     assert outcome.status == "ok"
     assert "shared" in outcome.flags
     if device.is_gpu:
@@ -288,8 +329,8 @@ def test_the_best_right_contender_is_measured_afresh(device, monkeypatch):
             if self.cost:
                 super().run(a, b, out)
 
-    monkeypatch.setattr(Pacer, "_burst", lambda _, trial, log: trial.provider.cost * trial.calls)
-    (outcome,) = race(device, SMALL, Offers, cache="flush", budget=100)
+    monkeypatch.setattr(Sampler, "_burst", lambda _, trial, log: trial.provider.cost * trial.calls)
+    (outcome,) = measure(device, SMALL, Offers, cache="flush", budget=100)
     assert (outcome.config, outcome.searched, outcome.samples_us) == ("cost=2", True, [2e6] * 7)
     assert outcome.note.startswith("[cost=0] was wrong")
 
@@ -306,9 +347,9 @@ def test_a_ceiling_is_measured_for_each_kind_of_arithmetic(gpu, dtype):
 @pytest.mark.parametrize("batch", [1e-5, 1.5e-3, 1e-2])
 def test_the_host_has_a_head_start_however_short_the_sample(monkeypatch, batch):
     queued = []
-    timer = SimpleNamespace(launch=lambda: queued.append(batch), seconds=lambda before: batch)
-    monkeypatch.setattr("gemmbench.measure.pacing.occupy_gpu", queued.append)
-    Pacer(H100, Settings(cache="hot"), Sensors(CPU)).turn(
-        SimpleNamespace(timer=timer, calls=1), Log(batch_seconds=batch)
+    timer = SimpleNamespace(name="graph", launch=lambda: queued.append(batch), seconds=lambda before: batch)
+    monkeypatch.setattr("gemmbench.measure.sampler.occupy_gpu", queued.append)
+    Sampler(H100, Settings(cache="hot"), Sensors(CPU)).sample(
+        SimpleNamespace(timer=timer, calls=1), Samples(batch_seconds=batch)
     )
     assert sum(queued) >= 1e-3

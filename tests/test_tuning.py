@@ -4,8 +4,9 @@ import pytest
 
 import gemmbench
 from gemmbench import Problem, load_run
-from gemmbench.runner.plugins import load, resolve
-from gemmbench.runner.source import source_hash
+from gemmbench.plugins.loading import load
+from gemmbench.plugins.source import source_hash
+from gemmbench.plugins.specs import resolve
 from gemmbench.store.tuning import TuningFile, TuningKey
 from helpers import cli
 
@@ -48,6 +49,7 @@ def test_the_winner_is_stored_used_and_never_used_stale(tmp_path):
     ]
     done = cli("tune", *flags, "--tune-budget", 100, "--out", tmp_path / "tuned")
     assert done.returncode == 0, done.stderr
+    assert "wasteful is wrong on 8x8x8 bf16 with 1 of its configs, such as [repeats=0]" in done.stderr
     (row,) = load_run(tmp_path / "tuned").rows
     assert (row["status"], row["config"], row["config_source"]) == ("ok", "repeats=1", "tuned")
 
@@ -89,13 +91,22 @@ def test_a_damaged_line_is_a_warning_and_costs_no_other(tmp_path, damage):
     assert json.loads(path.read_bytes().splitlines()[0])["device"] == "a GPU"
 
 
-def test_a_kernel_in_a_neighbouring_file_is_part_of_the_source(tmp_path):
-    (tmp_path / "mine.py").write_text(f"import my_tuned_kernel\nSOURCE = 'gemm.cu'\n{PROVIDER}")
-    for name in ("my_tuned_kernel.py", "gemm.cu", "unrelated.py"):
-        (tmp_path / name).write_text("")
-    provider = load(*resolve(f"{tmp_path}/mine.py:Wasteful"))
+def test_all_that_a_provider_imports_names_or_includes_is_part_of_its_source(tmp_path):
+    files = {
+        "mine/mine.py": f"import helper\nSOURCE = 'gemm.cu'\nFLAGS = ['-I../include']\n{PROVIDER}",
+        "mine/helper.py": "import importlib\ndef later(): importlib.import_module('late')",
+        "mine/late.py": "",
+        "mine/gemm.cu": '#include <cuda.h>\n#include "parts/tile.cuh"\n  # include <shared.h>',
+        "mine/parts/tile.cuh": '#include "mma.inl"',
+        "mine/parts/mma.inl": "",
+        "include/shared.h": "",
+    }
+    for name, text in {**files, "mine/unrelated.py": "", "include/unrelated.h": ""}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    provider = load(*resolve(f"{tmp_path}/mine/mine.py:Wasteful")).provider
     hashes = [source_hash(provider)]
-    for name in ("unrelated.py", "my_tuned_kernel.py", "gemm.cu"):
-        (tmp_path / name).write_text("# edited")
+    for name in ("mine/unrelated.py", "include/unrelated.h", *files):
+        (tmp_path / name).write_text(files.get(name, "") + "\n\n")
         hashes.append(source_hash(provider))
-    assert (hashes[0] == hashes[1], len(set(hashes))) == (True, 3)
+    assert (len(set(hashes[:3])), len(set(hashes))) == (1, 1 + len(files))

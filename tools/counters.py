@@ -12,11 +12,9 @@ from collections import defaultdict
 
 import torch
 
-from gemmbench import Problem, torch_dtype
+from gemmbench import Problem, bind
 from gemmbench.measure.hardware import open_device
-from gemmbench.measure.race import choose_config
-from gemmbench.measure.values import make_values, output_shape
-from gemmbench.runner.plugins import installed, load
+from gemmbench.measure.values import empty_output, make_values
 
 PROBLEMS = [
     Problem(40, 17792, 13312, "bf16"),
@@ -38,16 +36,13 @@ def launch() -> None:
     marker = torch.empty(1, device=device.id)
     for problem in PROBLEMS:
         values = make_values(problem, device, 0)
-        out = torch.empty(
-            output_shape(problem), dtype=torch_dtype(problem.out_dtype, device), device=device.id
-        )
+        out = empty_output(problem, device)
         for name in PROVIDERS:
-            provider = load(installed()[name])()
-            provider.setup(problem, device, choose_config(provider, problem, device, {}))
-            a, b = provider.pack(values.a, values.b)
-            provider.run(a, b, out)
+            kernel = bind(name, problem, device=device)
+            a, b = kernel.pack(values.a, values.b)
+            kernel.run(a, b, out)
             with torch.cuda.profiler.profile():
-                provider.run(a, b, out)
+                kernel.run(a, b, out)
                 marker.fill_(0)
 
 

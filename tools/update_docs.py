@@ -16,9 +16,10 @@ from pathlib import Path
 import numpy as np
 
 from gemmbench import DTYPES, Device, Groups, Problem, Run, load_run
+from gemmbench.plugins.loading import load
+from gemmbench.plugins.specs import installed
 from gemmbench.report.case_results import CaseResult, case_results, sparse_beside_dense
 from gemmbench.report.totals import step_totals
-from gemmbench.runner.plugins import installed, load
 from gemmbench.store.table import row_key
 
 ROOT = Path(__file__).parent.parent
@@ -63,7 +64,7 @@ def features() -> str:
             problems[f"{kind} groups, {dtype}"] = Problem(
                 256, 256, 256, dtype, groups=Groups((100, 156), kind)
             )
-    providers = {name: load(installed()[name])() for name in (*VENDORS, *OURS)}
+    providers = {name: load(installed()[name]).provider() for name in (*VENDORS, *OURS)}
     rows = (
         [
             feature,

@@ -38,7 +38,7 @@ def multiply(
 def multiply_add(
     values: tl.tensor, sink: tl.tensor, steps: tl.tensor, BLOCK: tl.constexpr, UNROLL: tl.constexpr
 ) -> None:
-    """True fp32 has no matrix instruction: its ceiling is independent chains of fused multiply-adds."""
+    """True fp32 does not run on tensor cores: its ceiling is independent chains of fused multiply-adds."""
     chains, factor = tl.load(values + tl.arange(0, BLOCK)), tl.load(values + BLOCK)
     for _ in range(steps):
         for _ in tl.static_range(UNROLL):

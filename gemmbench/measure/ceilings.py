@@ -1,7 +1,6 @@
 """What the card itself can do, measured: the limits behind `roofline` and the physical floor."""
 
 import time
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
@@ -10,6 +9,7 @@ import torch
 
 from gemmbench.device import Device
 from gemmbench.dtypes import DTYPES, cdiv
+from gemmbench.measure.failures import log
 from gemmbench.measure.hardware import HEAD_START, occupy_gpu
 from gemmbench.measure.timers import Action, GraphTimer
 from gemmbench.operands import torch_dtype
@@ -119,7 +119,7 @@ def _or_zero(measure: Callable[..., float]) -> Callable[..., float]:
         try:
             return measure(*args)
         except Exception:
-            traceback.print_exc()
+            log.exception("cannot measure a ceiling")
             return 0.0
 
     return guarded

@@ -1,5 +1,6 @@
 """Turn an exception into a row's status and reason."""
 
+import logging
 import traceback
 from pathlib import Path
 
@@ -13,6 +14,9 @@ from gemmbench.measure.verify import WrongResult
 from gemmbench.provider import Unsupported
 
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "ALLOC_FAILED")
+
+log = logging.getLogger("gemmbench")
+"""For tracebacks. A worker keeps them apart from what providers print, which could drown them."""
 
 
 def describe(error: BaseException) -> str:
@@ -33,8 +37,8 @@ def failure(error: BaseException, device: Device) -> Outcome:
         return Outcome("wrong", one_line(str(error)), rel_error=error.rel_error)
     if isinstance(error, InputError):
         return Outcome("error", one_line(str(error)))
-    traceback.print_exception(error)
+    log.error("", exc_info=error)
     oom = isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
         s in str(error) for s in _OUT_OF_MEMORY
     )
-    return Outcome("oom" if oom else "error", describe(error))
+    return Outcome("oom" if oom else "error", describe(error), retry_alone=oom)

@@ -52,6 +52,7 @@ def refusal(problem: Problem, device: Device, settings: Settings) -> Outcome | N
             "oom",
             f"needs about {needed / 2**30:,.1f} GiB for operands, rotation and reference; "
             f"{free / 2**30:,.1f} GiB are free",
+            retry_alone=needed < device.memory_bytes,
         )
     if not device.is_gpu and problem.flops > 10**9:
         element = problem.recipe.a if problem.recipe.a in ("fp16", "bf16") else "fp32"

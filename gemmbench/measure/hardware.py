@@ -1,6 +1,5 @@
 """Open a device, and the few operations on it that differ between a GPU and a CPU."""
 
-import contextlib
 import platform
 import re
 from pathlib import Path
@@ -18,7 +17,17 @@ _INFINITY_CACHE = {"gfx942": 256 * 2**20, "gfx950": 256 * 2**20}  # lies behind 
 
 
 def open_device(name: str) -> Device:
-    """Make `name` (auto, cpu, cuda or cuda:N) this process's device, and describe it."""
+    """Make `name` this process's device, on a stream that can be captured."""
+    device = find_device(name)
+    if device.is_gpu:
+        torch.cuda.set_device(device.index)
+        if torch.cuda.current_stream() == torch.cuda.default_stream():
+            torch.cuda.set_stream(torch.cuda.Stream())
+    return device
+
+
+def find_device(name: str) -> Device:
+    """Describe `name`: auto, cpu, cuda or cuda:N."""
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise InputError(f"unknown device {name!r}; use cpu, cuda or cuda:N")
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
@@ -28,9 +37,6 @@ def open_device(name: str) -> Device:
         raise NothingMeasuredError(
             f"no device {name}: torch {torch.__version__} sees {torch.cuda.device_count()} GPUs"
         )
-    torch.cuda.set_device(index)
-    if torch.cuda.current_stream() == torch.cuda.default_stream():
-        torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
     gpu = torch.cuda.get_device_properties(index)
     arch = gpu.gcnArchName.partition(":")[0] if torch.version.hip else f"sm_{gpu.major}{gpu.minor}"
     return Device(
@@ -47,12 +53,10 @@ def open_device(name: str) -> Device:
 
 
 def _describe_cpu() -> Device:
-    name, caches = platform.processor() or platform.machine(), []
-    with contextlib.suppress(OSError, ValueError):
-        if model := re.search(r"model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text()):
-            name = model[1].strip()
-        sizes = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
-        caches = [int(size.read_text().strip().removesuffix("K")) * 1024 for size in sizes]
+    model = re.search(r"model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text())
+    name = model[1].strip() if model else platform.machine()
+    sizes = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
+    caches = [int(size.read_text().strip().removesuffix("K")) * 1024 for size in sizes]
     return Device(
         name=name,
         vendor="cpu",
@@ -83,12 +87,12 @@ class CacheFlusher:
     """Evicts the last-level cache by reading: a write would leave dirty lines for the timed call."""
 
     def __init__(self, device: Device) -> None:
-        self._buffer = torch.ones(device.cache_bytes, device=device.id)  # float32: four times the cache
+        self._buffer = torch.ones(device.cache_bytes, dtype=torch.float32, device=device.id)  # 4x the cache
 
     def __call__(self) -> None:
         self._buffer.sum()
 
-    def stir(self) -> None:
+    def randomise_scheduler(self) -> None:
         """Run a grid of many waves, which leaves the GPU's block scheduler in a random state.
 
         That state outlasts small grids and pauses, and some cuBLAS kernels are 6% slower in one than

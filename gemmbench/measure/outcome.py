@@ -3,6 +3,19 @@
 from dataclasses import dataclass, field
 
 
+@dataclass(frozen=True)
+class Launch:
+    """One kernel, copy or fill that a call starts on the GPU."""
+
+    name: str
+    grid: list[int] | None = None
+    block: list[int] | None = None
+    registers: int | None = None
+    """For each thread."""
+    shared_memory: int | None = None
+    """Bytes for each block."""
+
+
 @dataclass
 class Outcome:
     status: str = "ok"
@@ -23,6 +36,9 @@ class Outcome:
     power_w: float | None = None
     throttle: str = ""
     joules: float | None = None
+    launches: list[Launch] = field(default_factory=list)
+    retry_alone: bool = False
+    """Memory ran out, and it may have been another provider that took it."""
 
 
 class DeviceLost(Exception):

@@ -9,8 +9,7 @@ import torch
 
 from gemmbench.device import Device
 from gemmbench.dtypes import cdiv
-from gemmbench.measure.values import Values, output_shape
-from gemmbench.operands import torch_dtype
+from gemmbench.measure.values import Values, empty_output
 from gemmbench.problem import Problem
 from gemmbench.settings import Settings
 
@@ -134,6 +133,27 @@ def _storage(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty(0, dtype=torch.int8, device=tensor.device).set_(tensor.untyped_storage())
 
 
+def pack_privately(pack: Callable[[Any, Any], tuple[Any, Any]], values: Values) -> tuple[Any, Any]:
+    """Let `pack` work on clones, since it may do so in place. What it leaves unchanged is shared again."""
+    originals: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    def view(like: torch.Tensor, storage: torch.Tensor) -> torch.Tensor:
+        empty = torch.empty(0, dtype=like.dtype, device=like.device)
+        return empty.set_(storage.untyped_storage(), like.storage_offset(), like.shape, like.stride())
+
+    def lend(tensor: torch.Tensor, _: str) -> torch.Tensor:
+        clone = _storage(tensor).clone()
+        originals[clone.data_ptr()] = _storage(tensor), clone
+        return view(tensor, clone)
+
+    def share(tensor: torch.Tensor, _: str) -> torch.Tensor:
+        pair = originals.get(tensor.untyped_storage().data_ptr())
+        return view(tensor, pair[0]) if pair and torch.equal(*map(_widest, pair)) else tensor
+
+    a, b = pack(*map_tensors((values.a, values.b), lend))
+    return map_tensors(a, share, "a"), map_tensors(b, share, "b")
+
+
 class Inputs:
     """Copies of an (a, b) pair, and the originals to compare them with.
 
@@ -170,6 +190,14 @@ class Inputs:
         self._originals = _tensors(a, b)
         self.restore()
 
+    def first_copy_of_a(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """The bytes of each of A's tensors on the GPU: the original, and its first copy."""
+        return [
+            (_storage(tensor), self._arenas[path].blocks[0])
+            for path, tensor in self._originals.items()
+            if path.startswith("a") and tensor.is_cuda
+        ]
+
     def blank(self) -> None:
         for arena in self._arenas.values():
             arena.blocks.zero_()
@@ -195,7 +223,7 @@ class Outputs:
     """Copies of `out`."""
 
     def __init__(self, problem: Problem, device: Device, copies: int, laps: int = 1) -> None:
-        like = torch.empty(output_shape(problem), dtype=torch_dtype(problem.out_dtype, device), device="meta")
+        like = empty_output(problem, device, where="meta")
         size = math.prod(like.shape) * like.element_size()
         self.arena = Arena(size, spread(size, copies, laps), device.id)
         self.stack = self.arena.stack(like)

@@ -1,10 +1,11 @@
-"""Clocks, power and other users of an NVIDIA GPU, through NVML. A reading that fails is left empty."""
+"""The host's load, and an NVIDIA GPU's clocks, power and other users. A reading that fails is left empty."""
 
 import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pynvml
@@ -41,14 +42,26 @@ def mean_watts(readings: Sequence[Reading]) -> float | None:
     return (steps[-1][1] - steps[0][1]) / (steps[-1][0] - steps[0][0]) if len(steps) > 1 else None
 
 
+def seconds_waited_for_cpu() -> float:
+    """How long this process's threads have been ready to run, but kept waiting by others."""
+    nanoseconds = 0
+    for path in Path("/proc/self/task").glob("*/schedstat"):
+        with contextlib.suppress(OSError):  # the thread has just ended
+            nanoseconds += int(path.read_text().split()[1])
+    return nanoseconds / 1e9
+
+
 class Sensors:
     def __init__(self, device: Device) -> None:
-        self._handle = None
-        if device.vendor == "nvidia":
+        self._handle = self._slice = None
+        # By UUID, since CUDA_VISIBLE_DEVICES renumbers the cards for CUDA but not for NVML.
+        for kind in ("GPU", "MIG") if device.vendor == "nvidia" else ():
             with contextlib.suppress(pynvml.NVMLError):
                 pynvml.nvmlInit()
-                # By UUID, since CUDA_VISIBLE_DEVICES renumbers the cards for CUDA but not for NVML.
-                self._handle = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{device.uuid}")
+                self._handle = self._slice = pynvml.nvmlDeviceGetHandleByUUID(f"{kind}-{device.uuid}")
+                if kind == "MIG":  # a slice has its own processes, and its card's clocks and power
+                    self._handle = pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(self._handle)
+                break
 
     def _ask(self, query: Callable[..., Any], *args: Any) -> Any:
         if self._handle is not None:
@@ -64,7 +77,8 @@ class Sensors:
 
     def other_processes(self) -> int:
         # Counted, not matched by PID: in a container NVML's PIDs are not ours.
-        return max(0, len(self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or ()) - 1)
+        processes = self._ask(lambda _: pynvml.nvmlDeviceGetComputeRunningProcesses(self._slice))
+        return max(0, len(processes or ()) - 1)
 
     def read(self, energy: bool = False) -> Reading:
         joules = _units(self._ask(pynvml.nvmlDeviceGetTotalEnergyConsumption)) if energy else None

@@ -80,28 +80,32 @@ class EagerTimer(_EventTimer):
         torch.cuda.synchronize()  # a head start would hide the launch cost
 
 
+def capture(graph: torch.cuda.CUDAGraph, batch: Action) -> None:
+    pool = torch.cuda.graph_pool_handle()
+    torch.cuda.synchronize()
+    try:
+        graph.capture_begin(pool=pool, capture_error_mode="thread_local")
+        try:
+            batch()
+        finally:
+            graph.capture_end()
+    except Exception as error:
+        # A failed capture can leave the allocator serving from the graph's pool.
+        with contextlib.suppress(RuntimeError):
+            torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
+        # Likewise CUDA's last error, which the next launch would report as its own.
+        with contextlib.suppress(RuntimeError):
+            torch.ones(1, device="cuda")
+        raise CaptureError(one_line(str(error.__context__ or error).partition("\n")[0], 200)) from error
+
+
 class GraphTimer(_EventTimer):
     """Events around the replay of a CUDA graph: the host plays no part."""
 
     name = "graph"
 
     def __init__(self, batch: Action) -> None:
-        graph, pool = torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle()
-        torch.cuda.synchronize()
-        try:
-            graph.capture_begin(pool=pool, capture_error_mode="thread_local")
-            try:
-                batch()
-            finally:
-                graph.capture_end()
-        except Exception as error:
-            # A failed capture can leave the allocator serving from the graph's pool.
-            with contextlib.suppress(RuntimeError):
-                torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
-            # Likewise CUDA's last error, which the next launch would report as its own.
-            with contextlib.suppress(RuntimeError):
-                torch.ones(1, device="cuda")
-            raise CaptureError(one_line(str(error.__context__ or error).partition("\n")[0], 200)) from error
+        capture(graph := torch.cuda.CUDAGraph(), batch)
         super().__init__(graph.replay)
 
 

@@ -30,6 +30,11 @@ def output_shape(problem: Problem) -> tuple[int, ...]:
     return (*_batch(problem), problem.stored_rows, problem.n)
 
 
+def empty_output(problem: Problem, device: Device, where: str | None = None) -> torch.Tensor:
+    dtype = torch_dtype(problem.out_dtype, device)
+    return torch.empty(output_shape(problem), dtype=dtype, device=where or device.id)
+
+
 def _batch(problem: Problem) -> tuple[int, ...]:
     return (problem.batch,) if problem.batch > 1 else ()
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
@@ -10,6 +11,8 @@ from gemmbench.measure.reference import Reference
 from gemmbench.problem import Problem
 
 _CHUNK = 2**25
+_MOST_PARTS = 8  # summed in the output type; more would break the bound on the error over all elements
+_INEXACT = 1.2  # two parts give 1.4 times the error of one rounding, and truncation twice
 
 
 class WrongResult(Exception):
@@ -20,26 +23,40 @@ class WrongResult(Exception):
         self.rel_error = rel_error
 
 
+class Accuracy(NamedTuple):
+    inexact: bool
+    """Whether it is less accurate than one rounding of the exact result."""
+    rel_error: float
+    """||out - ref|| / ||ref||"""
+
+
 @dataclass(frozen=True)
 class Tolerance:
-    """The errors of an honest kernel. All but `rounding` are in units of an element's magnitude."""
+    """An honest kernel's errors. `partials` and `accumulation` are in units of an element's magnitude."""
 
     rounding: float
     """Of the result to the output type, relative to the result."""
     partials: float
     """Of split-K partial sums to a 16-bit output type, as cuBLAS does by default."""
     accumulation: float
+    running_sums: float
+    """Of split-K parts that are added up in a 16-bit output, by atomics or in turn; relative to the result.
+
+    After j of P parts the sum is about j/P of the result, and it is rounded then. The last of those roundings
+    is `rounding`, and the first is a partial's, which leaves (2 + ... + P - 1) / P of them.
+    """
 
     @classmethod
     def of(cls, problem: Problem) -> "Tolerance":
         bits = ELEMENTS[problem.out_dtype].precision or 24
         if problem.recipe.math == "fp32":  # each addition rounds to nearest, so errors grow as a root
             accumulation = (4 + math.sqrt(problem.k)) * 2.0**-24
-        else:  # matrix units truncate after each instruction, so errors add up
+        else:  # tensor cores truncate after each instruction, so errors add up
             accumulation = (8 + problem.k / (8 if problem.recipe.math == "tf32" else 16)) * 2.0**-23
         if problem.recipe.math == "fp8":  # about 14 bits are kept between promotions to fp32
             accumulation += 2.0**-11
-        return cls(2.0**-bits, 2.0 ** -max(bits, 8), accumulation)
+        sums = sum(range(2, _MOST_PARTS)) / _MOST_PARTS if ELEMENTS[problem.out_dtype].bits == 16 else 0
+        return cls(2.0**-bits, 2.0 ** -max(bits, 8), accumulation, sums * 2.0**-bits)
 
     @property
     def element(self) -> float:
@@ -50,55 +67,76 @@ class Tolerance:
         return (self.rounding + self.accumulation) * (1 + 3 / math.sqrt(elements))
 
 
-def verify(outputs: torch.Tensor, reference: Reference) -> float:
-    """Check a stack of outputs [copies, ..., n]; return ||out - ref|| / ||ref||, or raise WrongResult."""
-    problem = reference.problem
-    tolerance = Tolerance.of(problem)
-    outputs = outputs.flatten(1, -2)
-    step = max(1, _CHUNK // (len(outputs) * problem.n))
-    totals = torch.zeros(4, dtype=torch.float64, device=outputs.device)
+def verify(outputs: torch.Tensor, reference: Reference) -> Accuracy:
+    """Check a stack of outputs [copies, ..., n]; raises WrongResult."""
+    problem, tolerance = reference.problem, Tolerance.of(reference.problem)
+    outputs, elements = outputs.flatten(1, -2), problem.batch * problem.m * problem.n
+    errors = _compare(outputs, reference, tolerance, tolerance.rounding)
+    # Only an output that shows split-K's roundings all over may have them at their largest in a few places.
+    inexact = errors.overall > _INEXACT * math.hypot(errors.of_rounding, tolerance.accumulation)
+    if errors.fault and inexact and tolerance.running_sums:
+        errors = _compare(outputs, reference, tolerance, tolerance.rounding + tolerance.running_sums)
+    if errors.fault:
+        raise WrongResult(errors.fault, errors.relative if math.isfinite(errors.relative) else None)
+    if errors.overall > (limit := tolerance.overall(elements)):
+        raise WrongResult(
+            f"the error over all elements is {errors.overall:.2e}, above the {limit:.2e} that "
+            f"{problem.dtype} allows at K={problem.k}: precision was lost, or terms are missing",
+            errors.relative,
+        )
+    return Accuracy(inexact, errors.relative)
+
+
+class _Errors(NamedTuple):
+    relative: float
+    overall: float
+    """The root mean square of each element's error over its magnitude."""
+    of_rounding: float
+    """The same for the exact result, rounded once."""
+    fault: str
+    """How many elements are out of bounds, and the first of them."""
+
+
+def _compare(outputs: torch.Tensor, reference: Reference, tolerance: Tolerance, relative: float) -> _Errors:
+    problem, copies = reference.problem, len(outputs)
+    step = max(1, _CHUNK // (copies * problem.n))
+    totals = torch.zeros(5, dtype=torch.float64, device=outputs.device)
     first_fault = ""
     for start in range(0, outputs.shape[1], step):
         rows = slice(start, start + step)
         got = outputs[:, rows]
-        expected, allowed, unit = _expectation(reference, rows, got.dtype, tolerance)
+        expected, allowed, unit = _expectation(reference, rows, got.dtype, relative, tolerance.element)
         error = (got.to(expected.dtype) - expected).abs_()
         if reference.real_rows is not None:
             padding = ~reference.real_rows[rows, None]
             error, expected = error.masked_fill_(padding, 0), expected.masked_fill(padding, 0)
+        rounding = expected.to(got.dtype).to(expected.dtype).sub_(expected).div_(unit)
         bad = ~(error <= allowed)  # NaN is never within bounds
-        norms = [torch.linalg.vector_norm(part).double().square() for part in (error, expected, error / unit)]
+        parts = (error, expected, error / unit, rounding)
         faults = bad.count_nonzero()
-        totals += torch.stack([faults.double(), *norms])
+        totals += torch.stack([faults.double(), *(torch.linalg.vector_norm(p).double() ** 2 for p in parts)])
         if not first_fault and faults:
             copy, row, column = _first(bad)
             first_fault = _describe(
-                _place(problem, start + row, column, copy if len(outputs) > 1 else None),
-                got[copy, row, column].float().item()
-                if got.is_floating_point()
-                else got[copy, row, column].item(),
+                _place(problem, start + row, column, copy if copies > 1 else None),
+                got[copy, row, column].double().item(),
                 expected[row, column].item(),
                 allowed.expand_as(expected)[row, column].item(),
             )
 
-    faults_in_all, error_squares, expected_squares, relative_squares = totals.tolist()
+    faults_in_all, error_squares, expected_squares, relative_squares, rounding_squares = totals.tolist()
     elements = problem.batch * problem.m * problem.n
-    rel_error = math.sqrt(error_squares / max(expected_squares * len(outputs), 1e-300))
-    if first_fault:
-        count = f"{faults_in_all:,.0f} of {elements * len(outputs):,} elements are wrong"
-        raise WrongResult(f"{count}; {first_fault}", rel_error if math.isfinite(rel_error) else None)
-    rms, limit = math.sqrt(relative_squares / (elements * len(outputs))), tolerance.overall(elements)
-    if rms > limit:
-        raise WrongResult(
-            f"the error over all elements is {rms:.2e}, above the {limit:.2e} that {problem.dtype} allows at "
-            f"K={problem.k}: precision was lost, or terms are missing",
-            rel_error,
-        )
-    return rel_error
+    return _Errors(
+        relative=math.sqrt(error_squares / max(expected_squares * copies, 1e-300)),
+        overall=math.sqrt(relative_squares / (elements * copies)),
+        of_rounding=math.sqrt(rounding_squares / elements),
+        fault=first_fault
+        and f"{faults_in_all:,.0f} of {elements * copies:,} elements are wrong; {first_fault}",
+    )
 
 
 def _expectation(
-    reference: Reference, rows: slice, out_type: torch.dtype, tolerance: Tolerance
+    reference: Reference, rows: slice, out_type: torch.dtype, of_result: float, of_magnitude: float
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """For some rows: the expected values, the error allowed, and the unit of the overall error."""
     expected = reference.expected[rows]
@@ -111,7 +149,7 @@ def _expectation(
     assert isinstance(limits, torch.finfo)
     magnitude = reference.magnitude[rows].clamp(min=limits.tiny)  # below that, precision is absolute
     size = expected.abs().clamp_(min=limits.tiny)
-    return expected, tolerance.rounding * size + tolerance.element * magnitude, magnitude
+    return expected, of_result * size + of_magnitude * magnitude, magnitude
 
 
 def _first(flags: torch.Tensor) -> tuple[int, int, int]:

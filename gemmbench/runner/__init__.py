@@ -1,1 +1,1 @@
-"""Drive worker processes through a suite and record what they find. Only `worker` imports torch."""
+"""Drive worker processes through a suite and record what they find. Only `service` imports torch."""

@@ -1,4 +1,4 @@
-"""Stations on a Ray cluster: each is an ordinary `Station` inside an actor that holds one whole GPU."""
+"""Workers on a Ray cluster: each is an ordinary `DeviceWorker` inside an actor that holds one whole GPU."""
 
 import contextlib
 import math
@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 from gemmbench.errors import InputError, NothingMeasuredError, one_line
-from gemmbench.runner.crew import StationLost
-from gemmbench.runner.precompile import Work
-from gemmbench.runner.station import Station
+from gemmbench.runner.pool import NodeLost
+from gemmbench.runner.selection import Work
+from gemmbench.runner.worker import DeviceWorker
 
 _START_SECONDS = 120
 
 
 class _Actor:
     def __init__(self, device: str, timeout: float) -> None:
-        self._station = Station(device, timeout)
+        self._worker = DeviceWorker(device, timeout)
 
     def place(self) -> str:
         import ray
@@ -27,11 +27,11 @@ class _Actor:
         return f"{socket.gethostname()}/{f'cuda:{cards[0]}' if cards else 'cpu'}"
 
     def call(self, method: str, *arguments: Any) -> Any:
-        return getattr(self._station, method)(*arguments)
+        return getattr(self._worker, method)(*arguments)
 
 
-class _RemoteStation:
-    """Has `Station`'s methods, and raises StationLost when its node has gone."""
+class _RemoteWorker:
+    """Has `DeviceWorker`'s methods, and raises NodeLost when its node has gone."""
 
     def __init__(self, actor: Any, host: str, place: str) -> None:
         self._actor, self.host, self._place = actor, host, place
@@ -45,9 +45,9 @@ class _RemoteStation:
             except ray.exceptions.RayTaskError as error:
                 if not isinstance(error.cause, NothingMeasuredError):
                     raise error.cause from None
-                raise StationLost(f"the worker {self._place} was lost: {error.cause}") from None
+                raise NodeLost(f"the worker {self._place} was lost: {error.cause}") from None
             except ray.exceptions.RayError as error:
-                raise StationLost(f"the worker {self._place} was lost ({type(error).__name__})") from None
+                raise NodeLost(f"the worker {self._place} was lost ({type(error).__name__})") from None
 
         return call
 
@@ -59,10 +59,10 @@ class _RemoteStation:
 
 
 @contextlib.contextmanager
-def ray_stations(
+def ray_workers(
     address: str, device: str, timeout: float, warn: Callable[[str], None]
-) -> Iterator[list[Station]]:
-    """A station for each GPU of a running cluster; with the device cpu or no GPUs, for each node."""
+) -> Iterator[list[DeviceWorker]]:
+    """A worker for each GPU of a running cluster; with the device cpu or no GPUs, for each node."""
     if device not in ("auto", "all", "cuda", "cpu"):
         raise InputError(f"with --ray, --device is cuda or cpu, not {device!r}: Ray chooses the cards")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
@@ -104,23 +104,25 @@ def ray_stations(
         yield _those_that_start(starting, warn)
 
 
-def _those_that_start(starting: dict[Any, tuple[Any, str]], warn: Callable[[str], None]) -> list[Station]:
+def _those_that_start(
+    starting: dict[Any, tuple[Any, str]], warn: Callable[[str], None]
+) -> list[DeviceWorker]:
     import ray
 
     ready, _ = (
         ray.wait(list(starting), num_returns=len(starting), timeout=_START_SECONDS) if starting else ([], [])
     )
-    stations, cause = [], "its resources are taken" if starting else "the cluster has no such resource"
+    workers, cause = [], "its resources are taken" if starting else "the cluster has no such resource"
     for answer, (actor, node) in starting.items():
         try:
             if answer in ready:
-                stations.append(cast(Station, _RemoteStation(actor, node, ray.get(answer))))
+                workers.append(cast(DeviceWorker, _RemoteWorker(actor, node, ray.get(answer))))
             else:
                 ray.kill(actor)  # or it would take the card as soon as it is free
         except ray.exceptions.RayError as error:
             cause = f"is gemmbench installed on every node? {one_line(str(error), 300)}"
-    if not stations:
+    if not workers:
         raise NothingMeasuredError(f"no Ray worker started: {cause}")
-    if len(stations) < len(starting):
-        warn(f"only {len(stations)} of {len(starting)} Ray workers started: {cause}")
-    return stations
+    if len(workers) < len(starting):
+        warn(f"only {len(workers)} of {len(starting)} Ray workers started: {cause}")
+    return workers

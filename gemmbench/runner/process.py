@@ -1,79 +1,113 @@
-"""The parent's handle on one worker process."""
+"""The caller's handle on one worker process."""
 
 import contextlib
 import os
 import signal
+import socket
 import subprocess
 import sys
+import tempfile
 import threading
-import time
-from concurrent.futures import Future
 from multiprocessing import Pipe
-from typing import IO, Any
+from typing import Any
 
 from gemmbench.errors import NothingMeasuredError, one_line
 
 HARNESS_TIMEOUT = 300.0
 """The least patience with steps that are no provider's fault, such as starting torch."""
 
+_MOST_LOG = 4 * 2**20  # from each end of each file
+_STOPS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
+# Variables that Python, the linker, torch or its math libraries read as they load.
+_READ_AT_IMPORT = (
+    *("PYTHON", "LD_", "MALLOC_", "TORCH", "PYTORCH", "ATEN_", "TRITON", "CUDA_", "HIP_", "ROCR_"),
+    *("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "DNNL_", "ONEDNN_"),
+)
+
 
 class WorkerLost(Exception):
-    """The worker died or hung, and has been killed."""
+    """The worker died or hung, and is gone with all that it started."""
 
-    def __init__(self, status: str, reason: str, blamed: int | None) -> None:
+    def __init__(self, status: str, reason: str, blamed: int | None, killed: bool = False) -> None:
         super().__init__(reason)
         self.status, self.blamed = status, blamed
+        self.killed = killed
+        """By a signal from outside, such as a scheduler's or that of the kernel when memory runs out."""
 
 
-class Worker:
-    def __init__(self, log: IO[bytes]) -> None:
-        self._channel, theirs = Pipe()
-        started: Future[subprocess.Popen[bytes]] = Future()
+class WorkerLog:
+    """What workers print, and apart from that their tracebacks, so that no amount of printing drowns one."""
 
-        def keep() -> None:
-            """The kernel kills a worker when the thread that started it ends, so this one outlives it."""
-            try:
-                process = subprocess.Popen(
-                    # -P: a stray torch.py in the current folder must not be imported.
-                    [
-                        sys.executable,
-                        "-P",
-                        "-u",
-                        "-m",
-                        "gemmbench.runner.serve",
-                        str(theirs.fileno()),
-                        str(os.getpid()),
-                    ],
-                    pass_fds=[theirs.fileno()],
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    # Ctrl-C is the parent's to handle, and killing the group takes the compilers along.
-                    start_new_session=True,
-                )
-            except OSError as error:
-                started.set_exception(NothingMeasuredError(f"cannot start a worker: {error.strerror}"))
-            else:
-                started.set_result(process)
-                process.wait()
+    def __init__(self) -> None:
+        self.files = [tempfile.TemporaryFile("a+b") for _ in range(2)]  # noqa: SIM115
 
-        threading.Thread(target=keep, daemon=True).start()
+    def read(self) -> bytes:
+        text = b""
+        for descriptor in (file.fileno() for file in self.files):
+            end = max(_MOST_LOG, os.fstat(descriptor).st_size - _MOST_LOG)
+            gap = b"\n[%d bytes left out]\n" % (end - _MOST_LOG) if end > _MOST_LOG else b""
+            text += os.pread(descriptor, _MOST_LOG, 0) + gap + os.pread(descriptor, _MOST_LOG, end)
+        return text
+
+    def close(self) -> None:
+        for file in self.files:
+            file.close()
+
+
+class _ForkServer:
+    """Kept for the caller's whole life, so that only its first run waits for torch."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._running: tuple[subprocess.Popen[bytes], socket.socket, dict[str, str]] | None = None
+
+    def fork(self, control: int, channel: int, log: WorkerLog) -> None:
+        variables = {name: value for name, value in os.environ.items() if name.startswith(_READ_AT_IMPORT)}
+        with self._lock:
+            if self._running and (self._running[0].poll() is not None or self._running[2] != variables):
+                self._running[1].close()
+                self._running[0].wait()
+                self._running = None
+            self._running = self._running or (*self._start(log), variables)
+            socket.send_fds(self._running[1], [b"."], [control, channel, *(f.fileno() for f in log.files)])
+
+    def _start(self, log: WorkerLog) -> tuple[subprocess.Popen[bytes], socket.socket]:
+        ours, theirs = socket.socketpair()
         with theirs:
-            self._process = started.result()
-        self._channel.send([os.path.abspath(entry) for entry in sys.path])
+            # -P: a stray torch.py in the current folder must not be imported.
+            command = [sys.executable, "-P", "-u", "-m", "gemmbench.runner.forkserver", str(theirs.fileno())]
+            return subprocess.Popen(
+                command,
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=log.files[0],
+                stderr=log.files[0],
+                start_new_session=True,  # Ctrl-C is the caller's to handle
+            ), ours
+
+
+_SERVER = _ForkServer()
+
+
+class WorkerProcess:
+    def __init__(self, log: WorkerLog) -> None:
+        self._closing = threading.Lock()
+        self._status: int | None = None
+        (self._channel, channel), (self._control, control) = Pipe(), socket.socketpair()
+        with channel, control:
+            try:
+                _SERVER.fork(control.fileno(), channel.fileno(), log)
+            except OSError as error:
+                raise NothingMeasuredError(f"cannot start a worker: {error.strerror}") from None
 
     def call(
         self, method: str, *arguments: Any, patience: float = HARNESS_TIMEOUT, step: float | None = None
     ) -> Any:
         """Call a `Service` method. Each provider's step may take `step` seconds, all else `patience`."""
-        blamed: int | None = None
+        blamed, limit = None, patience
         try:
             self._channel.send((method, arguments))
-            while True:
-                limit = step if step and blamed is not None else patience
-                if not self._wait(limit):
-                    self.close()
-                    raise WorkerLost("timeout", f"no answer within {limit:g} s (see --timeout)", blamed)
+            while self._channel.poll(limit):
                 kind, content = self._channel.recv()
                 if kind == "done":
                     return content
@@ -82,40 +116,29 @@ class Worker:
                 if kind == "fatal":
                     self.close()
                     raise WorkerLost("crashed", one_line(content), blamed)
-                blamed = content
+                blamed, build_seconds = content
+                limit = (step if step and blamed is not None else patience) + build_seconds
         except (EOFError, OSError):
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(5)
             self.close()
-            raise WorkerLost("crashed", _cause_of_death(self._process.returncode), blamed) from None
-
-    def _wait(self, seconds: float) -> bool:
-        deadline = time.monotonic() + seconds
-        while not self._channel.poll(min(1.0, max(0.0, deadline - time.monotonic()))):
-            if self._process.returncode is not None and not self._channel.poll():
-                raise EOFError  # a child of the dead worker still holds the pipe open
-            if time.monotonic() >= deadline:
-                return False
-        return True
+            killed = self._status is not None and -self._status in _STOPS
+            raise WorkerLost("crashed", _cause_of_death(self._status), blamed, killed) from None
+        self.close()
+        raise WorkerLost("timeout", f"no answer within {limit:g} s (see --timeout)", blamed)
 
     def kill(self) -> None:
-        """Safe from any thread."""
-        if not self._channel.closed:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-
-    def wait(self) -> None:
-        """Returns once the process has gone, and the device is free."""
-        self._process.wait()
+        with contextlib.suppress(OSError):
+            self._control.shutdown(socket.SHUT_WR)
 
     def close(self) -> None:
+        """Returns once the process and its children have gone. Safe from any thread."""
         self.kill()
-        self.wait()
-        self._channel.close()
+        with self._closing, contextlib.suppress(OSError, ValueError), self._control:
+            self._control.settimeout(60)
+            self._status = int(self._control.recv(16))
 
 
-def _cause_of_death(code: int) -> str:
-    if code >= 0:
-        return f"the worker process exited with status {code}"
-    hint = ", perhaps for lack of host memory" if code == -signal.SIGKILL else ""
-    return f"the worker process died of signal {-code} ({signal.strsignal(-code)}){hint}"
+def _cause_of_death(status: int | None) -> str:
+    if status is None or status >= 0:
+        return "the worker process exited" + ("" if status is None else f" with status {status}")
+    hint = ", perhaps for lack of host memory" if status == -signal.SIGKILL else ""
+    return f"the worker process died of signal {-status} ({signal.strsignal(-status)}){hint}"

@@ -8,17 +8,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gemmbench.errors import InputError
+from gemmbench.measure.outcome import Outcome
+from gemmbench.observer import Observer
 from gemmbench.problem import Problem
 from gemmbench.provider import Config
-from gemmbench.runner.crew import Crew
-from gemmbench.runner.entry import Entry
-from gemmbench.runner.observer import Observer
-from gemmbench.runner.precompile import Work
-from gemmbench.runner.station import Station
+from gemmbench.runner.pool import WorkerPool
+from gemmbench.runner.selection import Candidate, Work
+from gemmbench.runner.worker import DeviceWorker
 from gemmbench.settings import Settings
 from gemmbench.store.tuning import TuningFile, TuningKey
 
-_HEAT = 12  # candidates at a time, between looks at the clock
+_ROUND = 12  # configs at a time, between looks at the clock
 _FINALISTS, _CLOSE = 4, 1.05
 _SHARE_FOR_COMPILING = 0.6
 
@@ -42,14 +42,14 @@ class TuningPlan:
 @dataclass
 class _Search:
     key: TuningKey
-    entry: Entry
-    candidates: list[Config]
+    candidate: Candidate
+    configs: list[Config]
 
 
-def tuning_key(device: str, problem: Problem, entry: Entry) -> TuningKey | None:
-    """None for an entry that is not tuned: pinned, not running, or with no source to tell versions apart."""
-    info = entry.info
-    if entry.pins or info.status != "ok" or not info.source_sha256:
+def tuning_key(device: str, problem: Problem, candidate: Candidate) -> TuningKey | None:
+    """None for one that is not tuned: pinned, not running, or with no source to tell versions apart."""
+    info = candidate.info
+    if candidate.pins or info.status != "ok" or not info.source_sha256:
         return None
     return TuningKey(device, info.name.partition("#")[0], info.version, info.source_sha256, problem)
 
@@ -57,65 +57,77 @@ def tuning_key(device: str, problem: Problem, entry: Entry) -> TuningKey | None:
 def tune(
     work: Work,
     device: str,
-    crew: Crew,
+    pool: WorkerPool,
     store: TuningFile,
     plan: TuningPlan,
     settings: Settings,
     compile_all: Callable[[Work, float], int],
     observer: Observer,
 ) -> None:
-    for name in {entry.info.name for _, entry in work if not entry.info.source_sha256}:
+    for name in {candidate.info.name for _, candidate in work if not candidate.info.source_sha256}:
         observer.warn(
             f"{name} is not tuned: it needs a file of its own, so that a change to it can be noticed"
         )
-    keyed = {key: entry for problem, entry in work if (key := tuning_key(device, problem, entry))}
+    keyed = {key: candidate for problem, candidate in work if (key := tuning_key(device, problem, candidate))}
     due = [key for key in keyed if plan.search == "all" or key not in store.winners]
-    offers = crew.share(due, lambda station, key: station.configs(key.problem, keyed[key].plugin))
+    offers = pool.share(due, lambda worker, key: worker.configs(key.problem, keyed[key].plugin))
     searches = [_Search(key, keyed[key], configs) for key, _, configs in offers if len(configs) > 1]
 
     # Best guesses first across all searches, so that a short budget cuts the same depth from each.
-    ranked = [(rank, search) for search in searches for rank in range(len(search.candidates))]
+    ranked = [(rank, search) for search in searches for rank in range(len(search.configs))]
     ranked.sort(key=lambda pair: pair[0])
     jobs = [
-        (search.key.problem, replace(search.entry, tuned=search.candidates[rank])) for rank, search in ranked
+        (search.key.problem, replace(search.candidate, tuned=search.configs[rank])) for rank, search in ranked
     ]
     start = time.monotonic()
     for rank, search in ranked[compile_all(jobs, _SHARE_FOR_COMPILING * plan.budget * len(searches)) :]:
-        del search.candidates[max(1, rank) :]
+        del search.configs[max(1, rank) :]
     spent = (time.monotonic() - start) / max(1, len(searches))
     seconds = max(plan.budget - spent, (1 - _SHARE_FOR_COMPILING) * plan.budget)
 
     observer.phase("tuning", len(searches))
     # Always the cold, default method: a winner must not depend on the flags of the run that found it.
     cold = Settings(seed=settings.seed, timeout=settings.timeout, rotation_mib=settings.rotation_mib)
-    for search, _, ranking in crew.share(
+    for search, _, (ranking, wrong) in pool.share(
         searches,
-        lambda station, search: _race(station, search, cold, seconds),
+        lambda worker, search: _rank(worker, search, cold, seconds),
         lambda search: search.key.problem,
     ):
+        if wrong:
+            observer.warn(
+                f"{search.candidate.info.name} is wrong on {search.key.problem} with {len(wrong)} of its "
+                f"configs, such as [{wrong[0].config}]: {wrong[0].reason}"
+            )
         if ranking:
             latency, config = ranking[0]
             store.add(search.key, config, latency_us=round(latency, 3))
-        observer.advance(f"{search.entry.info.name} {search.key.problem}")
+        observer.advance(f"{search.candidate.info.name} {search.key.problem}")
 
 
-def _race(
-    station: Station, search: _Search, settings: Settings, seconds: float
-) -> list[tuple[float, Config]]:
-    """Heats of three samples each, then a full measurement of the close ones beside the rule's choice."""
+def _rank(
+    worker: DeviceWorker, search: _Search, settings: Settings, seconds: float
+) -> tuple[list[tuple[float, Config]], list[Outcome]]:
+    """Three samples of each, then a full measurement of the close ones beside the heuristic's choice.
+
+    Returns the times and configs, fastest first, and the outcomes that were wrong.
+    """
+    wrong: list[Outcome] = []
 
     def ranking(configs: Sequence[Config], how: Settings) -> list[tuple[float, Config]]:
-        outcomes = station.measure(search.key.problem, [replace(search.entry, tuned=c) for c in configs], how)
+        outcomes = worker.measure(
+            search.key.problem, [replace(search.candidate, tuned=c) for c in configs], how
+        )
+        wrong.extend(outcome for outcome in outcomes if outcome.status == "wrong")
         pairs = zip(outcomes, configs, strict=True)
         return [(statistics.median(o.samples_us), config) for o, config in pairs if o.status == "ok"]
 
-    deadline, heats = time.monotonic() + seconds, []
-    for first in range(0, len(search.candidates), _HEAT):
-        heats += ranking(search.candidates[first : first + _HEAT], replace(settings, budget=1e-9))
+    deadline, screened = time.monotonic() + seconds, []
+    for first in range(0, len(search.configs), _ROUND):
+        screened += ranking(search.configs[first : first + _ROUND], replace(settings, budget=1e-9))
         if time.monotonic() > deadline:
             break
-    heats.sort(key=lambda pair: pair[0])
-    finalists = [config for latency, config in heats[:_FINALISTS] if latency <= _CLOSE * heats[0][0]]
-    if finalists and search.candidates[0] not in finalists:
-        finalists.append(search.candidates[0])
-    return sorted(ranking(finalists, settings), key=lambda pair: pair[0])
+    screened.sort(key=lambda pair: pair[0])
+    finalists = [config for latency, config in screened[:_FINALISTS] if latency <= _CLOSE * screened[0][0]]
+    if finalists and search.configs[0] not in finalists:
+        finalists.append(search.configs[0])
+    return sorted(ranking(finalists, settings), key=lambda pair: pair[0]), wrong

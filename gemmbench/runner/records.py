@@ -1,16 +1,22 @@
-"""From an outcome to a row of results.csv."""
+"""What a run records: run.json, and a row of results.csv for each outcome."""
 
+import json
+import os
 import statistics
+import subprocess
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any
 
 from gemmbench.device import Device
 from gemmbench.measure.outcome import Outcome
 from gemmbench.measure.stopping import median_interval
 from gemmbench.peaks import published_peaks
 from gemmbench.provider import format_config
-from gemmbench.runner.entry import Entry
+from gemmbench.runner.selection import Candidate, Selection
 from gemmbench.settings import Settings
 from gemmbench.store.table import Row
-from gemmbench.suite.model import Case
+from gemmbench.suite.model import Case, Suite
 
 _AS_THEY_ARE = (
     "launch_us",
@@ -29,7 +35,7 @@ _AS_THEY_ARE = (
 def make_row(
     index: int,
     case: Case,
-    entry: Entry,
+    candidate: Candidate,
     outcome: Outcome,
     device: Device,
     settings: Settings,
@@ -39,7 +45,7 @@ def make_row(
     row = {
         "suite": case.suite,
         **case.columns(),
-        "provider": entry.info.name,
+        "provider": candidate.info.name,
         "config": outcome.config,
         "status": outcome.status,
         "reason": outcome.reason,
@@ -49,8 +55,8 @@ def make_row(
         "timer": outcome.timer or (settings.timer if device.is_gpu else "eager"),
         "cache": settings.cache,
         "regime": settings.regime,
-        "config_source": _source(entry, outcome),
-        "pins": format_config(entry.pins),
+        "config_source": _source(candidate, outcome),
+        "pins": format_config(candidate.pins),
         "case": index,
     }
     if outcome.status != "ok":
@@ -78,7 +84,50 @@ def make_row(
     }
 
 
-def _source(entry: Entry, outcome: Outcome) -> str:
-    if entry.tuned is not None:
+def _source(candidate: Candidate, outcome: Outcome) -> str:
+    if candidate.tuned is not None:
         return "tuned"
-    return "pinned" if entry.pins else "searched" if outcome.searched else "rule"
+    return "pinned" if candidate.pins else "searched" if outcome.searched else "rule"
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def make_manifest(
+    suite: Suite,
+    settings: Settings,
+    device: Device,
+    environment: dict[str, Any],
+    selection: Selection,
+    **more: Any,
+) -> dict[str, Any]:
+    manifest = {
+        "started": now(),
+        "finished": None,
+        **more,
+        "git": _git(),
+        "settings": asdict(settings),
+        "seed": settings.seed,
+        "device": asdict(device),
+        "environment": environment,
+        "providers": selection.to_manifest(),
+        "suite": suite.to_dict(),
+    }
+    return json.loads(json.dumps(manifest))  # as it will read back, so that the two compare
+
+
+def _git() -> dict[str, Any] | None:
+    """The commit of the current folder's repository: the code that a nightly job is watching."""
+    if commit := os.environ.get("GEMMBENCH_COMMIT"):  # for a copy of the code that has no .git
+        return {"commit": commit, "dirty": None}
+
+    def ask(*arguments: str) -> str:
+        return subprocess.run(
+            ["git", *arguments], capture_output=True, text=True, check=True, timeout=20
+        ).stdout.strip()
+
+    try:
+        return {"commit": ask("rev-parse", "HEAD"), "dirty": bool(ask("status", "--porcelain", "-uno"))}
+    except (OSError, subprocess.SubprocessError):
+        return None

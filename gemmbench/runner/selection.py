@@ -1,17 +1,35 @@
-"""Which providers enter which problems, and under what names."""
+"""Which providers run which problems, and under what names."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gemmbench.errors import InputError, unknown
-from gemmbench.provider import format_config
-from gemmbench.runner.entry import Entry
-from gemmbench.runner.plugins import Plugin, ProviderInfo, ProviderLike, installed, resolve
+from gemmbench.plugins.specs import Plugin, ProviderInfo, ProviderLike, installed, resolve
+from gemmbench.problem import Problem
+from gemmbench.provider import Choice, Config, format_config
 from gemmbench.suite.model import Case, Suite
 
 
-class Lineup:
+@dataclass(frozen=True)
+class Candidate:
+    """One row to be."""
+
+    plugin: Plugin
+    info: ProviderInfo
+    """The provider under the name that it has in this run."""
+    pins: Config
+    tuned: Config | None = None
+
+    @property
+    def choice(self) -> Choice:
+        return Choice(self.pins) if self.tuned is None else Choice(self.tuned, complete=True)
+
+
+Work = Sequence[tuple[Problem, Candidate]]
+
+
+class Selection:
     """The user's choice of providers, where there is one, replaces the suite's."""
 
     def __init__(
@@ -20,12 +38,13 @@ class Lineup:
         self._suite, self._chosen = suite, providers is not None
         self._infos: list[ProviderInfo] = []
         self._installed = installed()
+        self._default = [name for name, plugin in self._installed.items() if not plugin.on_request]
         if providers is not None:
             self.plugins = [plugin.bundled() if remote else plugin for plugin in resolve(providers)]
             return
         # A suite is data: it may name installed providers, never a file or module to run.
         names = dict.fromkeys(
-            name.lower() for case in suite.cases for name in case.providers or self._installed
+            name.lower() for case in suite.cases for name in case.providers or self._default
         )
         known = {name.lower(): plugin for name, plugin in self._installed.items()}
         for name in names:
@@ -40,8 +59,8 @@ class Lineup:
     def distinct(self) -> list[Plugin]:
         return list(dict.fromkeys(self.plugins))
 
-    def meet(self, reports: Iterable[Mapping[Plugin, ProviderInfo]]) -> None:
-        """Take in what each station found of the providers. One entered twice becomes `name` and `name#2`."""
+    def identify(self, reports: Iterable[Mapping[Plugin, ProviderInfo]]) -> None:
+        """Take in what each worker found of the providers. One entered twice becomes `name` and `name#2`."""
         found, *others = reports
         for plugin, info in (pair for report in others for pair in report.items()):
             if info != found[plugin]:
@@ -63,13 +82,13 @@ class Lineup:
     def names(self) -> list[str]:
         return [info.name for info in self._infos]
 
-    def entries(self, case: Case) -> list[Entry]:
-        wanted = None if self._chosen or case.providers is None else [name.lower() for name in case.providers]
+    def candidates(self, case: Case) -> list[Candidate]:
+        wanted = [name.lower() for name in (self._default if case.providers is None else case.providers)]
         pinned = {name.lower(): configs for name, configs in case.configs.items()}
         return [
-            Entry(plugin, info, pins)
+            Candidate(plugin, info, pins)
             for plugin, info in zip(self.plugins, self._infos, strict=True)
-            if wanted is None or info.name.lower() in wanted
+            if self._chosen or info.name.lower() in wanted
             for pins in {format_config(pins): pins for pins in pinned.get(info.name.lower(), [{}])}.values()
         ]
 

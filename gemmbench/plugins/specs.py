@@ -1,22 +1,16 @@
 """Name providers in the parent; import them only in a worker."""
 
-import hashlib
-import importlib
-import importlib.util
 import os
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from importlib import metadata
 from pathlib import Path
 
 import cloudpickle
 
 from gemmbench.errors import InputError, unknown
+from gemmbench.plugins.source import with_neighbours
 from gemmbench.provider import Provider
-from gemmbench.runner.source import with_neighbours
-from gemmbench.store.tuning import cache_folder
 
 BASELINE = "torch"
 
@@ -36,21 +30,17 @@ class Plugin:
     attribute: str = ""
     pickled: bytes = field(default=b"", repr=False)
     installed: bool = False
+    on_request: bool = False
+    """Installed, but left out of runs that do not name it."""
     files: tuple[tuple[str, bytes], ...] = field(default=(), repr=False)
     """For another machine: a provider file's name and contents, and then its neighbours'."""
 
     def bundled(self) -> "Plugin":
         if not self.module.endswith(".py"):
             return self
-        folder = Path(self.module).parent
-        paths = [
-            path
-            for path in with_neighbours(Path(self.module))
-            if ".." not in path.parts and path.is_relative_to(folder)
-        ]
-        return replace(
-            self, files=tuple((str(path.relative_to(folder)), path.read_bytes()) for path in paths)
-        )
+        paths = with_neighbours(Path(self.module))
+        root = os.path.commonpath([path.parent for path in paths])
+        return replace(self, files=tuple((str(path.relative_to(root)), path.read_bytes()) for path in paths))
 
 
 @dataclass(frozen=True)
@@ -63,11 +53,13 @@ class ProviderInfo:
 
 
 def installed() -> dict[str, Plugin]:
-    """The `gemmbench.providers` entry points, the baseline first."""
-    points = sorted(
-        metadata.entry_points(group="gemmbench.providers"), key=lambda p: (p.name != BASELINE, p.name)
-    )
-    return {p.name: Plugin(p.name, p.name, p.module, p.attr, installed=True) for p in points}
+    """The providers that packages register, the baseline first."""
+    plugins = [
+        Plugin(point.name, point.name, point.module, point.attr, installed=True, on_request=on_request)
+        for group, on_request in (("gemmbench.providers", False), ("gemmbench.providers.on_request", True))
+        for point in metadata.entry_points(group=group)
+    ]
+    return {plugin.name: plugin for plugin in sorted(plugins, key=lambda p: (p.name != BASELINE, p.name))}
 
 
 def listed(providers: str | Sequence[ProviderLike]) -> Sequence[ProviderLike]:
@@ -106,40 +98,3 @@ def _resolve(provider: ProviderLike, known: dict[str, Plugin]) -> Plugin:
             raise InputError(f"provider {provider!r}: cannot read the file {path}")
         module = str(path)
     return Plugin(provider, attribute.lower(), module, attribute)
-
-
-@cache
-def load(plugin: Plugin) -> type[Provider]:
-    if plugin.pickled:
-        return cloudpickle.loads(plugin.pickled)
-    if plugin.module.endswith(".py"):
-        module = _load_file(_unpack(plugin.files) if plugin.files else plugin.module)
-    else:
-        module = importlib.import_module(plugin.module)
-    found = getattr(module, plugin.attribute, None)
-    if not (isinstance(found, type) and issubclass(found, Provider)):
-        raise TypeError(f"{plugin.module} has no subclass of gemmbench.Provider named {plugin.attribute}")
-    return found
-
-
-def _unpack(files: tuple[tuple[str, bytes], ...]) -> str:
-    folder = cache_folder() / "providers" / hashlib.sha256(repr(files).encode()).hexdigest()[:16]
-    for name, contents in files:
-        path = folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{path.name}.{os.getpid()}")  # other workers unpack the same files
-        draft.write_bytes(contents)
-        draft.replace(path)
-    return str(folder / files[0][0])
-
-
-@cache
-def _load_file(path: str) -> object:
-    # A name of its own, and its folder last on the path, so that a file called triton.py hides nothing.
-    name = f"_gemmbench_file_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec and spec.loader
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    sys.path.append(os.path.dirname(path))
-    spec.loader.exec_module(module)
-    return module

@@ -1,107 +1,115 @@
-"""How one turn at the device goes, in each regime."""
+"""How one sample is taken, in each regime."""
 
 import math
 import time
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from gemmbench.device import Device
 from gemmbench.measure.hardware import HEAD_START, CacheFlusher, occupy_gpu
-from gemmbench.measure.sensors import Reading, Sensors, mean_watts
+from gemmbench.measure.sensors import Reading, Sensors, mean_watts, seconds_waited_for_cpu
 from gemmbench.measure.trial import Trial
 from gemmbench.settings import Settings
 
 _REST_PER_BUSY = 4  # a card that works a fifth of the time stays under its power cap
 _LONGEST_REST = 0.5
 _LEAD_IN_UNDER = 2.5e-3
-_FIRST_HEAT, _HEAT = 1.0, 0.25
+_FIRST_HEATING, _HEATING = 1.0, 0.25
 _SUSTAINED_SAMPLE = 1.0  # at the power cap the clock swings by several percent, once a second
 
 
 @dataclass
-class Log:
-    """What a trial's turns have yielded so far."""
+class Samples:
+    """What sampling a trial has yielded so far."""
 
-    samples_us: list[float] = field(default_factory=list)
+    us: list[float] = field(default_factory=list)
     readings: list[Reading] = field(default_factory=list)
     joules: list[float] = field(default_factory=list)
+    waits: list[float] = field(default_factory=list)
+    """Where the host's speed is in the time: the share of each sample that was spent waiting for a CPU."""
     seconds: float = 0.0
     batch_seconds: float = 0.0
     """The wall time of one batch, with its flush if each needs one."""
 
 
-class Pacer:
+class Sampler:
     def __init__(self, device: Device, settings: Settings, sensors: Sensors) -> None:
         self._device, self._settings, self._sensors = device, settings, sensors
-        self._flush = None if settings.cache == "hot" else CacheFlusher(device)
-        self._stirrer = self._flush
+        self._flush = None if settings.cache == "hot" else self._flusher
         self._rested_at = 0.0
 
-    def warm_up(self, trial: Trial) -> Log:
+    @cached_property
+    def _flusher(self) -> CacheFlusher:
+        return CacheFlusher(self._device)
+
+    def warm_up(self, trial: Trial) -> Samples:
         if self._device.is_gpu:
             trial.timer.seconds()  # a graph's first replay uploads it, and a profiler's first use starts it
         start = time.perf_counter()
         seconds = trial.timer.seconds(before=None if trial.cold else self._flush)
         wall = seconds if trial.timer.name == "kernel" else time.perf_counter() - start
         self._owe_rest(2 * wall)
-        return Log(batch_seconds=wall)
+        return Samples(batch_seconds=wall)
 
     def begin_round(self) -> None:
-        """Draw the conditions that the round's turns share."""
+        """Draw the conditions that the round's samples share."""
         if self._device.is_gpu:
-            self._stirrer = self._stirrer or CacheFlusher(self._device)
-            self._stirrer.stir()
+            self._flusher.randomise_scheduler()
 
     @property
-    def turns_are_independent(self) -> bool:
-        """Whether a sample owes nothing to the turns around it, so that a finished row can sit out."""
+    def independent(self) -> bool:
+        """Whether a sample owes nothing to those around it, so that a finished row can sit out."""
         return self._device.is_gpu and self._settings.regime == "burst"
 
-    def turn(self, trial: Trial, log: Log, brief: bool = False) -> None:
-        """Add one sample to `log`; a brief turn is a burst in any regime."""
+    def sample(self, trial: Trial, samples: Samples, brief: bool = False) -> None:
+        """Add one to `samples`; a brief one is a burst in any regime."""
         start = time.perf_counter()
+        waited = seconds_waited_for_cpu() if trial.timer.name == "eager" else None
         sustained = self._settings.regime == "sustained" and not brief
-        seconds = self._sustained(trial, log) if sustained else self._burst(trial, log)
-        log.samples_us.append(seconds / trial.calls * 1e6)
-        log.seconds += time.perf_counter() - start
+        seconds = self._sustained(trial, samples) if sustained else self._burst(trial, samples)
+        samples.us.append(seconds / trial.calls * 1e6)
+        if waited is not None:
+            samples.waits.append((seconds_waited_for_cpu() - waited) / (time.perf_counter() - start))
+        samples.seconds += time.perf_counter() - start
 
     def _owe_rest(self, busy: float) -> None:
         self._rested_at = time.perf_counter() + min(_LONGEST_REST, _REST_PER_BUSY * busy)
 
-    def _burst(self, trial: Trial, log: Log) -> float:
+    def _burst(self, trial: Trial, samples: Samples) -> float:
         if not self._device.is_gpu:
             return trial.timer.seconds(before=self._flush)
         time.sleep(max(0.0, self._rested_at - time.perf_counter()))
-        lead_in = log.batch_seconds < _LEAD_IN_UNDER
+        lead_in = samples.batch_seconds < _LEAD_IN_UNDER
         # Enough for the GPU to do that the host, just awake, queues the sample before the clock starts.
-        occupy_gpu(max(2e-4, HEAD_START - log.batch_seconds * lead_in))
+        occupy_gpu(max(2e-4, HEAD_START - samples.batch_seconds * lead_in))
         if lead_in:  # a short sample would otherwise pay for waking the card
             trial.timer.launch()
         # The flush also removes whatever the previous provider left in the cache.
         seconds = trial.timer.seconds(before=self._flush)
         self._owe_rest(max(1e-3, seconds * (1 + lead_in)))
-        log.readings.append(self._sensors.read())
+        samples.readings.append(self._sensors.read())
         return seconds
 
-    def _sustained(self, trial: Trial, log: Log) -> float:
+    def _sustained(self, trial: Trial, samples: Samples) -> float:
         profiled = trial.timer.name == "kernel"
         flush = None if trial.cold else self._flush
         if self._flush:
             self._flush()
-        start, driven, chunk = time.perf_counter(), 0, math.ceil(0.02 / log.batch_seconds)
+        start, driven, chunk = time.perf_counter(), 0, math.ceil(0.02 / samples.batch_seconds)
         with self._sensors.watch() as readings:
             while (heated := time.perf_counter() - start) < (
-                _HEAT if log.samples_us else _FIRST_HEAT
+                _HEATING if samples.us else _FIRST_HEATING
             ) or not driven:
                 trial.timer.drive(chunk)
                 driven += chunk
-            repeats = math.ceil(_SUSTAINED_SAMPLE / (log.batch_seconds if flush else heated / driven))
+            repeats = math.ceil(_SUSTAINED_SAMPLE / (samples.batch_seconds if flush else heated / driven))
             if profiled:  # the profiler is slow to digest long traces
                 repeats = 1 if flush else math.ceil(repeats / 20)
             seconds = trial.timer.seconds(repeats, before=flush) / repeats
         # The end of the heating counts too, so that the energy counter is seen to step several times.
-        steady = [reading for reading in readings if reading.time > start + heated - _HEAT / 2]
-        log.readings += steady
+        steady = [reading for reading in readings if reading.time > start + heated - _HEATING / 2]
+        samples.readings += steady
         watts = mean_watts(steady)
         if watts and not (flush or profiled):  # otherwise the card's energy went into more than the GEMMs
-            log.joules.append(watts * seconds / trial.calls)
+            samples.joules.append(watts * seconds / trial.calls)
         return seconds

@@ -1,0 +1,226 @@
+"""A whole run: open the devices, tune, compile, measure, and record rows as they arrive."""
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from gemmbench.errors import GemmbenchError, InputError
+from gemmbench.observer import Observer
+from gemmbench.problem import Problem
+from gemmbench.provider import format_config
+from gemmbench.runner.cluster import ray_workers
+from gemmbench.runner.pool import WorkerPool, local_workers
+from gemmbench.runner.records import make_manifest, make_row, now
+from gemmbench.runner.selection import Candidate, Selection, Work
+from gemmbench.runner.tuner import TuningPlan, tune, tuning_key
+from gemmbench.runner.worker import DeviceWorker
+from gemmbench.settings import Settings
+from gemmbench.store.destination import Destination
+from gemmbench.store.reader import Run, load_run
+from gemmbench.store.table import RowKey
+from gemmbench.store.tuning import TuningFile
+from gemmbench.store.writer import RunWriter
+from gemmbench.suite.model import Suite
+from gemmbench.suite.shards import Shard
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """What the user asked for."""
+
+    suite: Suite
+    selection: Selection
+    settings: Settings
+    tuning: TuningPlan
+    jobs: int | None
+    command: str
+    shard: Shard | None = None
+    began: float = field(default_factory=time.monotonic)
+
+
+def run_job(
+    job: Job, destination: Destination, device: str, ray: str | None, each_model: bool, observer: Observer
+) -> list[Run]:
+    if not each_model:
+        destination.check()
+    observer.phase("starting", None)
+    timeout = job.settings.timeout
+    with (
+        ray_workers(ray, device, timeout, observer.warn) if ray else local_workers(device, timeout) as workers
+    ):
+        models: dict[str, list[DeviceWorker]] = {}
+        slugs = {}
+        for worker, found in WorkerPool(workers, observer.warn).each(lambda worker: worker.device()).items():
+            models.setdefault(found.name, []).append(worker)
+            slugs[found.name] = found.slug
+        if len(models) > 1 and not each_model:
+            raise InputError(
+                f"the workers have different devices ({', '.join(models)}), whose times must not be mixed; "
+                "choose like ones with --device, or give --each-model to run the whole suite on each"
+            )
+        homes = {}
+        for number, name in enumerate(sorted(models), 1):
+            folder = slugs[name] + (f"-{number}" if list(slugs.values()).count(slugs[name]) > 1 else "")
+            homes[name] = (
+                replace(destination, out=destination.out / folder)
+                if each_model and destination.out
+                else destination
+            )
+            homes[name].check()
+        return [
+            Runner(job, WorkerPool(models[name], observer.warn), observer).run(homes[name]) for name in homes
+        ]
+
+
+class Runner:
+    """A job on one model of device."""
+
+    def __init__(self, job: Job, pool: WorkerPool, observer: Observer) -> None:
+        self._job, self._pool, self._observer = job, pool, observer
+        self._seconds: dict[str, float] = {}
+
+    def run(self, destination: Destination) -> Run:
+        manifest = self._introduce()
+        self._seconds["starting"] = round(time.monotonic() - self._job.began, 1)
+        with destination.open(manifest) as (writer, done):
+            self._observer.folder(writer.folder)
+            try:
+                due = self._with_winners(self._due(done))
+                work = self._work(due)
+                if self._job.tuning.search != "none":  # the search has just compiled every winner
+                    work = [(problem, candidate) for problem, candidate in work if candidate.tuned is None]
+                with self._timed("compiling"):
+                    self._compile(work)
+                with self._timed("measuring"):
+                    self._measure(due, writer)
+            finally:
+                for worker in self._pool.workers:
+                    with contextlib.suppress(OSError, GemmbenchError):  # this must not hide the real error
+                        writer.add_log(worker.log())
+            writer.write_manifest(manifest | {"finished": now(), "seconds": self._seconds})
+        return load_run(writer.folder)
+
+    def _introduce(self) -> dict[str, Any]:
+        """Learn the workers' devices, providers and environments, and return the manifest."""
+        job, pool = self._job, self._pool
+        devices = pool.each(lambda worker: worker.device())
+        self._device = next(iter(devices.values()))
+        self._places = pool.each(lambda worker: worker.place())
+        job.selection.identify(
+            pool.each(lambda worker: {p: worker.probe(p) for p in job.selection.distinct}).values()
+        )
+        environments = pool.each(lambda worker: worker.environment())
+        first = next(iter(environments.values()))
+        for worker, environment in environments.items():
+            for name in ("gemmbench", "torch", "driver", "power_limit_w"):
+                if environment[name] != first[name]:
+                    self._observer.warn(
+                        f"{self._places[worker]} has {name} {environment[name]}, not {first[name]}"
+                    )
+        workers = [
+            {"device_id": self._places[worker], "uuid": devices[worker].uuid} for worker in environments
+        ]
+        return make_manifest(
+            job.suite,
+            job.settings,
+            self._device,
+            first,
+            job.selection,
+            command=job.command,
+            shard=job.shard,
+            workers=workers,
+        )
+
+    @contextlib.contextmanager
+    def _timed(self, phase: str) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self._seconds[phase] = round(time.monotonic() - start, 1)
+
+    def _due(self, done: set[RowKey]) -> dict[int, list[Candidate]]:
+        """By the index of their case, the candidates that have no row yet."""
+        due, cases = {}, self._job.suite.cases
+        for index in sorted(self._job.shard.select(cases)) if self._job.shard else range(len(cases)):
+            candidates = self._job.selection.candidates(cases[index])
+            if missing := [e for e in candidates if (index, e.info.name, format_config(e.pins)) not in done]:
+                due[index] = missing
+        return due
+
+    def _work(self, due: dict[int, list[Candidate]]) -> Work:
+        cases = self._job.suite.cases
+        return [
+            (cases[index].problem, candidate)
+            for index in due
+            for candidate in due[index]
+            if candidate.info.status == "ok"
+        ]
+
+    def _with_winners(self, due: dict[int, list[Candidate]]) -> dict[int, list[Candidate]]:
+        job, name = self._job, self._device.name
+        if job.tuning.file is None:
+            return due
+        store = TuningFile(job.tuning.file, self._observer.warn)
+        if job.tuning.search != "none":
+            with self._timed("tuning"):
+                tune(
+                    self._work(due),
+                    name,
+                    self._pool,
+                    store,
+                    job.tuning,
+                    job.settings,
+                    self._compile,
+                    self._observer,
+                )
+
+        def with_winner(index: int, candidate: Candidate) -> Candidate:
+            key = tuning_key(name, job.suite.cases[index].problem, candidate)
+            return replace(candidate, tuned=store.winners.get(key)) if key else candidate
+
+        return {
+            index: [with_winner(index, candidate) for candidate in candidates]
+            for index, candidates in due.items()
+        }
+
+    def _compile(self, work: Work, seconds: float = math.inf) -> int:
+        """Each host compiles its own part, on one of its workers. Returns about how far they all got."""
+        self._observer.phase("compiling", len(work))
+        leads = {worker.host: worker for worker in reversed(self._pool.workers)}
+        parts: dict[str, list[tuple[Problem, Candidate]]] = {host: [] for host in leads}
+        for job in work:
+            parts[self._pool.home(job[0])].append(job)
+
+        def share_done(worker: DeviceWorker) -> float:
+            part = parts[worker.host]
+            return (
+                worker.precompile(part, self._job.jobs, seconds, self._observer.advance) / len(part)
+                if part
+                else 1
+            )
+
+        return round(len(work) * min(self._pool.each(share_done, list(leads.values())).values(), default=1))
+
+    def _measure(self, due: dict[int, list[Candidate]], writer: RunWriter) -> None:
+        """All the providers of a problem stay on one card, so that their ratios hold."""
+        cases, settings = self._job.suite.cases, self._job.settings
+        self._observer.phase("measuring", len(due))
+        warned = set()
+        finished = self._pool.share(
+            due,
+            lambda worker, index: worker.measure(cases[index].problem, due[index], settings),
+            lambda index: cases[index].problem,
+        )
+        for index, worker, outcomes in finished:
+            place = self._places[worker]
+            rows = [
+                make_row(index, cases[index], *pair, self._device, settings, place)
+                for pair in zip(due[index], outcomes, strict=True)
+            ]
+            writer.add(rows, [outcome.samples_us for outcome in outcomes])
+            if worker not in warned and any("shared" in outcome.flags for outcome in outcomes):
+                self._observer.warn(f"another process is using {place}; its rows are flagged 'shared'")
+                warned.add(worker)
+            self._observer.advance(str(cases[index]))
