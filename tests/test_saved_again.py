@@ -28,6 +28,8 @@ SAVES = {
     "ones and zeros": with_pandas(lambda frame: frame.astype({"accumulate": int})),
     "columns reversed": with_pandas(lambda frame: frame.iloc[:, ::-1]),
     "an added column": with_pandas(lambda frame: frame.assign(mine="=A1")),
+    "capitals": with_pandas(lambda frame: frame.rename(columns=str.title)),
+    "a blank line": lambda path: path.write_text(path.read_text() + "  \n"),
     "semicolons": with_pandas(sep=";", decimal=",", encoding="utf-8-sig", lineterminator="\r\n"),
     "unicode text": with_pandas(sep="\t", encoding="utf-16"),
     "no last newline": lambda path: path.write_text(path.read_text().rstrip("\n")),

@@ -23,8 +23,9 @@ def holds_run(folder: Path) -> bool:
     is_run = all(f'"{key}"' in manifest for key in keys)
     ours = {
         MANIFEST: is_run,
-        RESULTS: (is_run and not results) or all(name in header for name in ("config_source", "p20_us")),
-        SAMPLES: not samples or bool(re.match(r'\{"case": \d+, "provider": ', samples)),
+        RESULTS: (is_run and not results)
+        or all(name in header.lower() for name in ("config_source", "p20_us")),
+        SAMPLES: not samples or all(f'"{key}"' in samples for key in ("case", "provider", "pins", "us")),
         WORKER_LOG: is_run,
     }
     for name, recognised in ours.items():

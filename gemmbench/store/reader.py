@@ -45,7 +45,7 @@ class Run:
     def samples(self) -> dict[RowKey, list[float]]:
         """Each ok row's raw samples in microseconds, by (case, provider, pins)."""
         found, path = {}, self.path / SAMPLES
-        for number, line in enumerate(io.StringIO(decode(read_bytes(path), path)), 1):
+        for number, line in enumerate(io.StringIO(decode(read_bytes(path), path), newline=None), 1):
             try:
                 record = json.loads(line)
                 times = [float(sample) for sample in record["us"]]

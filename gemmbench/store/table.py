@@ -105,7 +105,7 @@ def parse_csv(text: str, providers: Collection[str], cases: Sequence[Mapping[str
         header = _parse_header(next(reader, []))
         newer = {name: "" if kind is str else None for name, kind in COLUMNS.items() if name not in header}
         problems = cache(lambda index: Case.from_dict(cases[index]).columns())
-        for cells in filter(any, reader):
+        for cells in (cells for cells in reader if "".join(cells).strip()):
             rows.append(row := _parse_row(header, cells, delimiter))
             if row["provider"] not in providers:
                 raise ValueError(f"the provider {row['provider']!r} is not in run.json")
@@ -127,7 +127,8 @@ def parse_csv(text: str, providers: Collection[str], cases: Sequence[Mapping[str
 
 
 def _parse_header(cells: Sequence[str]) -> list[str]:
-    header = [cell.strip() or f"column {number}" for number, cell in enumerate(cells, 1)]
+    names = (cell.strip() or f"column {number}" for number, cell in enumerate(cells, 1))
+    header = [name.lower() if name.lower() in COLUMNS.keys() - set(cells) else name for name in names]
     if missing := [name for name in _REQUIRED.split() if name not in header]:
         raise ValueError(f"the header lacks the column {missing[0]}")
     if doubled := [name for name in header if header.count(name) > 1]:
