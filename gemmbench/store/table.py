@@ -104,20 +104,20 @@ def parse_csv(text: str, providers: Collection[str], cases: Sequence[Mapping[str
     try:
         header = _parse_header(next(reader, []))
         newer = {name: "" if kind is str else None for name, kind in COLUMNS.items() if name not in header}
-        problems = cache(lambda index: Case.from_dict(cases[index]).columns())
+        described = cache(lambda i: {"suite": cases[i]["suite"], **Case.from_dict(cases[i]).columns()})
         for cells in (cells for cells in reader if "".join(cells).strip()):
             rows.append(row := _parse_row(header, cells, delimiter))
             if row["provider"] not in providers:
                 raise ValueError(f"the provider {row['provider']!r} is not in run.json")
             if row["case"] not in range(len(cases)):
                 raise ValueError(f"case is {row['case']}, but run.json has cases 0 to {len(cases) - 1}")
-            # Spreadsheets turn names such as 007 and NA into something else, so run.json's hold.
-            case = problems(row["case"])
-            row |= newer | {"suite": cases[row["case"]]["suite"], "label": case["label"]}
-            for name, value in case.items():
-                if name not in newer and row[name] != value:
-                    raise ValueError(f"{name} is {row[name]!r}, but run.json has {value!r} for this case")
-            row |= case
+            case = described(row["case"])
+            for name in FIELDS:
+                if name in row and row[name] != case[name]:
+                    raise ValueError(
+                        f"{name} is {row[name]!r}, but run.json has {case[name]!r} for this case"
+                    )
+            row |= newer | case  # spreadsheets turn labels such as 007 into something else
             keys.add(row_key(row))
             if len(keys) < len(rows):
                 raise ValueError(f"a second row for {row['provider']} in case {row['case']}")
