@@ -5,7 +5,6 @@ import os
 import statistics
 import subprocess
 from dataclasses import asdict
-from datetime import UTC, datetime
 from typing import Any
 
 from gemmbench.device import Device
@@ -15,6 +14,7 @@ from gemmbench.peaks import published_peaks
 from gemmbench.provider import format_config
 from gemmbench.runner.selection import Candidate, Selection
 from gemmbench.settings import Settings
+from gemmbench.store.manifest import now
 from gemmbench.store.table import Row
 from gemmbench.suite.model import Case, Suite
 
@@ -88,10 +88,6 @@ def _source(candidate: Candidate, outcome: Outcome) -> str:
     if candidate.tuned is not None:
         return "tuned"
     return "pinned" if candidate.pins else "searched" if outcome.searched else "rule"
-
-
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
 def make_manifest(
