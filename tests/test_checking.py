@@ -123,6 +123,11 @@ def test_split_k_summed_in_the_output_is_admitted_but_flagged(device, dtype):
     assert ["inexact" in outcome.flags for outcome in outcomes[:4]] == [False, True, True, True]
 
 
+def test_a_missing_term_as_small_as_split_ks_roundings_does_not_pass_for_them():
+    with pytest.raises(AssertionError, match="elements are wrong"):
+        check_call(faulty.DropsKTail, Problem(24, 96, 65536), "cpu")
+
+
 def test_an_output_truncated_toward_zero_is_flagged(device):
     class Truncates(Provider):
         def run(self, a, b, out):

@@ -1,7 +1,7 @@
 """Compare outputs with the reference: element by element, and as a whole."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -11,8 +11,8 @@ from gemmbench.measure.reference import Reference
 from gemmbench.problem import Problem
 
 _CHUNK = 2**25
-_MOST_PARTS = 8  # summed in the output type; more would break the bound on the error over all elements
 _INEXACT = 1.2  # two parts give 1.4 times the error of one rounding, and truncation twice
+_GROWTH = 1.8  # of the squared error when weighted by the squared result: 3 for one rounding, 2 for many
 
 
 class WrongResult(Exception):
@@ -39,12 +39,6 @@ class Tolerance:
     partials: float
     """Of split-K partial sums to a 16-bit output type, as cuBLAS does by default."""
     accumulation: float
-    running_sums: float
-    """Of split-K parts that are added up in a 16-bit output, by atomics or in turn; relative to the result.
-
-    After j of P parts the sum is about j/P of the result, and it is rounded then. The last of those roundings
-    is `rounding`, and the first is a partial's, which leaves (2 + ... + P - 1) / P of them.
-    """
 
     @classmethod
     def of(cls, problem: Problem) -> "Tolerance":
@@ -55,8 +49,17 @@ class Tolerance:
             accumulation = (8 + problem.k / (8 if problem.recipe.math == "tf32" else 16)) * 2.0**-23
         if problem.recipe.math == "fp8":  # about 14 bits are kept between promotions to fp32
             accumulation += 2.0**-11
-        sums = sum(range(2, _MOST_PARTS)) / _MOST_PARTS if ELEMENTS[problem.out_dtype].bits == 16 else 0
-        return cls(2.0**-bits, 2.0 ** -max(bits, 8), accumulation, sums * 2.0**-bits)
+        return cls(2.0**-bits, 2.0 ** -max(bits, 8), accumulation)
+
+    def with_running_sums(self, roundings: float) -> "Tolerance":
+        """For split-K that adds its parts up in the output, by atomics or in turn.
+
+        Each of P parts is rounded, and so is the sum of the first j, about j/P of the result. In units
+        of one rounding, both the worst error relative to the result and the variance of the error are then
+        `roundings` = 1 + (2 + ... + P) / P. `partials` allows for two, and grows as the root.
+        """
+        partials = self.partials * math.sqrt(max(1, roundings / 2))
+        return replace(self, rounding=self.rounding * roundings, partials=partials)
 
     @property
     def element(self) -> float:
@@ -71,20 +74,32 @@ def verify(outputs: torch.Tensor, reference: Reference) -> Accuracy:
     """Check a stack of outputs [copies, ..., n]; raises WrongResult."""
     problem, tolerance = reference.problem, Tolerance.of(reference.problem)
     outputs, elements = outputs.flatten(1, -2), problem.batch * problem.m * problem.n
-    errors = _compare(outputs, reference, tolerance, tolerance.rounding)
-    # Only an output that shows split-K's roundings all over may have them at their largest in a few places.
+    errors, limit = _compare(outputs, reference, tolerance), tolerance.overall(elements)
     inexact = errors.overall > _INEXACT * math.hypot(errors.of_rounding, tolerance.accumulation)
-    if errors.fault and inexact and tolerance.running_sums:
-        errors = _compare(outputs, reference, tolerance, tolerance.rounding + tolerance.running_sums)
+    # An output is allowed only as many roundings in any one place as it shows all over.
+    doubtful = errors.fault and inexact and errors.overall <= limit and outputs.element_size() == 2
+    if doubtful and _grows_with_the_result(outputs, reference):
+        roundings = (errors.overall / max(errors.of_rounding, tolerance.rounding / 3)) ** 2
+        errors = _compare(outputs, reference, tolerance.with_running_sums(max(1, roundings)))
     if errors.fault:
         raise WrongResult(errors.fault, errors.relative if math.isfinite(errors.relative) else None)
-    if errors.overall > (limit := tolerance.overall(elements)):
+    if errors.overall > limit:
         raise WrongResult(
             f"the error over all elements is {errors.overall:.2e}, above the {limit:.2e} that "
             f"{problem.dtype} allows at K={problem.k}: precision was lost, or terms are missing",
             errors.relative,
         )
     return Accuracy(inexact, errors.relative)
+
+
+def _grows_with_the_result(outputs: torch.Tensor, reference: Reference) -> bool:
+    """Roundings are larger where the result is. The error from a missing term is the same everywhere."""
+    assert reference.magnitude is not None
+    rows = slice(None) if reference.real_rows is None else reference.real_rows
+    expected, magnitude = reference.expected[rows], reference.magnitude[rows]
+    squares = ((outputs[0, rows].float() - expected) / magnitude).square_()
+    weights = (expected / magnitude).square_()
+    return bool((squares * weights).mean() > _GROWTH * squares.mean() * weights.mean())
 
 
 class _Errors(NamedTuple):
@@ -97,7 +112,7 @@ class _Errors(NamedTuple):
     """How many elements are out of bounds, and the first of them."""
 
 
-def _compare(outputs: torch.Tensor, reference: Reference, tolerance: Tolerance, relative: float) -> _Errors:
+def _compare(outputs: torch.Tensor, reference: Reference, tolerance: Tolerance) -> _Errors:
     problem, copies = reference.problem, len(outputs)
     step = max(1, _CHUNK // (copies * problem.n))
     totals = torch.zeros(5, dtype=torch.float64, device=outputs.device)
@@ -105,7 +120,7 @@ def _compare(outputs: torch.Tensor, reference: Reference, tolerance: Tolerance, 
     for start in range(0, outputs.shape[1], step):
         rows = slice(start, start + step)
         got = outputs[:, rows]
-        expected, allowed, unit = _expectation(reference, rows, got.dtype, relative, tolerance.element)
+        expected, allowed, unit = _expectation(reference, rows, got.dtype, tolerance)
         error = (got.to(expected.dtype) - expected).abs_()
         if reference.real_rows is not None:
             padding = ~reference.real_rows[rows, None]
@@ -136,7 +151,7 @@ def _compare(outputs: torch.Tensor, reference: Reference, tolerance: Tolerance, 
 
 
 def _expectation(
-    reference: Reference, rows: slice, out_type: torch.dtype, of_result: float, of_magnitude: float
+    reference: Reference, rows: slice, out_type: torch.dtype, tolerance: Tolerance
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """For some rows: the expected values, the error allowed, and the unit of the overall error."""
     expected = reference.expected[rows]
@@ -149,7 +164,7 @@ def _expectation(
     assert isinstance(limits, torch.finfo)
     magnitude = reference.magnitude[rows].clamp(min=limits.tiny)  # below that, precision is absolute
     size = expected.abs().clamp_(min=limits.tiny)
-    return expected, of_result * size + of_magnitude * magnitude, magnitude
+    return expected, tolerance.rounding * size + tolerance.element * magnitude, magnitude
 
 
 def _first(flags: torch.Tensor) -> tuple[int, int, int]:
