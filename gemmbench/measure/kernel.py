@@ -21,8 +21,8 @@ class Kernel:
         with self.scope.active():
             self.provider = loaded.provider()
 
-    def configs(self, choice: Choice) -> list[Config]:
-        """The configs that `choice` leaves open, best guess first. Raises Unsupported if it declines."""
+    def configs(self, choice: Choice, contend: bool = False) -> list[Config]:
+        """The configs that `choice` leaves open, or those that `contend`; raises Unsupported."""
         provider, problem, device = self.provider, self.problem, self.device
         if unknown := problem.features - BASE_FEATURES - set(provider.features):
             raise Unsupported(f"its `features` do not include {' or '.join(sorted(unknown))}")
@@ -33,7 +33,8 @@ class Kernel:
                 return [choice.values]
             if choice.values:
                 return [provider.pin(problem, device, choice.values)]
-            return [dict(config) for config in provider.configs(problem, device)] or [{}]
+            configs = provider.configs(problem, device)
+            return list(map(dict, configs[: max(1, provider.contenders) if contend else None])) or [{}]
 
     def setup(self) -> "Kernel":
         with self.scope.active():
@@ -60,5 +61,5 @@ class Kernel:
 def contenders(loaded: Loaded, problem: Problem, device: Device, choice: Choice) -> list[Kernel]:
     """The kernels that contend for a row, most often just one, not yet set up."""
     first = Kernel(loaded, problem, device, choice.values)
-    first.config, *others = first.configs(choice)[: max(1, first.provider.contenders)]
+    first.config, *others = first.configs(choice, contend=True)
     return [first, *(Kernel(loaded, problem, device, config) for config in others)]

@@ -18,11 +18,13 @@ def _attribute(owner: object, name: str) -> Switch:
     return Switch(partial(getattr, owner, name), partial(setattr, owner, name))
 
 
+def _if_known(write: Callable[[Any], object]) -> Callable[[Any], object]:
+    return lambda value: value is None or write(value)
+
+
 def _of_cuda(read: Callable[[], Any], write: Callable[[Any], object]) -> Switch:
     """Reading it must not be what starts CUDA."""
-    return Switch(
-        lambda: read() if torch.cuda.is_initialized() else None, lambda value: value is None or write(value)
-    )
+    return Switch(lambda: read() if torch.cuda.is_initialized() else None, _if_known(write))
 
 
 def variable(name: str) -> Switch:
@@ -62,7 +64,7 @@ _FLAGS = {
 SWITCHES = {
     "fp32_precision": _attribute(torch.backends, "fp32_precision"),
     "float32_matmul_precision": Switch(
-        _float32_matmul_precision, lambda value: value and torch.set_float32_matmul_precision(value)
+        _float32_matmul_precision, _if_known(torch.set_float32_matmul_precision)
     ),
     **_FLAGS,
     "cuda_precision": _attribute(_MATMUL, "fp32_precision"),
