@@ -62,7 +62,7 @@ def build(problem, device, pins=None):
     values = make_values(problem, device, 0)
     out = torch.empty(output_shape(problem), dtype=torch_dtype(problem.out_dtype, device))
     launcher = provider.launcher
-    arguments = launcher.arguments(*provider.pack(values.a, values.b), out)
+    arguments = launcher.fixed | launcher.operands(*provider.pack(values.a, values.b), out)
     return config, launcher.kernel.warmup(**arguments, grid=launcher.grid)
 
 

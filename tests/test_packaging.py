@@ -69,7 +69,8 @@ def test_providers_use_only_the_public_api_and_their_own_backend():
         for name in imports(path):
             top = name.partition(".")[0]
             if top.startswith("gemmbench") or top in backends.values():
-                assert name in public or top in (package, backends.get(package)), f"{path} imports {name}"
+                own = (package, backends.get(package), "gemmbench_kernels")
+                assert name in public or top in own, f"{path} imports {name}"
 
 
 def test_the_harness_imports_no_provider():

@@ -12,8 +12,7 @@ from devices import A100, H100, RTX4090
 from gemmbench import Problem
 from gemmbench.problem import LAYOUTS
 from gemmbench.testing import check_call
-from gemmbench_tilelang import TileLangProvider, rules
-from gemmbench_tilelang.config import Tiling
+from gemmbench_tilelang import TileLangProvider
 from helpers import SIZES, chosen_config
 
 
@@ -21,11 +20,12 @@ def lowered(problem, device, pins):
     tilelang = pytest.importorskip("tilelang")
     from gemmbench_tilelang import launch
 
-    tiling = Tiling(**chosen_config(TileLangProvider, problem, device, pins))
-    assert tiling.invalid(problem, device) is None
+    config = TileLangProvider().parse(chosen_config(TileLangProvider, problem, device, pins))
+    launcher = config.launcher()
+    assert config.invalid(problem, device) is None
     target = tilelang.tvm.target.Target(launch.target(device))
-    with tilelang.transform.PassContext(config=launch.pass_configs(tiling)), target:
-        return tilelang.lower(launch.program(problem, tiling), target=target).kernel_source
+    with tilelang.transform.PassContext(config=launcher.pass_configs(config)), target:
+        return tilelang.lower(launcher.program(problem, config), target=target).kernel_source
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_the_kernels_lower(problem, device, pins, expected):
     assert [word for word in expected if word not in source] == []
 
 
-def test_each_warpgroup_of_the_persistent_kernel_stores_its_own_sums():
+def test_each_warpgroup_of_the_persistent_kernel_stores_its_own_accumulators():
     """A wrong fragment layout lowers without a word: to no conversion at all, or to stores past the chunk."""
     source = lowered(Problem(4096, 4096, 4096), H100, {"kernel": "persistent", "block_n": 208})
     converted = re.findall(r"\*\(float4\*\)\((\w+) \+[^;]*;\s*\(reinterpret_cast<__nv_bfloat162", source)
@@ -69,7 +69,8 @@ def test_pins_take_the_persistent_kernel_only_when_they_ask_for_it():
 
 
 def test_the_tuner_is_offered_no_split_whose_parts_cannot_all_run_at_once():
-    splits = [{t.split_k for t in rules.candidates(Problem(16, n, 8192), H100)} for n in (1920, 32768)]
+    offered = (TileLangProvider().configs(Problem(16, n, 8192), H100) for n in (1920, 32768))
+    splits = [{config.get("split_k", 1) for config in configs} for configs in offered]
     assert splits == [{1, 2, 4}, {1}]
 
 
@@ -106,9 +107,9 @@ def test_the_persistent_kernel_on_ragged_edges(gpu, dtype, out_dtype, pins):
     st.sampled_from(LAYOUTS),
     st.sampled_from([A100, RTX4090, H100]),
 )
-def test_the_rules_have_a_valid_tiling_for_any_dense_problem(m, n, k, dtype, layout, device):
+def test_the_heuristics_have_a_valid_config_for_any_dense_problem(m, n, k, dtype, layout, device):
     problem = Problem(m, n, k, dtype, layout=layout)
-    assert rules.candidates(problem, device)[0].invalid(problem, device) is None
+    assert TileLangProvider().candidates(problem, device)[0].invalid(problem, device) is None
 
 
 @pytest.mark.gpu

@@ -1,5 +1,7 @@
 """The Triton kernels: in the interpreter without a GPU, for real with one, and compiled for other GPUs."""
 
+import functools
+import importlib.util
 import json
 import os
 import subprocess
@@ -8,14 +10,15 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from devices import A100, B200, H100, MI300X, RTX4090
-from gemmbench import DTYPES, InputError, Problem, Unsupported, load_suite
+from gemmbench import DTYPES, InputError, Problem, Scaled, Unsupported, load_suite
 from gemmbench.problem import LAYOUTS
 from gemmbench.testing import check_call
-from gemmbench_triton import TritonProvider, rules
+from gemmbench_triton import TritonProvider
 from helpers import SIZES
 
 KEYS = ("block_m", "block_n", "block_k", "num_warps", "split_k")
@@ -40,6 +43,27 @@ INTERPRETABLE = [
     and case.problem.out_dtype != "fp8"
     and case.problem.k < 8192
 ]
+
+
+@pytest.fixture(autouse=True)
+def quick_interpreter(monkeypatch):
+    """Spare the interpreter work that changes no result, and that would take most of its time."""
+    if os.environ.get("TRITON_INTERPRET") != "1" or not importlib.util.find_spec("triton"):
+        return
+    from triton.runtime import interpreter
+
+    # It patches the whole language again at each call of a function; once in a launch is enough.
+    patch_once, launch = functools.cache(interpreter._patch_lang), interpreter.GridExecutor.__call__
+
+    def launch_afresh(*args, **kwargs):
+        patch_once.cache_clear()
+        launch(*args, **kwargs)
+
+    monkeypatch.setattr(interpreter, "_patch_lang", patch_once)
+    monkeypatch.setattr(interpreter.GridExecutor, "__call__", launch_afresh)
+    # It works out whether each integer operation overflows, and looks at the answer only when debugging.
+    builder = interpreter.interpreter_builder
+    monkeypatch.setattr(builder, "options", replace(builder.options, sanitize_overflow=False))
 
 
 @pytest.mark.parametrize("case", INTERPRETABLE, ids=str)
@@ -115,18 +139,28 @@ def test_the_persistent_kernel_in_every_layout(triton_device, layout):
     st.sampled_from(LAYOUTS),
     st.sampled_from([A100, RTX4090, H100, B200, MI300X]),
 )
-def test_the_rules_have_a_valid_tiling_for_anything(m, n, k, dtype, layout, device):
+def test_the_heuristics_have_a_valid_config_for_anything(m, n, k, dtype, layout, device):
     problem = Problem(m, n, k, dtype, layout=layout)
-    best = rules.candidates(problem, device)[0]
-    assert best.invalid(problem, device) is None
+    guesses = [kernel.best_guess(problem, device) for kernel in TritonProvider.kernels]
+    assert guesses[0].invalid(problem, device) is None  # the general kernel's, which nothing has filtered
+    best = TritonProvider().candidates(problem, device)[0]
+    assert best in guesses
     assert best.stage_bytes(problem) * (best.num_stages - (device.vendor == "amd")) <= device.shared_memory
 
 
 def test_the_tuner_is_offered_nothing_that_spills_or_splits_into_a_second_wave():
-    assert {t.split_k for t in rules.candidates(Problem(16, 65536, 8192), H100)} == {1}
-    assert max(t.split_k for t in rules.candidates(Problem(16, 1920, 8192), H100)) > 4
-    for tiling in rules.candidates(Problem(4096, 4096, 4096, layout="nn"), H100):
-        assert tiling.block_m * tiling.block_n // (32 * tiling.num_warps) <= 128
+    assert {t.split_k for t in TritonProvider().candidates(Problem(16, 65536, 8192), H100)} == {1}
+    assert max(t.split_k for t in TritonProvider().candidates(Problem(16, 1920, 8192), H100)) > 4
+    for config in TritonProvider().candidates(Problem(4096, 4096, 4096, layout="nn"), H100):
+        assert config.block_m * config.block_n // (32 * config.num_warps) <= 128
+
+
+def test_pack_works_without_setup():
+    pytest.importorskip("triton")
+    a, b = Scaled(torch.ones(3, 256), torch.arange(6.0).view(3, 2), (1, 128)), torch.ones(256, 8)
+    packed_a, packed_b = TritonProvider().pack(a, b)
+    assert packed_a.scale.stride() == (1, 3) and packed_a.scale.equal(a.scale)
+    assert packed_a.data is a.data and packed_b is b
 
 
 def test_pins_choose_a_kernel_that_can_honour_them():

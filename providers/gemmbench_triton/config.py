@@ -1,50 +1,57 @@
-"""How a kernel is launched, and whether it can be."""
+"""The keys, constraints and tuning steps that the Triton kernels have in common."""
 
-from dataclasses import asdict, dataclass
+import itertools
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
-from gemmbench import ELEMENTS, SCALE_BLOCK, Config, Device, Problem, cdiv
+from gemmbench import SCALE_BLOCK, Device, Problem, cdiv
+from gemmbench_kernels import CACHE_LINE_BITS, KernelConfig
 
-_COMMON = ("kernel", "block_m", "block_n", "block_k", "num_warps", "num_stages")
-_KEYS = {
-    "tiled": (*_COMMON, "split_k", "group_m"),
-    "decode": (*_COMMON, "split_k", "swap", "tma"),
-    "persistent": (*_COMMON, "ctas_per_sm", "group_m"),
-    "specialized": (*(key for key in _COMMON if key != "num_warps"), "group_m", "tail_pieces", "out_stages"),
-}
 AMD_OPTIONS = ("matrix_instr_nonkdim", "kpack", "waves_per_eu")
-KERNELS = tuple(_KEYS)
-MOST_PARTS = 64
-_WIDE_OUTPUTS = ("fp16", "bf16", "fp32", "int32")
+DECODE_ROWS = 64
+"""Up to this M, the time is that of reading the weights."""
+_MOST_PARTS = 64
+_OTHER_REGISTERS = 32  # the least that a thread needs beside its accumulators
+
+Step = dict[str, Any]
+"""A change to a config."""
+
+
+def line_of_k(problem: Problem) -> int:
+    """The elements of B in a cache line."""
+    return CACHE_LINE_BITS // problem.recipe.b_format.bits
+
+
+def next_power_of_2(size: int, least: int = 16) -> int:
+    return max(least, 1 << (size - 1).bit_length())
+
+
+def uses_tensor_cores(problem: Problem) -> bool:
+    """Without them, no kernel has anything to gain over the general one."""
+    return problem.recipe.math != "fp32"
+
+
+def needs_tma(problem: Problem, device: Device, output: bool) -> str | None:
+    """Why TMA cannot move the operands, and with `output` the result."""
+    if device.is_gpu and device.capability < 90:
+        return "TMA needs sm_90 or later"
+    return problem.misaligned(output=output)
 
 
 @dataclass(frozen=True)
-class Tiling:
-    kernel: str
-    block_m: int
-    block_n: int
-    block_k: int
-    num_warps: int = 4
-    num_stages: int = 3
-    split_k: int = 1
-    ctas_per_sm: int = 1
-    """The persistent kernel's programs on each SM."""
-    group_m: int = 8
-    swap: bool = True
-    tma: bool = False
-    matrix_instr_nonkdim: int = 16
-    kpack: int = 1
-    waves_per_eu: int = 0
-    tail_pieces: int = 1
-    """Into how many the specialized kernel cuts each tile of a part-empty last wave."""
-    out_stages: int = 2
-    """The specialized kernel's buffers for the output, each 128 bytes wide."""
+class TritonConfig(KernelConfig):
+    num_stages: int = field(default=3, kw_only=True)
+    matrix_instr_nonkdim: int = field(default=16, kw_only=True)
+    kpack: int = field(default=1, kw_only=True)
+    waves_per_eu: int = field(default=0, kw_only=True)
 
-    def as_config(self, device: Device) -> Config:
-        """The values that matter to this kernel on this device."""
-        values = asdict(self)
-        return {
-            key: values[key] for key in _KEYS[self.kernel] + (AMD_OPTIONS if device.vendor == "amd" else ())
-        }
+    def as_config(self, device: Device) -> dict[str, Any]:
+        """AMD's options come last, and only on AMD."""
+        values = super().as_config(device)
+        options = {key: values.pop(key) for key in AMD_OPTIONS}
+        return values | options if device.vendor == "amd" else values
 
     def tile_rows(self, problem: Problem) -> int:
         """For groups this is a bound, since only the device knows how the rows are shared."""
@@ -53,80 +60,144 @@ class Tiling:
     def tiles(self, problem: Problem) -> int:
         return problem.batch * self.tile_rows(problem) * cdiv(problem.n, self.block_n)
 
-    def piece(self) -> tuple[int, int]:
-        """The size of a piece of the last wave. Two warpgroups need 128 rows."""
-        rows = max(128, self.block_m // self.tail_pieces)
-        return rows, self.block_m * self.block_n // (self.tail_pieces * rows)
-
-    def waves(self, problem: Problem, device: Device) -> tuple[int, int]:
-        """The tiles that are computed whole, and the pieces of the others."""
-        tail = self.tiles(problem) % device.sm_count if self.tail_pieces > 1 else 0
-        return self.tiles(problem) - tail, tail * self.tail_pieces
-
-    def programs(self, problem: Problem, device: Device) -> int:
-        if self.kernel == "specialized":
-            return min(max(self.waves(problem, device)), device.sm_count)
-        if self.kernel == "persistent":
-            return min(self.tiles(problem), self.ctas_per_sm * device.sm_count)
-        return self.tiles(problem) * self.split_k
-
     def stage_bytes(self, problem: Problem) -> int:
-        a, b = (ELEMENTS[element].size for element in (problem.recipe.a, problem.recipe.b))
-        return (self.block_m * a + self.block_n * b) * self.block_k
+        recipe = problem.recipe
+        return (self.block_m * recipe.a_format.bits + self.block_n * recipe.b_format.bits) * self.block_k // 8
+
+    @abstractmethod
+    def programs(self, problem: Problem, device: Device) -> int:
+        """The size of the grid."""
+
+    @abstractmethod
+    def fits(self, problem: Problem, device: Device) -> bool:
+        """Whether there is the shared memory for one program."""
+
+    def worth_tuning(self, problem: Problem, device: Device) -> bool:
+        return self.fits(problem, device)
 
     def invalid(self, problem: Problem, device: Device) -> str | None:
-        for key in ("block_m", "block_n", "block_k", "num_warps"):
-            value, least, most = getattr(self, key), *((1, 16) if key == "num_warps" else (16, 1024))
-            if not least <= value <= most or value & (value - 1):
-                return f"{key} must be a power of two from {least} to {most}, not {value}"
-        if min(self.num_stages, self.split_k, self.group_m, self.ctas_per_sm) < 1:
-            return "num_stages, split_k, group_m and ctas_per_sm must be positive"
+        for key in ("block_m", "block_n", "block_k"):
+            if reason := self._not_power_of_2(key, 16, 1024):
+                return reason
         if problem.recipe.math in ("fp8", "int8") and self.block_k < 32:
-            return "8-bit matrix instructions need block_k of at least 32"
+            return "an 8-bit MMA needs block_k of at least 32"
         if problem.recipe.b_scaling == "block" and max(self.block_n, self.block_k) > SCALE_BLOCK:
             return f"with block scales, block_n and block_k can be at most {SCALE_BLOCK}"
-        if self.split_k > MOST_PARTS:
-            return f"split_k can be at most {MOST_PARTS}"
-        return None if self.kernel == "tiled" else self._invalid_special(problem, device)
+        return self.not_positive("num_stages")
 
-    def _invalid_special(self, problem: Problem, device: Device) -> str | None:
+    def fitted(self, problem: Problem, device: Device) -> Self:
+        config = self._for_amd(problem) if device.vendor == "amd" else self
+        while not config.fits(problem, device) and config.num_stages > 2:
+            config = replace(config, num_stages=config.num_stages - 1)
+        while not config.fits(problem, device) and config.block_k > 32:
+            config = replace(config, block_k=config.block_k // 2)
+        return config
+
+    def steps(self) -> list[Step]:
+        """The changes that the tuner tries."""
+        return [
+            *({"block_n": size} for size in (self.block_n // 2, self.block_n * 2)),
+            *({"block_k": size} for size in (self.block_k // 2, self.block_k * 2)),
+            *({"num_stages": self.num_stages + change} for change in (-1, 1)),
+        ]
+
+    def tuning_candidates(self, problem: Problem, device: Device) -> Iterator[Self]:
+        """One or two steps away from a valid config."""
+        if self.invalid(problem, device):
+            return
+        steps = self.steps()
+        for step in [*steps, *(first | second for first, second in itertools.combinations(steps, 2))]:
+            near = replace(self, **step)
+            if not near.invalid(problem, device) and near.worth_tuning(problem, device):
+                yield near
+
+    def _for_amd(self, problem: Problem) -> Self:
+        """From AMD's tuning guide for the MI300X; never measured here."""
+        full_lines = self.block_k * problem.recipe.a_format.bits >= CACHE_LINE_BITS
+        small = self.block_m * self.block_n <= 128 * 64
+        return replace(
+            self,
+            num_stages=2,  # 64 KiB of LDS holds no deeper pipeline
+            matrix_instr_nonkdim=16,  # 16x16 MFMA draws less power than 32x32, and fits small tiles
+            kpack=2 if full_lines else 1,  # 16-byte LDS reads
+            waves_per_eu=2 if small else 0,  # small tiles leave the registers
+        )
+
+    def _not_power_of_2(self, key: str, least: int, most: int) -> str | None:
+        value = getattr(self, key)
+        if not least <= value <= most or value & (value - 1):
+            return f"{key} must be a power of two from {least} to {most}, not {value}"
+        return None
+
+    def _batched_or_grouped(self, problem: Problem) -> str | None:
         if problem.batch > 1 or problem.groups:
             return f"the {self.kernel} kernel takes neither batches nor groups"
-        if self.kernel == "specialized":
-            return self._invalid_specialized(problem, device)
-        if self.kernel == "decode":
-            if problem.layout != "nt" or problem.m > self.block_m:
-                return "the decode kernel needs layout nt and M <= block_m"
-            if (problem.n + self.block_n) * self.block_m * self.split_k >= 2**31:
-                return "the output is too large for the decode kernel's 32-bit offsets"
-            if not self.tma:
-                return None
-        elif problem.accumulate:
-            return "the persistent kernel cannot accumulate"
-        elif self.block_n * ELEMENTS[problem.out_dtype].size < 32:
-            return "the persistent kernel needs at least 32 bytes in a tile's row"
-        if device.is_gpu and device.capability < 90:
-            return "TMA needs sm_90 or later"
-        return problem.misaligned(output=self.kernel == "persistent")
+        return None
 
-    def _invalid_specialized(self, problem: Problem, device: Device) -> str | None:
-        if device.capability != 90:
-            return "the specialized kernel needs sm_90"
-        if problem.layout != "nt" or problem.accumulate:
-            return "the specialized kernel needs layout nt, and cannot accumulate"
-        if (
-            problem.dtype not in ("fp16", "bf16", "int8", "fp8_block")
-            or problem.out_dtype not in _WIDE_OUTPUTS
-        ):
-            return "the specialized kernel takes fp16, bf16, int8 and fp8_block, with 16- or 32-bit outputs"
-        if self.block_k * ELEMENTS[problem.recipe.a].size != 128:
-            return "the specialized kernel takes 128 bytes of K at a time"
-        if self.block_m not in (128, 256) or self.block_m * self.block_n > 128 * 256:
-            return "the specialized kernel's tile has 128 or 256 rows, and at most 32768 elements"
-        if problem.dtype == "int8" and self.block_n > 128:
-            return "Triton's int8 matrix instruction is at most 128 wide"
-        if self.tail_pieces not in (1, 2, 4) or self.piece()[1] < 64:
-            return "tail_pieces must be 1, 2 or 4, and leave pieces of at least 128x64"
-        if not 1 <= self.out_stages <= 8:
-            return "out_stages must be from 1 to 8"
-        return problem.misaligned()
+
+@dataclass(frozen=True)
+class PipelinedConfig(TritonConfig):
+    """For a kernel whose pipeline and warps the compiler lays out."""
+
+    num_warps: int = 4
+
+    def as_config(self, device: Device) -> dict[str, Any]:
+        """`num_warps` stands before `num_stages`, as in stored runs."""
+        first = dict.fromkeys(("kernel", "block_m", "block_n", "block_k", "num_warps"))
+        return first | super().as_config(device)
+
+    @property
+    @abstractmethod
+    def co_resident(self) -> bool:
+        """Whether all the programs are meant to run at once."""
+
+    def pipeline_bytes(self, problem: Problem, device: Device) -> int:
+        """The shared memory that the operands' stages take; AMD's pipeliner keeps one in registers."""
+        return max(1, self.num_stages - (device.vendor == "amd")) * self.stage_bytes(problem)
+
+    def shared_bytes(self, problem: Problem, device: Device) -> int:
+        return self.pipeline_bytes(problem, device)
+
+    def fits(self, problem: Problem, device: Device) -> bool:
+        room = device.shared_memory - (0 if device.vendor == "amd" else 1024)
+        return not device.is_gpu or self.shared_bytes(problem, device) <= room
+
+    def worth_tuning(self, problem: Problem, device: Device) -> bool:
+        """The accumulators must stay in registers, and programs meant to run together must all find room."""
+        if not device.is_gpu:
+            return True
+        threads = self.num_warps * (64 if device.vendor == "amd" else 32)
+        registers = self.block_m * self.block_n * (1 + problem.recipe.scaled) // threads + _OTHER_REGISTERS
+        resident = min(
+            device.shared_memory // self.pipeline_bytes(problem, device), 2**16 // (registers * threads)
+        )
+        one_wave = self.programs(problem, device) <= resident * device.sm_count
+        return self.fits(problem, device) and registers < 256 and (one_wave or not self.co_resident)
+
+    def invalid(self, problem: Problem, device: Device) -> str | None:
+        return super().invalid(problem, device) or self._not_power_of_2("num_warps", 1, 16)
+
+    def steps(self) -> list[Step]:
+        return [*super().steps(), {"num_warps": 12 - self.num_warps}]
+
+
+@dataclass(frozen=True)
+class SplitKConfig(PipelinedConfig):
+    """For a kernel with one program for each part of each tile."""
+
+    split_k: int = 1
+
+    @property
+    def co_resident(self) -> bool:
+        return self.split_k > 1
+
+    def programs(self, problem: Problem, device: Device) -> int:
+        return self.tiles(problem) * self.split_k
+
+    def invalid(self, problem: Problem, device: Device) -> str | None:
+        if self.split_k > _MOST_PARTS:
+            return f"split_k can be at most {_MOST_PARTS}"
+        return super().invalid(problem, device) or self.not_positive("split_k")
+
+    def steps(self) -> list[Step]:
+        return [*super().steps(), {"split_k": self.split_k * 2}, {"split_k": cdiv(self.split_k, 2)}]

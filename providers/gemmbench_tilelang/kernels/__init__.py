@@ -1,1 +1,1 @@
-"""One kernel a file; `parts` has the steps that they share."""
+"""One kernel a folder, with its config, code and launcher; `parts` and `scheduler` have what they share."""

@@ -10,33 +10,32 @@ from typing import Any
 import tilelang.language as T
 
 from gemmbench import ELEMENTS, SCALE_BLOCK, Problem, cdiv
-from gemmbench_tilelang.config import Tiling
+from gemmbench_kernels import is_integer
+from gemmbench_tilelang.config import TileLangConfig
+
+_SPARSE_NAMES = {"float8_e4m3fn": "float8_e4m3"}  # the only name for it that T.gemm_sp knows
 
 
 class Buffers:
     """The types and stored shapes of a problem's buffers."""
 
-    def __init__(self, problem: Problem, tiling: Tiling) -> None:
+    def __init__(self, problem: Problem, config: TileLangConfig) -> None:
         recipe, batch, m, n, k = problem.recipe, problem.batch, problem.m, problem.n, problem.k
-        self.a_type, self.b_type, self.out_type = (
-            ELEMENTS[e].torch_name for e in (recipe.a, recipe.b, problem.out_dtype)
+        self.a_type, self.b_type, self.acc_type, self.out_type = (
+            ELEMENTS[e].torch_name for e in (recipe.a, recipe.b, recipe.accumulator, problem.out_dtype)
         )
-        if problem.sparse and problem.dtype == "fp8":  # the only name for it that T.gemm_sp knows
-            self.a_type = self.b_type = "float8_e4m3"
-        self.acc_type = "int32" if problem.dtype == "int8" else "float32"
+        if problem.sparse:
+            self.a_type = self.b_type = _SPARSE_NAMES.get(self.a_type, self.a_type)
         self.a_transposed, self.b_transposed = (letter == "t" for letter in problem.layout)
-        items = () if tiling.kernel == "persistent" else (batch,)
-        self.a = (*items, *self.of_a(m, k // 2 if problem.sparse else k))
-        self.b = (*items, *self.of_b(k, n))
-        self.out = (*items, m, n)
-        k_blocks, padded_m = cdiv(k, SCALE_BLOCK), cdiv(m, tiling.block_m) * tiling.block_m
+        self.a: tuple[int, ...] = (batch, *self.of_a(m, k // 2 if problem.sparse else k))
+        self.b: tuple[int, ...] = (batch, *self.of_b(k, n))
+        self.out: tuple[int, ...] = (batch, m, n)
+        k_blocks, padded_m = cdiv(k, SCALE_BLOCK), cdiv(m, config.block_m) * config.block_m
         self.a_scale = (batch, *{"row": (1, m), "block": (k_blocks, padded_m)}.get(recipe.a_scaling, (1, 1)))
         self.b_scale = (
             batch,
             *{"row": (n, 1), "block": (cdiv(n, SCALE_BLOCK), k_blocks)}.get(recipe.b_scaling, (1, 1)),
         )
-        if tiling.kernel == "persistent" and recipe.b_scaling == "block":
-            self.b_scale = (1, k_blocks, cdiv(n, tiling.block_n) * tiling.scale_slots)
 
     def of_a(self, row: Any, k: Any) -> tuple[Any, Any]:
         """A's logical index or shape, in stored order."""
@@ -44,22 +43,6 @@ class Buffers:
 
     def of_b(self, k: Any, column: Any) -> tuple[Any, Any]:
         return (column, k) if self.b_transposed else (k, column)
-
-
-def loaded_rows(problem: Problem, tiling: Tiling) -> int:
-    """How many rows of A's tile to load. TMA is slow to fill rows that do not exist with zeros.
-
-    What the rest of the tile holds is of no account: it reaches only results that are never stored.
-    """
-    one_swizzle_wide = tiling.block_k * ELEMENTS[problem.recipe.a].size == 128  # else a part has gaps
-    if (
-        tiling.specialize
-        and one_swizzle_wide
-        and problem.layout[0] == "n"
-        and not problem.misaligned(output=False)
-    ):
-        return min(problem.m, tiling.block_m)
-    return tiling.block_m
 
 
 @T.macro
@@ -88,18 +71,19 @@ def fetch_scales(
 def finish(
     problem: Problem, value: Any, a_scale: Any, b_scale: Any, out: Any, place: tuple[Any, Any, Any]
 ) -> Any:
-    """One sum as it is stored: scales that do not change along K, the old output, and saturation."""
+    """One accumulator as it is stored: scales that do not change along K, the old output, and saturation."""
     item, row, column = place
     if problem.recipe.a_scaling == "tensor":
         value *= a_scale[item, 0, 0] * b_scale[item, 0, 0]
     elif problem.recipe.a_scaling == "row":
         value *= a_scale[item, 0, row] * b_scale[item, column, 0]
+    integer_out = is_integer(problem.out_dtype)
     if problem.accumulate:
-        wide = "int32" if problem.out_dtype == "int32" else "float32"
+        wide = "int32" if integer_out else "float32"
         value = T.cast(value, wide) + T.cast(out[item, row, column], wide)
-    if problem.out_dtype == "int8":  # the conversion to fp8 saturates by itself
+    if integer_out and out.dtype.bits == 8:  # the conversion to fp8 saturates by itself
         value = T.min(T.max(value, -128), 127)
-    elif problem.dtype == "int8" and problem.out_dtype == "fp16":
+    elif is_integer(problem.recipe.accumulator) and not integer_out:
         value = T.cast(value, "float32")
     return T.cast(value, out.dtype)
 

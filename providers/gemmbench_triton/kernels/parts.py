@@ -1,4 +1,4 @@
-"""Steps that the kernels share.
+"""The arithmetic and the epilogue that the kernels share.
 
 SCALING is "none", "tensor", "row", "block", or "weights" (block scales on B alone). Block scales are
 laid out [K blocks, M] for A and [N blocks, K blocks] for B.
@@ -8,16 +8,6 @@ import triton
 import triton.language as tl
 
 SCALE_BLOCK = tl.constexpr(128)
-
-
-@triton.jit
-def locate_tile(
-    tile: tl.tensor, tiles_m: tl.tensor, tiles_n: tl.tensor, GROUP_M: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor]:
-    """Walk the output in bands of GROUP_M tile rows, so that tiles in flight share operands in L2."""
-    band, within = tile // (GROUP_M * tiles_n), tile % (GROUP_M * tiles_n)
-    height = tl.minimum(tiles_m - band * GROUP_M, GROUP_M)
-    return band * GROUP_M + within % height, within // height
 
 
 @triton.jit
@@ -57,7 +47,7 @@ def multiply_add(
         acc += tl.dot(left, right) * scale
     elif SCALING == "none":
         acc = tl.dot(left, right, acc, input_precision=PRECISION, out_dtype=acc.dtype)
-    else:  # Hopper's fp8 units keep only about 14 bits, so sums move to fp32 at least every 128 terms
+    else:  # Hopper's fp8 tensor cores keep only about 14 bits, so add in fp32 at least every 128 terms
         acc = tl.dot(left, right, acc, max_num_imprecise_acc=min(128, left.shape[1]))
     return acc
 
@@ -96,23 +86,3 @@ def store_tile(acc: tl.tensor, places: tl.tensor, mask: tl.tensor, ACCUMULATE: t
         old = tl.load(places, mask=mask)
         acc = acc.to(tl.float32) + old.to(tl.float32) if old.dtype.is_floating() else acc + old
     tl.store(places, narrow(acc, places.dtype.element_ty), mask=mask)
-
-
-@triton.jit
-def hand_in(
-    acc: tl.tensor, places: tl.tensor, mask: tl.tensor, arrivals: tl.tensor, part: tl.tensor, parts: tl.tensor
-) -> tl.tensor:
-    """Store one part of a tile's sum, and tell whether all the others are there already."""
-    tl.store(places + part * acc.numel, acc, mask=mask)
-    tl.debug_barrier()  # every thread's stores come before the one thread that announces them
-    return tl.atomic_add(arrivals, 1, sem="acq_rel") == parts - 1
-
-
-@triton.jit
-def collect(places: tl.tensor, mask: tl.tensor, arrivals: tl.tensor, PARTS: tl.constexpr) -> tl.tensor:
-    """Sum a tile's parts in a fixed order, and leave its counter at zero for the next call."""
-    total = tl.zeros(places.shape, places.dtype.element_ty)
-    for part in tl.static_range(PARTS):
-        total += tl.load(places + part * places.numel, mask=mask, other=0, cache_modifier=".cg")
-    tl.store(arrivals, 0)
-    return total

@@ -1,6 +1,6 @@
 """A few rows times a large K-major weight matrix: the time is that of reading the weights.
 
-It computes the transpose, so that N fills the matrix instruction's long side and M is padded only to a
+It computes the transpose, so that N fills the MMA's long side and M is padded only to a
 multiple of 8. K is split to fill the SMs; the last block to finish a tile sums its parts in a fixed
 order, so there is one launch and nothing to zero.
 """
@@ -10,15 +10,16 @@ from typing import Any
 import tilelang.language as T
 
 from gemmbench import Problem, cdiv
-from gemmbench_tilelang.config import Tiling
-from gemmbench_tilelang.kernels.parts import Buffers, fetch_scales, finish, loaded_rows
+from gemmbench_tilelang.kernels.decode.config import DecodeConfig
+from gemmbench_tilelang.kernels.parts import Buffers, fetch_scales, finish
+from gemmbench_tilelang.kernels.scheduler import collect, hand_in
 
 
-def decode(problem: Problem, tiling: Tiling) -> Any:
-    p, m, n = Buffers(problem, tiling), problem.m, problem.n
-    block_m, block_n, block_k, parts = tiling.block_m, tiling.block_n, tiling.block_k, tiling.split_k
-    tiles, steps = cdiv(n, block_n), tiling.steps(problem)
-    rows = loaded_rows(problem, tiling)
+def decode(problem: Problem, config: DecodeConfig) -> Any:
+    p, m, n = Buffers(problem, config), problem.m, problem.n
+    block_m, block_n, block_k, parts = config.block_m, config.block_n, config.block_k, config.split_k
+    tiles, steps = cdiv(n, block_n), cdiv(problem.k, block_k * parts)
+    rows = config.loaded_rows(problem)
     scaled, policy = problem.recipe.scaled, T.GemmWarpPolicy.FullRow
 
     @T.prim_func
@@ -31,7 +32,7 @@ def decode(problem: Problem, tiling: Tiling) -> Any:
         partials: T.Tensor((tiles, parts, m, block_n), p.acc_type),
         arrivals: T.Tensor((tiles,), "int32"),
     ) -> None:
-        with T.Kernel(parts, tiles, threads=tiling.threads) as (part, tile):
+        with T.Kernel(parts, tiles, threads=config.threads) as (part, tile):
             inputs = T.alloc_shared((block_m, block_k), p.a_type)
             weights = T.alloc_shared((block_n, block_k), p.b_type)
             acc = T.alloc_fragment((block_n, block_m), p.acc_type)
@@ -42,7 +43,7 @@ def decode(problem: Problem, tiling: Tiling) -> Any:
                 scale = T.alloc_fragment((block_m,), "float32")
 
             T.clear(acc)
-            for step in T.Pipelined(steps, num_stages=tiling.num_stages):
+            for step in T.Pipelined(steps, num_stages=config.num_stages):
                 k = (part * steps + step) * block_k
                 T.copy(b[0, tile * block_n, k], weights)
                 T.copy(a[0, 0:rows, k : k + block_k], inputs[0:rows, :])
@@ -65,13 +66,10 @@ def decode(problem: Problem, tiling: Tiling) -> Any:
                 for j, i in T.Parallel(block_n, block_m):
                     if i < m:
                         partials[tile, part, i, j] = acc[j, i]
-                T.sync_threads()
-                for _ in T.Parallel(1):
-                    arrived[0] = T.atomic_add(arrivals[tile], 1, memory_order="acq_rel", return_prev=True)
-                T.sync_threads()
+                hand_in(arrivals, tile, arrived)
                 if arrived[0] == parts - 1:
                     for i, j in T.Parallel(block_m, block_n):
-                        total[i, j] = _sum(partials, tile, T.min(i, m - 1), j)
+                        total[i, j] = collect(partials, tile, T.min(i, m - 1), j)
                     for i, j in T.Parallel(block_m, block_n):
                         if i < m:
                             place = (0, i, tile * block_n + j)
@@ -79,9 +77,3 @@ def decode(problem: Problem, tiling: Tiling) -> Any:
                     arrivals[tile] = 0
 
     return decode_gemm
-
-
-def _sum(partials: Any, tile: Any, row: Any, column: Any) -> Any:
-    """Written out as one expression, so that all the loads are in flight together."""
-    terms = [partials[tile, part, row, column] for part in range(int(partials.shape[1]))]
-    return sum(terms[1:], terms[0])

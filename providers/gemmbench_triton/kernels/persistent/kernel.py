@@ -6,7 +6,8 @@ The loops over tiles and over K are fused, so the next tile's loads run under th
 import triton
 import triton.language as tl
 
-from gemmbench_triton.kernels.parts import block_scales, locate_tile, multiply_add, narrow, outer_scales
+from gemmbench_triton.kernels.parts import block_scales, multiply_add, narrow, outer_scales
+from gemmbench_triton.kernels.scheduler import locate_tile
 
 
 @triton.jit

@@ -5,16 +5,16 @@ from typing import Any
 import tilelang.language as T
 
 from gemmbench import Problem, cdiv
-from gemmbench_tilelang.config import Tiling
-from gemmbench_tilelang.kernels.parts import Buffers, fetch_scales, loaded_rows, store_tile
+from gemmbench_tilelang.kernels.parts import Buffers, fetch_scales, store_tile
+from gemmbench_tilelang.kernels.tiled.config import TiledConfig
 
 
-def tiled(problem: Problem, tiling: Tiling) -> Any:
-    p, recipe = Buffers(problem, tiling), problem.recipe
-    block_m, block_n, block_k = tiling.block_m, tiling.block_n, tiling.block_k
+def tiled(problem: Problem, config: TiledConfig) -> Any:
+    p, recipe = Buffers(problem, config), problem.recipe
+    block_m, block_n, block_k = config.block_m, config.block_n, config.block_k
     grid = (cdiv(problem.n, block_n), cdiv(problem.m, block_m), problem.batch)
-    rows = loaded_rows(problem, tiling)
-    policy = T.GemmWarpPolicy.FullRow if block_m * 2 >= tiling.threads else T.GemmWarpPolicy.Square
+    rows = config.loaded_rows(problem)
+    policy = T.GemmWarpPolicy.FullRow if block_m * 2 >= config.threads else T.GemmWarpPolicy.Square
 
     @T.prim_func
     def tiled_gemm(
@@ -24,7 +24,7 @@ def tiled(problem: Problem, tiling: Tiling) -> Any:
         b_scale: T.Tensor(p.b_scale, "float32"),
         out: T.Tensor(p.out, p.out_type),
     ) -> None:
-        with T.Kernel(*grid, threads=tiling.threads) as (tile_n, tile_m, item):
+        with T.Kernel(*grid, threads=config.threads) as (tile_n, tile_m, item):
             a_tile = T.alloc_shared(p.of_a(block_m, block_k), p.a_type)
             b_tile = T.alloc_shared(p.of_b(block_k, block_n), p.b_type)
             acc = T.alloc_fragment((block_m, block_n), p.acc_type)
@@ -34,11 +34,11 @@ def tiled(problem: Problem, tiling: Tiling) -> Any:
                 scale = T.alloc_fragment((block_m,), "float32")
             if p.a_type != p.b_type:
                 b_wide = T.alloc_shared(p.of_b(block_k, block_n), p.a_type)
-            T.use_swizzle(panel_size=tiling.group_m)
+            T.use_swizzle(panel_size=config.group_m)
             corner = (item, tile_m * block_m, tile_n * block_n)
 
             T.clear(acc)
-            for step in T.Pipelined(cdiv(problem.k, block_k), num_stages=tiling.num_stages):
+            for step in T.Pipelined(cdiv(problem.k, block_k), num_stages=config.num_stages):
                 if rows < block_m:
                     T.copy(a[item, 0:rows, step * block_k : (step + 1) * block_k], a_tile[0:rows, :])
                 else:
@@ -47,7 +47,7 @@ def tiled(problem: Problem, tiling: Tiling) -> Any:
                 if not recipe.scaled:
                     T.gemm(a_tile, b_tile, acc, p.a_transposed, p.b_transposed, policy)
                 else:
-                    # Each step's product is added in fp32: Hopper's fp8 units keep only about 14 bits.
+                    # Each step's product is added in fp32: Hopper's fp8 tensor cores keep only about 14 bits.
                     fetch_scales(problem, a_scale, b_scale, scale_tile, scale, corner, step * block_k)
                     if p.a_type != p.b_type:
                         T.copy(b_tile, b_wide)

@@ -1,8 +1,4 @@
-"""2:4 sparse A times dense B, on the sparse matrix units.
-
-`tiling.operands` has a letter for A and one for B: s feeds the instruction from shared memory,
-r from registers.
-"""
+"""2:4 sparse A times dense B, on the sparse tensor cores."""
 
 from typing import Any
 
@@ -10,17 +6,17 @@ import tilelang.language as T
 from tilelang.layout import make_swizzled_layout
 
 from gemmbench import Problem, cdiv
-from gemmbench_tilelang.config import Tiling, meta_word
 from gemmbench_tilelang.kernels.parts import Buffers, store_tile
+from gemmbench_tilelang.kernels.sparse.config import SparseConfig, meta_word
 
 
-def sparse(problem: Problem, tiling: Tiling) -> Any:
-    p = Buffers(problem, tiling)
-    block_m, block_n, block_k = tiling.block_m, tiling.block_n, tiling.block_k
-    a_in_registers, b_in_registers = (letter == "r" for letter in tiling.operands)
+def sparse(problem: Problem, config: SparseConfig) -> Any:
+    p = Buffers(problem, config)
+    block_m, block_n, block_k = config.block_m, config.block_n, config.block_k
+    a_in_registers, b_in_registers = (letter == "r" for letter in config.operands)
     word = meta_word(problem)  # its bits are also the columns of A that it covers
-    promote = problem.recipe.math == "fp8"  # Hopper's fp8 units keep only about 14 bits
-    policy = T.GemmWarpPolicy.FullRow if block_m * 2 >= tiling.threads else T.GemmWarpPolicy.Square
+    promote = problem.recipe.math == "fp8"  # Hopper's fp8 tensor cores keep only about 14 bits
+    policy = T.GemmWarpPolicy.FullRow if block_m * 2 >= config.threads else T.GemmWarpPolicy.Square
 
     @T.prim_func
     def sparse_gemm(
@@ -31,7 +27,7 @@ def sparse(problem: Problem, tiling: Tiling) -> Any:
         out: T.Tensor(p.out, p.out_type),
         meta: T.Tensor((problem.m, problem.k // word), f"int{word}"),
     ) -> None:
-        with T.Kernel(cdiv(problem.n, block_n), cdiv(problem.m, block_m), threads=tiling.threads) as (
+        with T.Kernel(cdiv(problem.n, block_n), cdiv(problem.m, block_m), threads=config.threads) as (
             tile_n,
             tile_m,
         ):
@@ -46,10 +42,10 @@ def sparse(problem: Problem, tiling: Tiling) -> Any:
                 T.annotate_layout({a_tile: make_swizzled_layout(a_tile)})
             if b_in_registers:
                 T.annotate_layout({b_tile: make_swizzled_layout(b_tile)})
-            T.use_swizzle(panel_size=tiling.group_m)
+            T.use_swizzle(panel_size=config.group_m)
 
             T.clear(acc)
-            for step in T.Pipelined(cdiv(problem.k, block_k), num_stages=tiling.num_stages):
+            for step in T.Pipelined(cdiv(problem.k, block_k), num_stages=config.num_stages):
                 T.copy(a[0, *p.of_a(tile_m * block_m, step * (block_k // 2))], a_tile)
                 T.copy(meta[tile_m * block_m, step * (block_k // word)], meta_tile)
                 T.copy(b[0, *p.of_b(step * block_k, tile_n * block_n)], b_tile)

@@ -1,4 +1,4 @@
-"""Bind the Gluon kernel, which has descriptors of its own kind, to a problem and a tiling."""
+"""The specialized kernel's arguments. Gluon has TMA descriptors of its own kind."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,27 +8,26 @@ from triton.experimental.gluon.language import NVMMASharedLayout
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from gemmbench import Device, Problem, cdiv, data_and_scale
-from gemmbench_triton.config import Tiling
-from gemmbench_triton.kernels.specialized import SLAB, specialized_gemm
-from gemmbench_triton.launch import Launcher
+from gemmbench_triton.kernels.specialized.config import SpecializedConfig
+from gemmbench_triton.kernels.specialized.kernel import SLAB, specialized_gemm
+from gemmbench_triton.launch import TritonLauncher
 
 
-class SpecializedLauncher(Launcher):
-    def __init__(self, problem: Problem, device: Device, tiling: Tiling) -> None:
-        self.problem, self.tiling, self.kernel = problem, tiling, specialized_gemm
-        self.grid = (tiling.programs(problem, device),)
-        whole_tiles, pieces = tiling.waves(problem, device)
-        self._fixed = {
-            "M": problem.m,
-            "N": problem.n,
-            "K": problem.k,
+class SpecializedLauncher(TritonLauncher):
+    kernel = specialized_gemm
+
+    def __init__(self, problem: Problem, device: Device, config: SpecializedConfig) -> None:
+        super().__init__(problem, device, config)
+        self.config = config
+        whole_tiles, pieces = config.waves(problem, device)
+        self.fixed |= {
             "scale_stride": cdiv(problem.m, 4) * 4,
             "whole_tiles": whole_tiles,
             "pieces": pieces,
-            "GROUP_M": tiling.group_m,
-            "STAGES": tiling.num_stages,
-            "OUT_STAGES": tiling.out_stages,
-            "CUT": tiling.tail_pieces > 1,
+            "GROUP_M": config.group_m,
+            "STAGES": config.num_stages,
+            "OUT_STAGES": config.out_stages,
+            "CUT": config.tail_pieces > 1,
             "num_warps": 4,
         }
 
@@ -38,17 +37,16 @@ class SpecializedLauncher(Launcher):
             a = replace(a, scale=torch.nn.functional.pad(a.scale.T, (0, -self.problem.m % 4)).flatten())
         return a, b
 
-    def arguments(self, a: Any, b: Any, out: torch.Tensor) -> dict[str, Any]:
+    def operands(self, a: Any, b: Any, out: torch.Tensor) -> dict[str, Any]:
         (a_data, a_scale), (b_data, b_scale) = data_and_scale(a), data_and_scale(b)
-        tiling, (piece_m, piece_n) = self.tiling, self.tiling.piece()
+        config, (piece_m, piece_n) = self.config, self.config.piece()
         return {
-            **self._fixed,
-            "a": _boxes(a_data, tiling.block_m, tiling.block_k),
-            "b": _boxes(b_data.T, tiling.block_n, tiling.block_k),
-            "a_piece": _boxes(a_data, piece_m, tiling.block_k),
-            "b_piece": _boxes(b_data.T, piece_n, tiling.block_k),
+            "a": _boxes(a_data, config.block_m, config.block_k),
+            "b": _boxes(b_data.T, config.block_n, config.block_k),
+            "a_piece": _boxes(a_data, piece_m, config.block_k),
+            "b_piece": _boxes(b_data.T, piece_n, config.block_k),
             "out": _boxes(out, SLAB.value, 128 // out.element_size()),
-            "a_scale": None if a_scale is None else _boxes(a_scale, tiling.block_m),
+            "a_scale": None if a_scale is None else _boxes(a_scale, config.block_m),
             "b_scale": b_scale,
         }
 

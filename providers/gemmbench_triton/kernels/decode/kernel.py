@@ -7,14 +7,8 @@ Whoever finishes a shared tile last sums its parts, so there is one launch and n
 import triton
 import triton.language as tl
 
-from gemmbench_triton.kernels.parts import (
-    block_scales,
-    collect,
-    hand_in,
-    multiply_add,
-    outer_scales,
-    store_tile,
-)
+from gemmbench_triton.kernels.parts import block_scales, multiply_add, outer_scales, store_tile
+from gemmbench_triton.kernels.scheduler import collect, hand_in
 
 
 @triton.jit
@@ -61,7 +55,7 @@ def decode_gemm(
 ) -> None:
     STEPS: tl.constexpr = (K + BLOCK_K - 1) // BLOCK_K
     tile, part = tl.program_id(0) // SPLIT_K, tl.program_id(0) % SPLIT_K
-    # Swapped, the kernel computes the transpose, so that N fills the matrix instruction's long, fixed side.
+    # Swapped, the kernel computes the transpose, so that N fills the MMA's long, fixed side.
     rows, across = tl.arange(0, BLOCK_M), tl.arange(0, BLOCK_N)
     row = rows[None, :] if SWAP else rows[:, None]
     offset = across[:, None] if SWAP else across[None, :]

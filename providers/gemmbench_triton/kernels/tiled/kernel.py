@@ -3,30 +3,8 @@
 import triton
 import triton.language as tl
 
-from gemmbench_triton.kernels.parts import (
-    SCALE_BLOCK,
-    block_scales,
-    collect,
-    hand_in,
-    locate_tile,
-    multiply_add,
-    outer_scales,
-    store_tile,
-)
-
-
-@triton.jit
-def _find_group(
-    tile_m: tl.tensor, starts: tl.tensor, counts: tl.tensor, GROUPS: tl.constexpr, BLOCK_M: tl.constexpr
-) -> tuple[tl.tensor, ...]:
-    """The group of a row of tiles, the tile's first row and the group's end; an empty span past the last."""
-    groups = tl.arange(0, triton.next_power_of_2(GROUPS))
-    start = tl.load(starts + groups, mask=groups < GROUPS, other=0)
-    count = tl.load(counts + groups, mask=groups < GROUPS, other=0)
-    tiles = tl.cdiv(count, BLOCK_M)
-    within = tile_m - (tl.cumsum(tiles, 0) - tiles)
-    mine = ((within >= 0) & (within < tiles)).to(tl.int32)
-    return tl.sum(mine * groups), tl.sum(mine * (start + within * BLOCK_M)), tl.sum(mine * (start + count))
+from gemmbench_triton.kernels.parts import SCALE_BLOCK, block_scales, multiply_add, outer_scales, store_tile
+from gemmbench_triton.kernels.scheduler import collect, find_group, hand_in, locate_tile
 
 
 @triton.jit
@@ -65,7 +43,7 @@ def tiled_gemm(
     # All offsets are 64-bit, for tensors past 2^31 elements.
     item = (tile // (tiles_m * tiles_n)).to(tl.int64)
     if GROUPS:
-        group, first_row, end_row = _find_group(tile_m, group_starts, group_rows, GROUPS, BLOCK_M)
+        group, first_row, end_row = find_group(tile_m, group_starts, group_rows, GROUPS, BLOCK_M)
         if first_row >= end_row:
             return
         b_item = group.to(tl.int64)

@@ -1,7 +1,7 @@
 """Large K-major problems on Hopper, in Gluon, Triton's dialect with explicit layouts and barriers.
 
 One warp feeds a ring of stages by TMA. Two warpgroups multiply, each at its own pace, so that one's
-scaling and storing run under the other's matrix instructions. The tiles of a part-empty last wave are
+scaling and storing run under the other's wgmmas. The tiles of a part-empty last wave are
 cut into smaller ones, which more SMs can share.
 """
 
@@ -14,10 +14,11 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
-from gemmbench_triton.kernels.parts import SCALE_BLOCK, locate_tile
+from gemmbench_triton.kernels.parts import SCALE_BLOCK
+from gemmbench_triton.kernels.scheduler import locate_tile
 
 SLAB = gl.constexpr(64)
-"""The rows of one matrix instruction. The two warpgroups take a tile's slabs in turn."""
+"""The rows of one wgmma. The two warpgroups take a tile's slabs in turn."""
 
 # These were renamed after Triton 3.6.
 _load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
@@ -101,7 +102,7 @@ def _multiply(
             column_scale, coming = coming, gl.load(b_scale + gl.minimum(step + 1, steps - 1))
         mbarrier.wait(filled.index(stage), lap)
         right = b_tiles.index(stage).slice(0, WIDTH).permute((1, 0))
-        sums = ()
+        updated = ()
         for slab in gl.static_range(SLABS):
             left = a_tiles.index(stage).slice((2 * slab + HALF) * SLAB, SLAB)
             if SCALED:  # each step's product is scaled, and added in fp32
@@ -120,8 +121,8 @@ def _multiply(
                     # the sum under the next product, for which there are not the registers.
                     product = hopper.warpgroup_mma_wait(0, deps=(product,))
                     mbarrier.wait(filled.index(stage), lap)
-            sums += (product,)
-        accs = sums
+            updated += (product,)
+        accs = updated
         stage, lap = _next(stage, lap, a_tiles.shape[0])
     return accs, stage, lap
 

@@ -1,0 +1,77 @@
+"""A kernel, as its provider sees it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, Self
+
+from gemmbench import Config, Device, Problem, apply_pins
+
+
+class Launcher(Protocol):
+    """A kernel bound to one problem, device and config."""
+
+    def pack(self, a: Any, b: Any) -> tuple[Any, Any]: ...
+
+    def __call__(self, a: Any, b: Any, out: Any) -> None: ...
+
+
+@dataclass(frozen=True)
+class KernelConfig(ABC):
+    """Each kernel has one subclass, whose fields are its config keys.
+
+    It must import without the kernel's library, so that configs can be chosen and tested anywhere.
+    """
+
+    kernel: ClassVar[str]
+    """The value of the `kernel` key."""
+    opt_in_keys: ClassVar[frozenset[str]] = frozenset()
+    """For a kernel that takes few tile sizes: pins get it only if they name it, or one of these keys."""
+
+    block_m: int
+    block_n: int
+    block_k: int
+
+    @classmethod
+    @abstractmethod
+    def suits(cls, problem: Problem, device: Device) -> bool:
+        """Whether the kernel is worth trying. Where it is not, it can still be pinned."""
+
+    @classmethod
+    @abstractmethod
+    def heuristic(cls, problem: Problem, device: Device) -> Self:
+        """A config from the problem's shape. Each step states its hardware reason."""
+
+    @abstractmethod
+    def fitted(self, problem: Problem, device: Device) -> Self:
+        """This config, cut down to the device's features and shared memory."""
+
+    @abstractmethod
+    def invalid(self, problem: Problem, device: Device) -> str | None:
+        """The constraint that this config breaks, or None."""
+
+    @abstractmethod
+    def tuning_candidates(self, problem: Problem, device: Device) -> Iterable[Self]:
+        """What the tuner should try beside this config. The provider drops the invalid ones."""
+
+    @staticmethod
+    @abstractmethod
+    def launcher() -> Callable[[Problem, Device, Any], Launcher]:
+        """The launcher's class. Only this imports the kernel, and with it the library."""
+
+    @classmethod
+    def best_guess(cls, problem: Problem, device: Device) -> Self:
+        return cls.heuristic(problem, device).fitted(problem, device)
+
+    def as_config(self, device: Device) -> dict[str, Any]:
+        return {"kernel": self.kernel, **vars(self)}
+
+    def pinned(self, pins: Config, device: Device) -> Config:
+        """This config with the user's values in it."""
+        return apply_pins(self.as_config(device), pins)
+
+    def not_positive(self, *keys: str) -> str | None:
+        for key in keys:
+            if getattr(self, key) < 1:
+                return f"{key} must be positive, not {getattr(self, key)}"
+        return None

@@ -1,0 +1,89 @@
+"""The adapter: from a list of kernels to a provider."""
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any, ClassVar
+
+from packaging.version import Version
+
+from gemmbench import Config, Device, InputError, Problem, Provider, Unsupported
+from gemmbench_kernels.config import KernelConfig, Launcher
+
+
+def missing_library(name: str, oldest: str) -> str | None:
+    """Why a library counts as absent, and the fix. If it is there but fails to import, that is raised."""
+    fix = f"pip install '{name}>={oldest}'"
+    try:
+        version = importlib.import_module(name).__version__
+    except ModuleNotFoundError as error:
+        if error.name != name:
+            raise
+        return f"{name} is not installed; {fix}"
+    return (
+        f"{name} {version} is too old; {fix}" if Version(version).release < Version(oldest).release else None
+    )
+
+
+class KernelProvider(Provider):
+    kernels: ClassVar[Sequence[type[KernelConfig]]]
+    """The general kernel first. Where several suit a problem, the later is preferred."""
+
+    launcher: Launcher
+
+    def candidates(self, problem: Problem, device: Device) -> list[KernelConfig]:
+        """The suitable kernels' best guesses, then their tuning candidates; one guess if none is valid."""
+        suitable = [kernel for kernel in reversed(self.kernels) if kernel.suits(problem, device)]
+        guesses = [kernel.best_guess(problem, device) for kernel in suitable]
+        others = [other for guess in guesses for other in guess.tuning_candidates(problem, device)]
+        valid = [config for config in dict.fromkeys(guesses + others) if not config.invalid(problem, device)]
+        return valid or guesses[-1:]
+
+    def configs(self, problem: Problem, device: Device) -> Sequence[Config]:
+        return [config.as_config(device) for config in self.candidates(problem, device)]
+
+    def pin(self, problem: Problem, device: Device, pins: Config) -> Config:
+        return self._kernel_for(problem, device, pins).best_guess(problem, device).pinned(pins, device)
+
+    def setup(self, problem: Problem, device: Device, config: Config) -> None:
+        parsed = self.parse(config)
+        if reason := parsed.invalid(problem, device):
+            raise Unsupported(reason)
+        self.launcher = parsed.launcher()(problem, device, parsed)
+
+    def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
+        return self.launcher.pack(a, b)
+
+    def run(self, a: Any, b: Any, out: Any) -> None:
+        self.launcher(a, b, out)
+
+    def parse(self, config: Config) -> KernelConfig:
+        """The inverse of `as_config`. A missing key has its default, and another kernel's key is ignored."""
+        kernel = self._named(config["kernel"])
+        foreign = {key for other in self.kernels for key in _keys(other)} - _keys(kernel)
+        values: dict[str, Any] = {key: config[key] for key in config.keys() - foreign - {"kernel"}}
+        return kernel(**values)
+
+    def _named(self, name: object) -> type[KernelConfig]:
+        by_name: dict[object, type[KernelConfig]] = {kernel.kernel: kernel for kernel in self.kernels}
+        if name not in by_name:
+            raise InputError(f"unknown kernel {name!r}; choose from: {', '.join(map(str, by_name))}")
+        return by_name[name]
+
+    def _kernel_for(self, problem: Problem, device: Device, pins: Config) -> type[KernelConfig]:
+        """The kernel that the pins ask for, or else the best that need not be asked for."""
+        if "kernel" in pins:
+            return self._named(pins["kernel"])
+        for kernel in self.kernels:
+            if pins.keys() & kernel.opt_in_keys:
+                return kernel
+        best = next((config for config in self.candidates(problem, device) if not config.opt_in_keys), None)
+        return type(best) if best and self._keeps(best, problem, device, pins) else self.kernels[0]
+
+    def _keeps(self, best: KernelConfig, problem: Problem, device: Device, pins: Config) -> bool:
+        """Whether pins that name no kernel go to `best`'s. If not, they go to the general kernel."""
+        return True
+
+
+def _keys(kernel: type[KernelConfig]) -> set[str]:
+    return {field.name for field in fields(kernel)}

@@ -1,0 +1,1 @@
+"""The kernel for a few rows times a large weight matrix."""

@@ -1,0 +1,1 @@
+"""The kernel for 2:4 sparse A."""

@@ -1,0 +1,15 @@
+"""The sparse kernel's metadata."""
+
+import torch
+
+from gemmbench import Sparse
+from gemmbench_tilelang.kernels.sparse.config import meta_word
+from gemmbench_tilelang.kernels.sparse.kernel import sparse
+from gemmbench_tilelang.launch import TileLangLauncher
+
+
+class SparseLauncher(TileLangLauncher):
+    program = staticmethod(sparse)
+
+    def extras(self, a: Sparse) -> list[torch.Tensor]:
+        return [a.meta.view(getattr(torch, f"int{meta_word(self.problem)}"))]

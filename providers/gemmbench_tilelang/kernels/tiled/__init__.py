@@ -1,0 +1,1 @@
+"""The general kernel: dense problems, plain or scaled, in any layout."""

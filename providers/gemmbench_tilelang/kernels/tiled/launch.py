@@ -1,0 +1,8 @@
+"""The tiled kernel takes only the common arguments."""
+
+from gemmbench_tilelang.kernels.tiled.kernel import tiled
+from gemmbench_tilelang.launch import TileLangLauncher
+
+
+class TiledLauncher(TileLangLauncher):
+    program = staticmethod(tiled)

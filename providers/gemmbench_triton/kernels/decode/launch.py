@@ -1,0 +1,33 @@
+"""The decode kernel's arguments."""
+
+from typing import Any
+
+import torch
+
+from gemmbench import Device, Problem, data_and_scale
+from gemmbench_triton.kernels.decode.config import DecodeConfig
+from gemmbench_triton.kernels.decode.kernel import decode_gemm
+from gemmbench_triton.launch import TritonLauncher, pipeline_arguments, split_k_arguments, tma_descriptor
+
+
+class DecodeLauncher(TritonLauncher):
+    kernel = decode_gemm
+
+    def __init__(self, problem: Problem, device: Device, config: DecodeConfig) -> None:
+        super().__init__(problem, device, config)
+        self.config = config
+        self.fixed |= {
+            **pipeline_arguments(problem, device, config),
+            **split_k_arguments(problem, device, config, config.split_k),
+            "STAGES": config.num_stages,
+            "SWAP": config.swap,
+            "TMA": config.tma,
+            "ACCUMULATE": problem.accumulate,
+        }
+
+    def operands(self, a: Any, b: Any, out: torch.Tensor) -> dict[str, Any]:
+        (a, a_scale), (b, b_scale), config = data_and_scale(a), data_and_scale(b), self.config
+        if config.tma:
+            a = tma_descriptor(a, "n", config.block_m, config.block_k)
+            b = tma_descriptor(b, "t", config.block_k, config.block_n)
+        return {"a": a, "b": b, "out": out, "a_scale": a_scale, "b_scale": b_scale}

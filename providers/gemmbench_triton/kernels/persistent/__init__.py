@@ -1,0 +1,1 @@
+"""The kernel for large problems, fed by TMA."""

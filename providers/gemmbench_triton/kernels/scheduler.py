@@ -1,0 +1,48 @@
+"""Tile scheduling: which tile a program takes, and how the parts of a split tile become one."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def locate_tile(
+    tile: tl.tensor, tiles_m: tl.tensor, tiles_n: tl.tensor, GROUP_M: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """Walk the output in bands of GROUP_M tile rows, so that tiles in flight share operands in L2."""
+    band, within = tile // (GROUP_M * tiles_n), tile % (GROUP_M * tiles_n)
+    height = tl.minimum(tiles_m - band * GROUP_M, GROUP_M)
+    return band * GROUP_M + within % height, within // height
+
+
+@triton.jit
+def find_group(
+    tile_m: tl.tensor, starts: tl.tensor, counts: tl.tensor, GROUPS: tl.constexpr, BLOCK_M: tl.constexpr
+) -> tuple[tl.tensor, ...]:
+    """The group of a row of tiles, the tile's first row and the group's end; an empty span past the last."""
+    groups = tl.arange(0, triton.next_power_of_2(GROUPS))
+    start = tl.load(starts + groups, mask=groups < GROUPS, other=0)
+    count = tl.load(counts + groups, mask=groups < GROUPS, other=0)
+    tiles = tl.cdiv(count, BLOCK_M)
+    within = tile_m - (tl.cumsum(tiles, 0) - tiles)
+    mine = ((within >= 0) & (within < tiles)).to(tl.int32)
+    return tl.sum(mine * groups), tl.sum(mine * (start + within * BLOCK_M)), tl.sum(mine * (start + count))
+
+
+@triton.jit
+def hand_in(
+    acc: tl.tensor, places: tl.tensor, mask: tl.tensor, arrivals: tl.tensor, part: tl.tensor, parts: tl.tensor
+) -> tl.tensor:
+    """Store one part of a tile's sum, and tell whether all the others are there already."""
+    tl.store(places + part * acc.numel, acc, mask=mask)
+    tl.debug_barrier()  # every thread's stores come before the one thread that announces them
+    return tl.atomic_add(arrivals, 1, sem="acq_rel") == parts - 1
+
+
+@triton.jit
+def collect(places: tl.tensor, mask: tl.tensor, arrivals: tl.tensor, PARTS: tl.constexpr) -> tl.tensor:
+    """Sum a tile's parts in a fixed order, and leave its counter at zero for the next call."""
+    total = tl.zeros(places.shape, places.dtype.element_ty)
+    for part in tl.static_range(PARTS):
+        total += tl.load(places + part * places.numel, mask=mask, other=0, cache_modifier=".cg")
+    tl.store(arrivals, 0)
+    return total
