@@ -21,7 +21,7 @@ from gemmbench.measure.values import empty_output
 from gemmbench.plugins.loading import Loaded
 from gemmbench.plugins.specs import Plugin, ProviderInfo
 from gemmbench.provider import Choice
-from gemmbench.runner.records import make_row
+from gemmbench.runner.records import make_row, record
 from gemmbench.runner.selection import Candidate
 from gemmbench.store.writer import RunWriter
 
@@ -94,7 +94,7 @@ def store_run(folder, results, label="", finished=True, **manifest):
             elif not isinstance(outcome, Outcome):
                 outcome = Outcome(samples_us=[outcome * (1 + step / 1000) for step in range(-3, 4)])
             candidate = Candidate(Plugin(name, name), ProviderInfo(name), {})
-            writer.add([make_row(index, case, candidate, outcome, H100, Settings())], [outcome.samples_us])
+            record(writer, [make_row(index, case, candidate, outcome, H100, Settings())], [outcome])
     writer.close()
     return load_run(folder)
 

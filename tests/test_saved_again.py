@@ -58,7 +58,7 @@ def test_it_reads_the_same_and_resumes(tmp_path, save, finished):
         assert ours(load_run(run.path), whole) == whole.rows[:3]
         with resumed(run) as (writer, done):
             assert len(done) == 3
-            writer.add(whole.rows[3:], [whole.samples[1, "b", ""]])
+            writer.add(whole.rows[3:], whole.samples, whole.launches)
     after = load_run(run.path)
     assert (ours(after, whole), after.samples) == (whole.rows, whole.samples)
 

@@ -56,6 +56,20 @@ def sparse_beside_dense(results: Sequence[CaseResult]) -> list[tuple[CaseResult,
     ]
 
 
+def kernel_switches(results: Sequence[CaseResult]) -> dict[tuple[str, str], dict[str, list[int]]]:
+    """For each weight shape and provider whose kernels change with M: the values of M for each set."""
+    found: dict[tuple[str, str], dict[str, list[int]]] = {}
+    for result in sorted(results, key=lambda result: result.case.problem.m):
+        problem = result.case.problem
+        weights = f"{result.case.label} N={problem.n} K={problem.k} {problem.dtype} {problem.traits}".strip()
+        for row in result.ranking:
+            if row["kernels"]:
+                found.setdefault((weights, row["provider"]), {}).setdefault(row["kernels"], []).append(
+                    problem.m
+                )
+    return {key: found[key] for key in sorted(found) if len(found[key]) > 1}
+
+
 def narrowed(run: Run, terms: str | Sequence[str]) -> Run:
     """The run with only the rows whose problem matches every filter term."""
     if not filter_terms(terms):

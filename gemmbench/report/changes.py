@@ -61,7 +61,18 @@ def diff_runs(
         _row(before.get(key), after.get(key), timed.get(key), allow_unlike) for key in {**after, **before}
     )
     listed = sorted(filter(None, rows), key=_urgency)
-    columns = ["suite", *PROBLEM_COLUMNS, "provider", "pins", "verdict", "old_us", "new_us", "change", "note"]
+    columns = [
+        "suite",
+        *PROBLEM_COLUMNS,
+        "provider",
+        "pins",
+        "verdict",
+        "old_us",
+        "new_us",
+        "change",
+        "note",
+        "switched",
+    ]
     frame = pd.DataFrame(listed, columns=columns)
     frame = frame.astype(dict.fromkeys(("old_us", "new_us", "change"), "float64"))
     frame.attrs = {
@@ -89,11 +100,13 @@ def _samples(run: Run, row: Row) -> list[float]:
 
 def _row(old: Row | None, new: Row | None, timed: str | None, allow_unlike: bool) -> Row | None:
     was, now = (row["status"] if row else None for row in (old, new))
-    notes = []
+    notes, switched = [], False
     if old and new and timed:
         verdict = timed
         if old["config"] != new["config"]:
             notes.append(f"config was [{old['config']}], is [{new['config']}]")
+        if switched := bool(old["kernels"] and new["kernels"] and old["kernels"] != new["kernels"]):
+            notes.append(f"kernels were [{old['kernels']}], are [{new['kernels']}]")
         if doubts := _doubts(old, new, timed, allow_unlike):
             verdict, notes = "undecided", doubts + notes
     elif new and now == "ok":
@@ -108,6 +121,7 @@ def _row(old: Row | None, new: Row | None, timed: str | None, allow_unlike: bool
     figures: dict[str, Any] = {
         "old_us": old_us,
         "new_us": new_us,
+        "switched": switched,
         "change": old_us and new_us and new_us / old_us - 1,
     }
     return {**(new or old or {}), "verdict": verdict, **figures, "note": "; ".join(notes)}

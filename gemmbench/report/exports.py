@@ -29,7 +29,14 @@ def _everything(run: Run) -> str:
     return _json(
         {
             "run": run.manifest,
-            "rows": [{**row, "samples_us": run.samples.get(row_key(row), [])} for row in run.rows],
+            "rows": [
+                {
+                    **row,
+                    "samples_us": run.samples.get(row_key(row), []),
+                    "launches": run.launches.get(row_key(row), []),
+                }
+                for row in run.rows
+            ],
         }
     )
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from gemmbench.report.case_results import CaseResult, case_results, sparse_beside_dense
+from gemmbench.report.case_results import CaseResult, case_results, kernel_switches, sparse_beside_dense
 from gemmbench.report.conditions import conditions, method_text
 from gemmbench.report.pages import write_page
 from gemmbench.report.plots import inline_figures, provider_colours
@@ -39,6 +39,7 @@ def write_report(run: Run, path: Path) -> Path:
         steps=[(step.title, *step_table(step)) for step in step_totals(run)],
         maps=_winner_maps(measured),
         twins=sparse_beside_dense(results),
+        switches=kernel_switches(results),
         figures=inline_figures(run),
         failures=[
             (problem_text(r), provider_text(r), r["status"], r["reason"])
@@ -53,7 +54,10 @@ def write_report(run: Run, path: Path) -> Path:
             {
                 "problem": problem_text(row),
                 "provider": provider_text(row),
-                **{name: row[name] for name in ("status", "flags", "config", "config_source", *_FIGURES)},
+                **{
+                    name: row[name]
+                    for name in ("status", "flags", "config", "config_source", "kernels", *_FIGURES)
+                },
                 "detail": row["reason"] or row["note"],
                 "command": repeat_command(row, run.manifest),
             }

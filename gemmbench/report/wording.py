@@ -34,7 +34,7 @@ CHANGE_HEADERS = ["verdict", "problem", "provider", "old \u00b5s", "new \u00b5s"
 
 
 def change_cells(changes: "pd.DataFrame", everything: bool = False) -> list[list[str]]:
-    """The rows of a diff, by default without those that stayed the same."""
+    """The rows of a diff, by default without those that kept both their time and their kernels."""
     return [
         [
             row["verdict"],
@@ -46,7 +46,7 @@ def change_cells(changes: "pd.DataFrame", everything: bool = False) -> list[list
             row["note"],
         ]
         for row in changes.to_dict("records")
-        if everything or row["verdict"] != "same"
+        if everything or row["verdict"] != "same" or row["switched"]
     ]
 
 

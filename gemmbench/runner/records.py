@@ -2,8 +2,11 @@
 
 import json
 import os
+import re
 import statistics
 import subprocess
+import zlib
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -15,9 +18,11 @@ from gemmbench.provider import format_config
 from gemmbench.runner.selection import Candidate, Selection
 from gemmbench.settings import Settings
 from gemmbench.store.manifest import now
-from gemmbench.store.table import Row
+from gemmbench.store.table import Row, row_key
+from gemmbench.store.writer import RunWriter
 from gemmbench.suite.model import Case, Suite
 
+_LONGEST_NAME = 120
 _AS_THEY_ARE = (
     "launch_us",
     "floor_us",
@@ -80,8 +85,27 @@ def make_row(
         "mfu": tflops / peak if peak else None,
         "roofline": outcome.floor_us and outcome.floor_us / latency,
         "flags": " ".join(outcome.flags),
+        "kernels": " + ".join(short_name(launch.name) for launch in outcome.launches),
         **{name: getattr(outcome, name) for name in _AS_THEY_ARE},
     }
+
+
+def short_name(name: str) -> str:
+    """A kernel's name without its signature. Where templates make it long, a hash stands for their end."""
+    name = name.replace("(anonymous namespace)::", "").removeprefix("void ")
+    name = re.sub(r"\((?:[^()]|\([^()]*\))*\)$", "", name)
+    if len(name) <= _LONGEST_NAME:
+        return name
+    return f"{name[: _LONGEST_NAME - 12]}...#{zlib.crc32(name.encode()):08x}"
+
+
+def record(writer: RunWriter, rows: Sequence[Row], outcomes: Sequence[Outcome]) -> None:
+    by_key = dict(zip(map(row_key, rows), outcomes, strict=True))
+    writer.add(
+        rows,
+        samples={key: outcome.samples_us for key, outcome in by_key.items()},
+        launches={key: list(map(asdict, outcome.launches)) for key, outcome in by_key.items()},
+    )
 
 
 def _source(candidate: Candidate, outcome: Outcome) -> str:

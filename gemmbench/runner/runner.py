@@ -13,7 +13,7 @@ from gemmbench.problem import Problem
 from gemmbench.provider import format_config
 from gemmbench.runner.cluster import ray_workers
 from gemmbench.runner.pool import WorkerPool, local_workers
-from gemmbench.runner.records import make_manifest, make_row, now
+from gemmbench.runner.records import make_manifest, make_row, now, record
 from gemmbench.runner.selection import Candidate, Selection, Work
 from gemmbench.runner.tuner import TuningPlan, tune, tuning_key
 from gemmbench.runner.worker import DeviceWorker
@@ -25,6 +25,8 @@ from gemmbench.store.tuning import TuningFile
 from gemmbench.store.writer import RunWriter
 from gemmbench.suite.model import Suite
 from gemmbench.suite.shards import Shard
+
+_WARNINGS = {"shared": "another process is using {}", "busy": "other work is delaying the host of {}"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -219,8 +221,9 @@ class Runner:
                 make_row(index, cases[index], *pair, self._device, settings, place)
                 for pair in zip(due[index], outcomes, strict=True)
             ]
-            writer.add(rows, [outcome.samples_us for outcome in outcomes])
-            if worker not in warned and any("shared" in outcome.flags for outcome in outcomes):
-                self._observer.warn(f"another process is using {place}; its rows are flagged 'shared'")
-                warned.add(worker)
+            record(writer, rows, outcomes)
+            for flag in _WARNINGS.keys() & {flag for outcome in outcomes for flag in outcome.flags}:
+                if (worker, flag) not in warned:
+                    self._observer.warn(f"{_WARNINGS[flag].format(place)}; its rows are flagged {flag!r}")
+                    warned.add((worker, flag))
             self._observer.advance(str(cases[index]))

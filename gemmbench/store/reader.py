@@ -44,6 +44,15 @@ class Run:
     @cached_property
     def samples(self) -> dict[RowKey, list[float]]:
         """Each ok row's raw samples in microseconds, by (case, provider, pins)."""
+        return {key: record["us"] for key, record in self._records.items()}
+
+    @cached_property
+    def launches(self) -> dict[RowKey, list[dict[str, Any]]]:
+        """Likewise, what one call launches: each one's name, grid, block, registers and shared memory."""
+        return {key: record["launches"] for key, record in self._records.items()}
+
+    @cached_property
+    def _records(self) -> dict[RowKey, dict[str, Any]]:
         found, path = {}, self.path / SAMPLES
         for number, line in enumerate(io.StringIO(decode(read_bytes(path), path), newline=None), 1):
             try:
@@ -51,7 +60,10 @@ class Run:
                 times = [float(sample) for sample in record["us"]]
                 if not all(0 < time < math.inf for time in times):
                     raise ValueError
-                found[row_key(record)] = times
+                found[row_key(record)] = {
+                    "us": times,
+                    "launches": list(map(dict, record.get("launches", ()))),
+                }
             except (ValueError, KeyError, TypeError):
                 if line.strip() and line.endswith("\n"):  # an interrupted run may end in half a line
                     raise InputError(f"{path}:{number}: not a record of samples") from None

@@ -4,7 +4,7 @@ import contextlib
 import fcntl
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,12 @@ from gemmbench.files import append, remove, write_atomically
 from gemmbench.store.manifest import MANIFEST, RUN_FORMAT
 from gemmbench.store.ownership import PLOTS, WORKER_LOG, derived_files
 from gemmbench.store.reader import RESULTS, SAMPLES, Run
-from gemmbench.store.table import COLUMNS, Row, format_csv, row_key
+from gemmbench.store.table import COLUMNS, Row, RowKey, format_csv, row_key
 
 _GO_ON = "The finished rows are kept; go on with --resume"
+
+Samples = Mapping[RowKey, Sequence[float]]
+Launches = Mapping[RowKey, Sequence[Mapping[str, Any]]]
 
 
 class RunWriter:
@@ -57,10 +60,11 @@ class RunWriter:
     def _write_all(self, manifest: dict[str, Any], runs: Sequence[Run]) -> None:
         rows = sorted((row for run in runs for row in run.rows), key=lambda row: row["case"])
         samples = {key: times for run in runs for key, times in run.samples.items()}
+        launches = {key: found for run in runs for key, found in run.launches.items()}
         self._added = list(dict.fromkeys(name for row in rows for name in row if name not in COLUMNS))
         files = {
             RESULTS: format_csv(rows, COLUMNS, added=self._added),
-            SAMPLES: _samples_text(rows, [samples.get(row_key(row), []) for row in rows]),
+            SAMPLES: _samples_text(rows, samples, launches),
             MANIFEST: _manifest_text(manifest),
         }
         write_atomically({self.folder / name: text for name, text in files.items()}, "Nothing was changed")
@@ -68,9 +72,9 @@ class RunWriter:
     def write_manifest(self, manifest: dict[str, Any]) -> None:
         write_atomically({self.folder / MANIFEST: _manifest_text(manifest)}, _GO_ON)
 
-    def add(self, rows: Sequence[Row], samples: Sequence[Sequence[float]]) -> None:
+    def add(self, rows: Sequence[Row], samples: Samples, launches: Launches) -> None:
         """Samples go first, so that no row is ever without its own."""
-        self._append(SAMPLES, _samples_text(rows, samples).encode())
+        self._append(SAMPLES, _samples_text(rows, samples, launches).encode())
         text = format_csv(rows, COLUMNS, header=False, added=self._added)
         self._append(RESULTS, text.encode(errors="replace"))
 
@@ -89,10 +93,12 @@ def _manifest_text(manifest: dict[str, Any]) -> str:
     return json.dumps({"format_version": RUN_FORMAT, **manifest}, indent=1) + "\n"
 
 
-def _samples_text(rows: Sequence[Row], samples: Sequence[Sequence[float]]) -> str:
+def _samples_text(rows: Sequence[Row], samples: Samples, launches: Launches) -> str:
     records = (
-        {key: row[key] for key in ("case", "provider", "pins")} | {"us": [float(f"{us:.6g}") for us in times]}
-        for row, times in zip(rows, samples, strict=True)
-        if times
+        {name: row[name] for name in ("case", "provider", "pins")}
+        | {"us": [float(f"{us:.6g}") for us in samples[key]]}
+        | ({"launches": launches[key]} if launches.get(key) else {})
+        for row in rows
+        if samples.get(key := row_key(row))
     )
     return "".join(json.dumps(record) + "\n" for record in records)

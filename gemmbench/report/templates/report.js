@@ -6,6 +6,7 @@ function details(row) {
   const box = element("details");
   box.append(element("summary", "repeat"));
   if (row.config) box.append(element("p", `${row.config} (${row.config_source})`));
+  if (row.kernels) box.append(element("p", `kernels: ${row.kernels}`));
   if (row.detail) box.append(element("p", row.detail));
   box.append(element("code", row.command));
   return box;
@@ -22,4 +23,4 @@ liveTable(data, [
   figure("error", "rel_error", (value) => value.toExponential(1)),
   { title: "flags", value: (row) => row.flags },
   { title: "config and command", show: details },
-], (row) => [row.problem, row.provider, row.status, row.flags, row.config].join(" "));
+], (row) => [row.problem, row.provider, row.status, row.flags, row.config, row.kernels].join(" "));
