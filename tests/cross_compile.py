@@ -1,4 +1,4 @@
-"""Compile the Triton kernels for a GPU that is not here. Run as a script: the interpreter must be off."""
+"""Compile the Triton kernels for GPUs that are not here. Run as a script: the interpreter must be off."""
 
 import json
 import sys
@@ -66,15 +66,15 @@ def build(problem, device, pins=None):
     return config, launcher.kernel.warmup(**arguments, grid=launcher.grid)
 
 
+def describe(problem, device):
+    config, kernel = build(problem, device)
+    assembly = kernel.asm["amdgcn" if device.vendor == "amd" else "ptx"]
+    found = [name for name in ("v_mfma", "tcgen05.mma", "wgmma", "mma.sync") if name in assembly]
+    return {"problem": str(problem), **config, "shared": kernel.metadata.shared, "uses": found}
+
+
 if __name__ == "__main__":
-    target = getattr(devices, sys.argv[1])
-    for problem in PROBLEMS:
-        if not TritonProvider().unsupported(problem, target):
-            config, kernel = build(problem, target)
-            assembly = kernel.asm["amdgcn" if target.vendor == "amd" else "ptx"]
-            found = [name for name in ("v_mfma", "tcgen05.mma", "wgmma", "mma.sync") if name in assembly]
-            print(
-                json.dumps(
-                    {"problem": str(problem), **config, "shared": kernel.metadata.shared, "uses": found}
-                )
-            )
+    for name in sys.argv[1:]:
+        target = getattr(devices, name)
+        supported = [problem for problem in PROBLEMS if not TritonProvider().unsupported(problem, target)]
+        print(json.dumps([describe(problem, target) for problem in supported]))

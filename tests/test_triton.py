@@ -181,22 +181,21 @@ def test_pins_choose_a_kernel_that_can_honour_them():
         check_call(TritonProvider, Problem(8, 8, 8, "fp16"), "cpu", {"block_n": 48})
 
 
-@pytest.mark.parametrize(
-    ("name", "instruction"),
-    [("A100", "mma.sync"), ("H100", "wgmma"), ("B200", "tcgen05.mma"), ("MI300X", "v_mfma")],
-)
-def test_the_kernels_compile_for(name, instruction):
+def test_the_kernels_compile_for_other_gpus():
+    """In one process, since starting one takes as long as compiling five kernels."""
     import devices
 
     pytest.importorskip("triton")
+    instructions = {"A100": "mma.sync", "H100": "wgmma", "B200": "tcgen05.mma", "MI300X": "v_mfma"}
     environment = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
-    script = Path(__file__).with_name("cross_compile.py")
-    done = subprocess.run([sys.executable, script, name], env=environment, capture_output=True, text=True)
+    command = [sys.executable, Path(__file__).with_name("cross_compile.py"), *instructions]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
-    kernels, device = list(map(json.loads, done.stdout.splitlines())), getattr(devices, name)
-    special = {90: {"persistent", "specialized"}, 100: {"persistent"}}.get(device.capability, set())
-    assert {k["kernel"] for k in kernels} == {"tiled", "decode"} | special
-    for kernel in kernels:
-        assert kernel["shared"] <= device.shared_memory, kernel
-        assert kernel["uses"], kernel
-    assert any(instruction in kernel["uses"] for kernel in kernels)
+    for name, kernels in zip(instructions, map(json.loads, done.stdout.splitlines()), strict=True):
+        device = getattr(devices, name)
+        special = {90: {"persistent", "specialized"}, 100: {"persistent"}}.get(device.capability, set())
+        assert {k["kernel"] for k in kernels} == {"tiled", "decode"} | special, name
+        for kernel in kernels:
+            assert kernel["shared"] <= device.shared_memory, (name, kernel)
+            assert kernel["uses"], (name, kernel)
+        assert any(instructions[name] in kernel["uses"] for kernel in kernels), name
