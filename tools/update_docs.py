@@ -128,7 +128,9 @@ def against_vendors() -> str:
 
 
 def headline() -> str:
-    rows = (_standing_row(*part) for part in _parts(["decode", "prefill"]))
+    # In these runs int8's only opponent is torch._int_mm, which is far from cuBLASLt's best.
+    parts = (part for part in _parts(["decode", "prefill"]) if not part[1][0].case.problem.recipe.exact)
+    rows = (_standing_row(*part) for part in parts)
     return markdown(["suite, dtype (GPU)", "Triton", "TileLang"], ([row[0], *row[2:4]] for row in rows))
 
 
