@@ -21,7 +21,7 @@ jobs:
     outputs:
       site: ${{ steps.site.outcome }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
 
       - name: Fetch the history
         run: tools/history.sh fetch results/nightly/runs
@@ -42,7 +42,7 @@ jobs:
       - name: Upload the site
         id: site
         if: ${{ !cancelled() && hashFiles('results/nightly/site/index.html') != '' }}
-        uses: actions/upload-pages-artifact@v3
+        uses: actions/upload-pages-artifact@v5
         with:
           path: results/nightly/site
 
@@ -58,4 +58,4 @@ jobs:
       url: ${{ steps.deploy.outputs.page_url }}
     steps:
       - id: deploy
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5
