@@ -2,11 +2,14 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from gemmbench import (
+    DTYPES,
     GROUP_ALIGNMENT,
     SCALE_BLOCK,
     Config,
@@ -22,12 +25,38 @@ from gemmbench import (
 _FIX = "each build fits one torch release: with torch 2.11, pip install --no-deps sgl-deep-gemm==0.1.3"
 
 
+def _with_pdl(gemm: Callable[..., None], pdl: bool, library: Any) -> Callable[..., None]:
+    """Programmatic dependent launch is one switch for the process, so each call sets it and puts it back."""
+    if not hasattr(library, "set_pdl"):
+        if pdl:
+            raise Unsupported("this DeepGEMM has no dependent launch")
+        return gemm
+    get_pdl, set_pdl = library.get_pdl, library.set_pdl
+
+    def call(*operands: Any) -> None:
+        before = get_pdl()
+        set_pdl(pdl)
+        try:
+            gemm(*operands)
+        finally:
+            set_pdl(before)
+
+    return call
+
+
 class DeepGemmProvider(Provider):
     name = "deepgemm"
+    contenders = 2  # dependent launch off and on
 
     def unavailable(self, device: Device) -> str | None:
         if device.capability // 10 not in (9, 10):
             return f"needs an NVIDIA Hopper or Blackwell GPU (sm_90 or sm_100), not {device.name}"
+        if not find_spec("deep_gemm"):
+            return f"deep_gemm is not installed; {_FIX}"
+        from torch.utils.cpp_extension import CUDA_HOME
+
+        if not (CUDA_HOME and Path(CUDA_HOME, "bin", "nvcc").exists()):
+            return "DeepGEMM needs nvcc: install the CUDA toolkit, and put it on the PATH or in CUDA_HOME"
         # A build for another torch release can import, and fail only on its first GEMM.
         try:
             import deep_gemm
@@ -36,8 +65,10 @@ class DeepGemmProvider(Provider):
             out = torch.zeros_like(ones)
             deep_gemm.bf16_gemm_nt(ones, ones, out)
         except Exception as error:
-            return f"deep_gemm does not run ({type(error).__name__}: {error}); it needs nvcc, and {_FIX}"
-        return None if bool((out == 128).all()) else f"deep_gemm gets a small GEMM wrong; {_FIX}"
+            raise RuntimeError(f"{_FIX}: deep_gemm does not run ({type(error).__name__}: {error})") from error
+        if not (out == 128).all():
+            raise RuntimeError(f"deep_gemm gets a small GEMM wrong; {_FIX}")
+        return None
 
     def version(self, device: Device) -> str:
         import deep_gemm
@@ -45,13 +76,13 @@ class DeepGemmProvider(Provider):
         return deep_gemm.__version__
 
     def unsupported(self, problem: Problem, device: Device) -> str | None:
-        if problem.dtype not in ("bf16", "fp8_block"):
+        if problem.recipe not in (DTYPES["bf16"], DTYPES["fp8_block"]):
             return "DeepGEMM has kernels only for bf16 and fp8_block"
         if problem.sparse:
             return "DeepGEMM has no 2:4 sparse kernel"
         if problem.batch > 1:
             return "DeepGEMM has no general batched GEMM"
-        if problem.dtype == "fp8_block":
+        if problem.recipe.scaled:
             if problem.layout != "nt":
                 return "DeepGEMM's fp8 needs both operands K-major (layout nt)"
             if problem.out_dtype != "bf16" or problem.accumulate:
@@ -63,20 +94,22 @@ class DeepGemmProvider(Provider):
                 return "DeepGEMM's grouped GEMMs give only bf16"
             if groups.kind == "masked" and problem.layout != "nt":
                 return "DeepGEMM's masked groups need layout nt"
+            if not problem.recipe.scaled and device.capability // 10 == 9 and problem.k % 64:
+                return "on Hopper DeepGEMM's grouped bf16 needs K to be a multiple of 64"
             # DeepGEMM does not check this, and would silently use the wrong expert.
             if any(start % GROUP_ALIGNMENT for start in (*groups.starts, problem.stored_rows)):
                 return f"DeepGEMM needs each group to start and end at a multiple of {GROUP_ALIGNMENT} rows"
         return problem.misaligned()
 
     def configs(self, problem: Problem, device: Device) -> Sequence[Config]:
-        # Upstream's default. SGLang's build defaults to none, which gives slower kernels.
-        return [{"compiled_dims": dims} for dims in ("nk", "mnk")]
+        # "nk" is upstream's default. SGLang's build defaults to none, which gives slower kernels.
+        return [{"compiled_dims": dims, "pdl": pdl} for dims in ("nk", "mnk") for pdl in (False, True)]
 
     def setup(self, problem: Problem, device: Device, config: Config) -> None:
         import deep_gemm
 
         self._problem, self._device = problem, device
-        fp8, groups = problem.dtype == "fp8_block", problem.groups
+        fp8, groups = problem.recipe.scaled, problem.groups
         self._masked = bool(groups and groups.kind == "masked")
         self._extra: tuple[int, ...] = ()
         if groups is None:
@@ -88,7 +121,8 @@ class DeepGemmProvider(Provider):
             name = f"m_grouped_{'fp8' if fp8 else 'bf16'}_gemm_nt_contiguous"
             if GROUP_ALIGNMENT % (needed := deep_gemm.get_mk_alignment_for_contiguous_layout()):
                 raise Unsupported(f"this DeepGEMM needs groups to start at multiples of {needed} rows")
-        self._gemm: Callable[..., None] = functools.partial(getattr(deep_gemm, name), **config)
+        gemm = functools.partial(getattr(deep_gemm, name), compiled_dims=config["compiled_dims"])
+        self._gemm = _with_pdl(gemm, bool(config.get("pdl")), deep_gemm._C)
 
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
         (a_data, a_scale), (b_data, b_scale) = data_and_scale(a), data_and_scale(b)
