@@ -1,11 +1,14 @@
 """One class for each torch call, with the constraints of that call."""
 
 from abc import ABC, abstractmethod
+from functools import lru_cache
 from typing import Any
 
 import torch
 
 from gemmbench import (
+    DTYPES,
+    ELEMENTS,
     Config,
     Device,
     Grouped,
@@ -14,6 +17,7 @@ from gemmbench import (
     Sparse,
     Unsupported,
     cdiv,
+    data_and_scale,
     torch_dtype,
 )
 
@@ -35,13 +39,19 @@ class Call(ABC):
     def configs(self) -> list[Config]:
         return [{"library": {"nvidia": "cublas", "amd": "hipblaslt"}.get(self.device.vendor, "cpu")}]
 
+    def libraries(self) -> list[str]:
+        return list(dict.fromkeys(str(choice["library"]) for choice in self.configs()))
+
     def setup(self, config: Config) -> None:
-        libraries = dict.fromkeys(str(choice["library"]) for choice in self.configs())
+        libraries = self.libraries()
         if config["library"] not in libraries:
             raise Unsupported(f"{self.name} runs on {' or '.join(libraries)} here, not {config['library']}")
 
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
         return a, b
+
+    def unpack(self, result: torch.Tensor) -> torch.Tensor:
+        return result
 
     def _single_only(self) -> str | None:
         if self.problem.batch > 1:
@@ -53,7 +63,7 @@ class Plain(Call):
     name = "torch.mm"
 
     def unsupported(self) -> str | None:
-        if self.problem.dtype == "tf32" and not self.device.has_tf32:
+        if self.problem.recipe.math == "tf32" and not self.device.has_tf32:
             return f"{self.device.name} has no tf32"
         if self.problem.out_dtype != self.problem.recipe.a and not self.device.is_gpu:
             return "torch.mm takes out_dtype only on a GPU"
@@ -64,7 +74,7 @@ class Plain(Call):
             return super().configs()
         # By default cuBLAS may sum split-K parts in the output type. Its kernels for misaligned rows do,
         # and can then fail the check, so there the stricter setting contends too.
-        risky = self.problem.out_dtype in ("fp16", "bf16") and self.problem.misaligned()
+        risky = ELEMENTS[self.problem.out_dtype].bits == 16 and self.problem.misaligned()
         strictness = (False, True) if risky else (False,)
         return [
             {"library": name, "fp32_reduction": strict}
@@ -76,7 +86,7 @@ class Plain(Call):
         super().setup(config)
         problem = self.problem
         # The harness keeps these process-wide switches apart for each provider.
-        torch.backends.cuda.matmul.allow_tf32 = problem.dtype == "tf32"
+        torch.backends.cuda.matmul.allow_tf32 = problem.recipe.math == "tf32"
         if config.get("fp32_reduction"):
             torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
             torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
@@ -99,13 +109,15 @@ class Integer(Call):
 
     def unsupported(self) -> str | None:
         problem = self.problem
-        if problem.out_dtype != "int32":
+        if problem.out_dtype != problem.recipe.accumulator:
             return "torch._int_mm gives only int32"
         if self.device.is_gpu:
             if problem.m <= 16:
                 return "torch._int_mm needs M > 16"
             if problem.n % 8 or problem.k % 8:
                 return "torch._int_mm needs N and K to be multiples of 8"
+            if misaligned := problem.misaligned(4, output=False):
+                return f"for cuBLASLt's int8, {misaligned}"
         return self._single_only()
 
     def run(self, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None:
@@ -116,31 +128,30 @@ class Float8(Call):
     name = "torch._scaled_mm"
 
     def unsupported(self) -> str | None:
-        problem, device = self.problem, self.device
-        if problem.dtype == "bf16_fp8":
-            return "torch has no call for bf16 activations with block-scaled fp8 weights"
+        problem, device, recipe = self.problem, self.device, self.problem.recipe
+        if recipe.math != "fp8":
+            return f"torch has no call for {recipe.a} activations with scaled {recipe.b} weights"
         if not device.has_fp8:
-            return f"{device.name} has no fp8 matrix units"
-        if problem.dtype == "fp8_e5m2":
-            return "torch._scaled_mm cannot multiply two e5m2 matrices"
-        if problem.layout != "nt":
+            return f"{device.name} has no fp8 tensor cores"
+        if recipe.a == recipe.b == "fp8_e5m2" and device.vendor == "nvidia":
+            return "on CUDA torch._scaled_mm cannot multiply two e5m2 matrices"
+        # Only data-centre Blackwell transposes fp8, and only in cuBLASLt, which has no row scales there.
+        if problem.layout != "nt" and not (device.capability // 10 == 10 and recipe.a_scaling == "tensor"):
             return "torch._scaled_mm needs layout nt"
         if problem.n % 16 or problem.k % 16:
             return "torch._scaled_mm needs N and K to be multiples of 16"
-        if problem.dtype == "fp8_row" and problem.out_dtype != "bf16":
-            return "row-scaled torch._scaled_mm gives only bf16"
-        if problem.dtype == "fp8_block":
-            if device.capability != 90 or tuple(map(int, (torch.version.cuda or "13.0").split("."))) < (
-                12,
-                9,
-            ):
+        if recipe.a_scaling == "row" and device.vendor == "amd" and problem.out_dtype != "bf16":
+            return "on ROCm row-scaled torch._scaled_mm gives only bf16"
+        if recipe.a_scaling == "block":
+            cuda = tuple(map(int, (torch.version.cuda or "13.0").split(".")))
+            if device.capability != 90 or cuda < (12, 9):
                 return "block-scaled torch._scaled_mm needs sm_90 and CUDA 12.9"
             if problem.m % 4:
                 return "block-scaled cuBLAS needs M to be a multiple of 4"
-        return self._single_only()
+        return problem.misaligned() or self._single_only()
 
     def pack(self, a: Scaled, b: Scaled) -> tuple[Any, Any]:
-        if self.problem.dtype != "fp8_block":
+        if self.problem.recipe.a_scaling != "block":
             return (a.data, a.scale.contiguous()), (b.data, b.scale.contiguous())
         # cuBLAS reads A's scales M-major, and B's K-major with each run padded to a multiple of four.
         # torch insists on an unpadded view, so the padded scales are laid under one.
@@ -155,6 +166,20 @@ class Float8(Call):
         torch._scaled_mm(a[0], b[0], a[1], b[1], out_dtype=self.out_type, use_fast_accum=False, out=out)
 
 
+_SURE_SPARSE_ALGORITHMS = 4  # every release of cuSPARSELt has these
+_UNSPLIT = (1, -1)  # torch's default split_k and split_k_mode
+
+
+@lru_cache(maxsize=256)
+def _search_sparse(problem: Problem, device: Device) -> tuple[int, int, int, int]:
+    """The algorithm, split_k and split_k_mode that cuSPARSELt finds fastest, and its count of algorithms."""
+    a = torch.zeros(problem.m, problem.k, dtype=torch_dtype(problem.recipe.a, device), device=device.id)
+    b = a.new_zeros(problem.k, problem.n) if problem.layout[1] == "n" else a.new_zeros(problem.n, problem.k).T
+    out_type = None if problem.out_dtype == problem.recipe.a else torch_dtype(problem.out_dtype, device)
+    library: Any = torch._C._cusparselt
+    return library.mm_search(torch._cslt_compress(a), b, None, None, out_type, False)
+
+
 class SemiStructured(Call):
     name = "torch._cslt_sparse_mm"
     returns_output = True
@@ -165,8 +190,8 @@ class SemiStructured(Call):
             return "cuSPARSELt needs an NVIDIA GPU from sm_80 on"
         if problem.recipe.scaled:
             return "torch gives cuSPARSELt no e5m2, and no fp8 scale that lives on the device"
-        narrow = problem.dtype == "int8"
-        if not narrow and problem.out_dtype != problem.dtype:
+        narrow = problem.recipe.a_format.bits == 8
+        if not narrow and problem.out_dtype != problem.recipe.a:
             return "torch._cslt_sparse_mm takes out_dtype only for 8-bit inputs"
         if narrow and problem.layout[1] != "t":
             return "cuSPARSELt needs a K-major B (layout nt or tt) for int8"
@@ -176,14 +201,27 @@ class SemiStructured(Call):
         return self._single_only()
 
     def configs(self) -> list[Config]:
-        return [{"library": "cusparselt", "algorithm": algorithm} for algorithm in range(6)]
+        """Algorithm 0, the winner of cuSPARSELt's own search, and then all the others."""
+        searched, count = [], _SURE_SPARSE_ALGORITHMS
+        if torch.cuda.is_available() and torch.backends.cusparselt.is_available():
+            *winner, count = _search_sparse(self.problem, self.device)
+            searched.append(tuple(winner))
+        plain = [(algorithm, *_UNSPLIT) for algorithm in range(count)]
+        return [
+            {"library": "cusparselt", "algorithm": algorithm, "split_k": split_k, "split_k_mode": mode}
+            for algorithm, split_k, mode in dict.fromkeys([*plain[:1], *searched, *plain])
+        ]
+
+    def libraries(self) -> list[str]:
+        return ["cusparselt"]
 
     def setup(self, config: Config) -> None:
         super().setup(config)
         if not torch.backends.cusparselt.is_available():
             raise Unsupported("this build of torch has no cuSPARSELt")
         self._options: dict[str, Any] = {"alg_id": int(config["algorithm"])}
-        if self.problem.out_dtype != self.problem.dtype:
+        self._options |= {key: config[key] for key in ("split_k", "split_k_mode") if key in config}
+        if self.problem.out_dtype != self.problem.recipe.a:
             self._options["out_dtype"] = self.out_type
 
     def pack(self, a: Sparse, b: torch.Tensor) -> tuple[Any, Any]:
@@ -194,29 +232,61 @@ class SemiStructured(Call):
 
 
 class Experts(Call):
+    """Its calls take any row counts, so their users lay the groups end to end, with no padding."""
+
     name = "torch._grouped_mm"
     returns_output = True
 
     def unsupported(self) -> str | None:
-        problem = self.problem
+        problem, recipe, major = self.problem, self.problem.recipe, self.device.capability // 10
         assert problem.groups
-        if problem.dtype != "bf16" or problem.out_dtype != "bf16":
-            return "torch._grouped_mm has a kernel only for bf16 in and out"
-        if self.device.capability not in (90, 100):
-            return "torch._grouped_mm has a kernel only for sm_90 and sm_100"
+        if recipe not in (DTYPES["bf16"], DTYPES["fp8_row"]) or problem.out_dtype != "bf16":
+            return "torch has grouped kernels only from bf16 or fp8_row to bf16"
+        if major not in (9, 10):
+            return "torch has grouped kernels only for Hopper and data-centre Blackwell"
         if problem.groups.kind == "masked":
+            # The dispatcher fixes this layout, so gathering the rows would be work for every call.
             return "torch has no call for masked groups"
+        if problem.groups.count >= 1024:
+            return "torch's grouped kernels take fewer than 1024 groups"
+        if recipe.scaled and (major != 9 or problem.layout != "nt" or problem.n % 16):
+            return "torch._scaled_grouped_mm needs sm_90, layout nt, and N to be a multiple of 16"
         return problem.misaligned()
 
     def configs(self) -> list[Config]:
         return [{"library": "cutlass"}]
 
-    def pack(self, a: Grouped, b: torch.Tensor) -> tuple[Any, Any]:
-        # The call knows only where groups end, so each group's padding counts as part of it.
-        return (a.matrix, torch.cat([a.starts[1:], a.starts[-1:] + a.rows[-1:]])), b
+    def setup(self, config: Config) -> None:
+        super().setup(config)
+        groups = self.problem.groups
+        assert groups
+        spans = zip(groups.starts, groups.rows, strict=True)
+        self._real = torch.cat([torch.arange(start, start + rows) for start, rows in spans]).to(
+            self.device.id
+        )
+        self._padded = self.problem.stored_rows > self.problem.m
 
-    def run(self, a: Any, b: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
-        return torch._grouped_mm(a[0], b, offs=a[1])
+    def _unpadded(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.view(torch.uint8)[self._real].view(tensor.dtype) if self._padded else tensor
+
+    def pack(self, a: Grouped, b: Any) -> tuple[Any, Any]:
+        (a_data, a_scale), (b_data, b_scale) = data_and_scale(a), data_and_scale(b)
+        if a_scale is not None and b_scale is not None:
+            a_scale, b_scale = self._unpadded(a_scale).flatten(), b_scale.flatten(1).contiguous()
+        return (self._unpadded(a_data), a_scale, a.rows.cumsum(0, dtype=torch.int32)), (b_data, b_scale)
+
+    def run(self, a: Any, b: Any, out: torch.Tensor) -> torch.Tensor:
+        (a_data, a_scale, ends), (b_data, b_scale) = a, b
+        if a_scale is None:
+            return torch._grouped_mm(a_data, b_data, offs=ends)
+        return torch._scaled_grouped_mm(
+            a_data, b_data, a_scale, b_scale, offs=ends, out_dtype=self.out_type, use_fast_accum=False
+        )
+
+    def unpack(self, result: torch.Tensor) -> torch.Tensor:
+        if not self._padded:
+            return result
+        return result.new_zeros(self.problem.stored_rows, self.problem.n).index_copy_(0, self._real, result)
 
 
 def call_for(problem: Problem, device: Device) -> Call:
@@ -226,4 +296,4 @@ def call_for(problem: Problem, device: Device) -> Call:
         return SemiStructured(problem, device)
     if problem.recipe.scaled:
         return Float8(problem, device)
-    return (Integer if problem.dtype == "int8" else Plain)(problem, device)
+    return (Integer if problem.recipe.exact else Plain)(problem, device)

@@ -5,13 +5,16 @@ from typing import Any
 
 import torch
 
-from gemmbench import Config, Device, Problem, Provider
+from gemmbench import Config, Device, Problem, Provider, Unsupported
 from gemmbench_torch.calls import call_for
+
+# What torch says when the release or library at hand has no kernel for a valid call.
+_REFUSALS = ("BLAS_STATUS_NOT_SUPPORTED", "output types are supported for row-wise scaling")
 
 
 class TorchProvider(Provider):
     name = "torch"
-    contenders = 4  # neither cuBLAS nor cuBLASLt is always the faster, nor cuSPARSELt's first algorithm
+    contenders = 8  # neither cuBLAS nor cuBLASLt is always the faster, nor cuSPARSELt's first algorithm
 
     def version(self, device: Device) -> str:
         library = {
@@ -35,4 +38,12 @@ class TorchProvider(Provider):
         return self._call.pack(a, b)
 
     def run(self, a: Any, b: Any, out: torch.Tensor) -> Any:
-        return self._call.run(a, b, out)
+        try:
+            return self._call.run(a, b, out)
+        except (RuntimeError, ValueError) as error:
+            if not any(refusal in str(error) for refusal in _REFUSALS):
+                raise
+            raise Unsupported(f"{self._call.name} refuses it: {error}") from None
+
+    def unpack(self, result: torch.Tensor) -> torch.Tensor:
+        return self._call.unpack(result)
