@@ -1,0 +1,104 @@
+"""The adapter."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.nn.functional import pad
+
+from gemmbench import Config, Device, Problem, Provider, Unsupported, apply_pins, data_and_scale
+from gemmbench_cublaslt.algorithm import Algorithm, Search
+from gemmbench_cublaslt.constraints import BLOCK_SCALE_ALIGNMENT, launched_rows, violation
+
+if TYPE_CHECKING:
+    from gemmbench_cublaslt.matmul import Matmul
+
+_FIX = "pip install 'nvmath-python>=1.1'"
+
+
+@lru_cache(maxsize=256)
+def _search(problem: Problem, device: Device) -> tuple["Matmul", Search]:
+    from gemmbench_cublaslt.matmul import Matmul
+
+    matmul = Matmul(problem, device)
+    search = Search(problem, matmul)
+    if not search.offered:
+        raise Unsupported("cuBLASLt's heuristic offers no algorithm for this problem")
+    return matmul, search
+
+
+def _can_ask(device: Device) -> bool:
+    """Only the library knows its algorithms, and only for a card that is here."""
+    here = device.index < torch.cuda.device_count() and torch.cuda.get_device_name(device.id) == device.name
+    return here and find_spec("nvmath") is not None
+
+
+class CublasLtProvider(Provider):
+    name = "cublaslt"
+    contenders = 16
+
+    def unavailable(self, device: Device) -> str | None:
+        if device.vendor != "nvidia":
+            return f"needs an NVIDIA GPU, not {device.name}"
+        if not find_spec("nvmath"):
+            return f"nvmath-python is not installed: {_FIX}"
+        try:
+            from gemmbench_cublaslt.matmul import handle
+
+            handle(device)
+        except Exception as error:
+            raise RuntimeError(
+                f"nvmath cannot start cuBLASLt ({type(error).__name__}: {error}); {_FIX}"
+            ) from error
+        return None
+
+    def version(self, device: Device) -> str:
+        from gemmbench_cublaslt.matmul import version
+
+        return version()
+
+    def unsupported(self, problem: Problem, device: Device) -> str | None:
+        return violation(problem, device)
+
+    def configs(self, problem: Problem, device: Device) -> Sequence[Config]:
+        """The empty config stands for the heuristic's first choice."""
+        if not _can_ask(device):
+            return [{}]
+        search = _search(problem, device)[1]
+        self.contenders = min(type(self).contenders, len(search.offered))  # the neighbours are for tuning
+        return search
+
+    def pin(self, problem: Problem, device: Device, pins: Config) -> Config:
+        if _can_ask(device):
+            return _search(problem, device)[1].pinned(pins)._asdict()
+        apply_pins(Algorithm()._asdict(), pins)
+        return pins
+
+    def setup(self, problem: Problem, device: Device, config: Config) -> None:
+        self._matmul, search = _search(problem, device)
+        self._algo = self._matmul.algo(search.pinned(config)).ctypes.data
+        self._problem, self._rows = problem, launched_rows(problem)
+        self.returns_output = self._rows != problem.m
+
+    def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
+        (a_data, a_scale), (b_data, b_scale) = data_and_scale(a), data_and_scale(b)
+        if a_scale is None or b_scale is None:
+            return (a_data, None), (b_data, None)
+        if self._problem.recipe.a_scaling == "block":
+            # The kernel that quantises A would write it into these padded rows, with M-major scales.
+            if extra := self._rows - self._problem.m:
+                a_data = pad(a_data.view(torch.uint8), (0, 0, 0, extra)).view(a_data.dtype)
+                a_scale = pad(a_scale, (0, 0, 0, extra))
+            a_scale, b_scale = a_scale.mT, b_scale.mT
+            if extra := -b_scale.shape[-1] % BLOCK_SCALE_ALIGNMENT:
+                b_scale = pad(b_scale, (0, extra))
+        return (a_data, a_scale.contiguous()), (b_data, b_scale.contiguous())
+
+    def run(self, a: Any, b: Any, out: torch.Tensor) -> torch.Tensor | None:
+        if a[1] is not None:
+            self._matmul.set_scales(a[1].data_ptr(), b[1].data_ptr())
+        target = out.new_empty(self._rows, self._problem.n) if self.returns_output else out
+        self._matmul.launch(self._algo, a[0].data_ptr(), b[0].data_ptr(), target.data_ptr())
+        return target[: self._problem.m] if self.returns_output else None
