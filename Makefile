@@ -1,7 +1,7 @@
 # Each target makes the environment that it needs, in $(VENV).
 PYTHON ?= python3
 VENV ?= .venv
-# gpu installs all four backends; cpu installs torch alone.
+# gpu installs the backends that run by default; cpu installs torch alone.
 STACK ?= $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo gpu || echo cpu)
 SUITE ?= $(if $(filter gpu,$(STACK)),suites/decode.yaml,suites/smoke.yaml)
 NIGHTLY ?= results/nightly

@@ -1,16 +1,130 @@
 """Decisions for cards that the tests cannot run on, against described devices."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 from cross_compile import Absent
-from devices import A100, B200, H100, MI300X
-from gemmbench import Problem, torch_dtype
+from devices import A100, B200, H100, MI300X, RTX4090
+from gemmbench import Groups, Problem, torch_dtype
 from gemmbench.measure.values import make_values
+from gemmbench.peaks import published_peaks
+from gemmbench_cublaslt import CublasLtProvider
 from gemmbench_deepgemm import DeepGemmProvider
+from gemmbench_flashinfer import FlashInferProvider
+from gemmbench_inductor import InductorProvider
 from gemmbench_tilelang import TileLangProvider
 from gemmbench_torch import TorchProvider
 from gemmbench_triton import TritonProvider
+
+B300 = replace(B200, name="NVIDIA B300", arch="sm_103")
+RTX5090 = replace(RTX4090, name="NVIDIA GeForce RTX 5090", arch="sm_120")
+
+
+def square(dtype="bf16", **fields):
+    return Problem(**{"m": 256, "n": 256, "k": 256, "dtype": dtype, **fields})
+
+
+def grouped(dtype="bf16", kind="contiguous", **fields):
+    return square(dtype, groups=Groups((100, 156), kind), **fields)
+
+
+DECISIONS = {
+    CublasLtProvider: [
+        (square("int8", m=1), H100, None),
+        (square("int8", out_dtype="int8", batch=3), A100, None),
+        (square("int8", out_dtype="fp16"), H100, "only int32 or int8"),
+        (square("int8", m=17, layout="tn"), H100, "M=17 is not a multiple of 4"),
+        (Problem(107, 233, 311, layout="tt", accumulate=True), A100, None),
+        (square("tf32"), replace(A100, arch="sm_75"), "no tf32"),
+        (square("fp8", out_dtype="fp8"), RTX4090, None),
+        (square("fp8"), A100, "no fp8"),
+        (square("fp8", layout="nn"), H100, "layout nt"),
+        (square("fp8", layout="nn"), B300, None),
+        (square("fp8", layout="nn"), RTX5090, "layout nt"),
+        (square("fp8", batch=2), H100, "one tensor scale"),
+        (square("fp8", k=264), H100, "K=264"),
+        (square("fp8_e5m2"), H100, "cannot multiply"),
+        (square("bf16_fp8"), H100, "cannot multiply"),
+        (square("fp8_row", out_dtype="fp32"), H100, None),
+        (square("fp8_row"), B200, "only on sm_90"),
+        (square("fp8_block", m=1), H100, None),
+        (square("fp8_block", m=1, accumulate=True), H100, "multiple of 4"),
+        (square(sparsity="2:4"), H100, "2:4"),
+        (grouped(), H100, "grouped"),
+    ],
+    TorchProvider: [
+        (Problem(17, 16, 16, "int8"), H100, None),
+        (Problem(17, 16, 16, "int8", layout="tn"), H100, "M=17"),
+        (Problem(17, 16, 16, "int8", layout="tt"), H100, "M=17"),
+        (square("fp8", layout="nn"), H100, "layout nt"),
+        (square("fp8", layout="nn"), B200, None),
+        (square("fp8_row", layout="nn"), B200, "layout nt"),
+        (square("fp8_e5m2"), H100, "e5m2"),
+        (square("fp8_e5m2"), MI300X, None),
+        (square("fp8_row", out_dtype="fp32"), H100, None),
+        (square("fp8_row", out_dtype="fp16"), MI300X, "only bf16"),
+        (grouped(), B300, None),
+        (grouped(), RTX5090, "Hopper"),
+        (grouped("fp8_row"), H100, None),
+        (grouped("fp8_row", layout="nn"), H100, "layout nt"),
+        (grouped(kind="masked"), H100, "masked"),
+        (square(m=1024, groups=Groups((1,) * 1024)), H100, "1024 groups"),
+    ],
+    DeepGemmProvider: [
+        (grouped(k=96), H100, "multiple of 64"),
+        (grouped(kind="masked", k=96), H100, "multiple of 64"),
+        (grouped(k=96), B200, None),
+        (square(k=96), H100, None),
+    ],
+    FlashInferProvider: [
+        (square("fp8_block", m=1), H100, None),
+        (square("fp8_row"), H100, "fp8_block"),
+        (square("fp8_block", out_dtype="fp16"), H100, "only bf16"),
+        (square("fp8_block", k=192), H100, "multiple of 128"),
+        (square("fp8_block", n=96), H100, "N of 64"),
+        (square("fp8_block", layout="nn"), H100, "layout nt"),
+        (grouped("fp8_block"), H100, "groups"),
+    ],
+    InductorProvider: [
+        (square("fp8_row"), H100, None),
+        (square("fp8"), A100, "no fp8"),
+        (square("fp8_block"), H100, "tensor or row scales"),
+        (square("int8", out_dtype="fp16"), H100, None),
+        (square("int8", m=16), H100, "M > 16"),
+        (square(out_dtype="fp32", batch=2), H100, None),
+        (square(out_dtype="fp32", m=1), H100, "single row"),
+        (square(accumulate=True), H100, "accumulate"),
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("provider", "problem", "device", "reason"),
+    [
+        pytest.param(provider, *decision, id=f"{provider.name} {decision[0]} {decision[1].arch}")
+        for provider, decisions in DECISIONS.items()
+        for decision in decisions
+    ],
+)
+def test_an_opponent_takes_what_its_library_can_run(provider, problem, device, reason):
+    answer = provider().unsupported(problem, device)
+    assert answer is None if reason is None else reason in answer
+
+
+@pytest.mark.parametrize(
+    ("name", "fp8", "gbps"),
+    [
+        ("NVIDIA B200", 4500, 7700),
+        ("NVIDIA GB200", 5000, 8000),
+        ("NVIDIA GH200 480GB", 1978.9, 4000),
+        ("NVIDIA GH200 144G HBM3e", 1978.9, 4900),
+        ("NVIDIA GeForce RTX 5090", 838, 1792),
+    ],
+)
+def test_cards_with_like_names_have_their_own_peaks(name, fp8, gbps):
+    assert (published_peaks(name).fp8, published_peaks(name).gbps) == (fp8, gbps)
 
 
 def test_torch_reports_hipblaslt_on_amd():

@@ -63,6 +63,8 @@ def test_providers_use_only_the_public_api_and_their_own_backend():
         "gemmbench_triton": "triton",
         "gemmbench_tilelang": "tilelang",
         "gemmbench_deepgemm": "deep_gemm",
+        "gemmbench_cublaslt": "nvmath",
+        "gemmbench_flashinfer": "flashinfer",
     }
     for path in ROOT.glob("providers/**/*.py"):
         package = path.relative_to(ROOT / "providers").parts[0]

@@ -14,7 +14,8 @@ _TORCH_LIMIT_BEFORE_HOPPER = 8 * 2**20 + 2**17
 _HEURISTIC_COUNT = 8  # it never offers more
 _SPLITS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 32)
 _LEAST_K_OF_A_SPLIT = 128
-_SEEDS, _NEIGHBOURS_OF_A_KIND = 4, 8
+_SEEDS = 4  # the best-ranked algorithms, whose neighbours are tried
+_CHECKED, _KEPT = 48, 8  # values of each attribute of a seed
 
 
 class Algorithm(NamedTuple):
@@ -57,7 +58,8 @@ class Search(Sequence[Config]):
         firsts = [library.heuristic(limit, 1) for limit in (*_LIMITS, _TORCH_LIMIT_BEFORE_HOPPER)]
         rankings = [library.heuristic(limit, _HEURISTIC_COUNT) for limit in _LIMITS]
         if problem.misaligned():  # these kernels sum split-K parts in the output type, and may fail the check
-            rankings.insert(0, library.heuristic(WORKSPACE_BYTES, _HEURISTIC_COUNT, fp32_reduction=True))
+            strict = library.heuristic(WORKSPACE_BYTES, _HEURISTIC_COUNT, fp32_reduction=True)
+            firsts, rankings = [strict[:1], *firsts], [strict, *rankings]
         self.offered = list(dict.fromkeys([*_by_rank(firsts), *_by_rank(rankings)]))
 
     @cached_property
@@ -71,8 +73,8 @@ class Search(Sequence[Config]):
         choices: dict[str, list[Any]] = {"split_k": splits, **self._library.choices(seed)}
         choices["tile"] = sorted(choices["tile"], key=lambda tile: _distance(tile, seed.tile))
         for key, values in choices.items():
-            others = (seed.pinned({key: value}) for value in values if value != getattr(seed, key))
-            yield list(itertools.islice(filter(self._library.accepts, others), _NEIGHBOURS_OF_A_KIND))
+            others = (seed.pinned({key: value}) for value in values[:_CHECKED] if value != getattr(seed, key))
+            yield list(itertools.islice(filter(self._library.accepts, others), _KEPT))
 
     def pinned(self, pins: Config) -> Algorithm:
         """The best offered algorithm that has the pinned values; failing that, the best that takes them."""

@@ -120,7 +120,8 @@ def _describe(algo: np.ndarray) -> Algorithm:
 def _capability(algo: np.ndarray, attribute: int) -> list[int]:
     """The values of a capability that is one 32-bit number, or a list of them."""
     size = ctypes.c_size_t()
-    lt.matmul_algo_cap_get_attribute(algo.ctypes.data, attribute, 0, 0, ctypes.addressof(size))
+    with contextlib.suppress(Unsupported), _declining("this capability"):
+        lt.matmul_algo_cap_get_attribute(algo.ctypes.data, attribute, 0, 0, ctypes.addressof(size))
     values = np.zeros(size.value // 4, np.int32)
     if len(values):
         lt.matmul_algo_cap_get_attribute(

@@ -65,13 +65,11 @@ class InductorProvider(Provider):
         return None if shutil.which(compiler) else f"Inductor needs a C++ compiler: install {compiler}"
 
     def version(self, device: Device) -> str:
+        from torch.utils._triton import get_triton_version
+
         if not device.is_gpu:
-            return torch.__version__
-        try:
-            import triton
-        except Exception as error:
-            raise RuntimeError(f"triton does not import ({error}); install the one torch asks for") from error
-        return f"{torch.__version__} (Triton {triton.__version__})"
+            return str(torch.__version__)
+        return "{} (Triton {}.{})".format(torch.__version__, *get_triton_version())
 
     def unsupported(self, problem: Problem, device: Device) -> str | None:
         recipe = problem.recipe
