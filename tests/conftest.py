@@ -1,5 +1,7 @@
 import os
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side; read when numpy is imported
+
 import pytest
 import torch
 from hypothesis import settings
@@ -7,7 +9,6 @@ from hypothesis import settings
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
-os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
 torch.set_num_threads(1)
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
