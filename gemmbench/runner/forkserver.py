@@ -6,6 +6,8 @@ It never opens a GPU. multiprocessing's own fork server would run the caller's s
 import contextlib
 import ctypes
 import faulthandler
+import gc
+import importlib
 import logging
 import os
 import signal
@@ -20,14 +22,16 @@ from multiprocessing.connection import Connection
 
 import psutil
 
-from gemmbench.runner.service import serve
-
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def main(requests: socket.socket) -> None:
     """Each request is four descriptors. The server ends when the caller does, and only then."""
+    gc.disable()  # collections would take an eighth of the import, and find next to nothing
+    importlib.import_module("gemmbench.runner.service")
+    gc.freeze()  # or a worker's first full collection would copy every page that holds an object
+    gc.enable()
     for number in (*_STOPS, signal.SIGCHLD):
         signal.signal(number, signal.SIG_IGN)
     while descriptors := socket.recv_fds(requests, 1, 4)[1]:
@@ -84,6 +88,8 @@ def _endings() -> Iterator[tuple[int, int]]:
 
 
 def _work(control: int, channel: int, output: int, tracebacks: int) -> None:
+    from gemmbench.runner.service import serve
+
     os.close(control)
     os.setsid()
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -20,7 +20,7 @@ _MOST_LOG = 4 * 2**20  # from each end of each file
 _STOPS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
 # Variables that Python, the linker, torch or its math libraries read as they load.
 _READ_AT_IMPORT = (
-    *("PYTHON", "LD_", "MALLOC_", "TORCH", "PYTORCH", "ATEN_", "TRITON", "CUDA_", "HIP_", "ROCR_"),
+    *("PYTHON", "LD_", "MALLOC_", "TORCH", "PYTORCH", "ATEN_", "CUDA_", "HIP_", "ROCR_"),
     *("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "DNNL_", "ONEDNN_"),
 )
 
