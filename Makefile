@@ -21,7 +21,7 @@ nightly: $(RUNTIME)
 	$(BIN)/gemmbench nightly $(SUITE) --out "$(NIGHTLY)" $(ARGS)
 
 test: $(TOOLS)
-	$(BIN)/python -m pytest $(if $(filter cpu,$(STACK)),-n auto --maxprocesses 4) $(ARGS)
+	$(BIN)/python -m pytest $(if $(filter cpu,$(STACK)),-n auto --maxprocesses 4 --dist worksteal) $(ARGS)
 
 lint: $(TOOLS)
 	$(BIN)/ruff check .

@@ -1,22 +1,41 @@
+import functools
+import gc
 import os
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side; read when numpy is imported
 
 import pytest
-import torch
 from hypothesis import settings
-
-HAS_GPU = torch.cuda.is_available()
-if not HAS_GPU:
-    os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
-torch.set_num_threads(1)
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 
 
+@functools.cache
+def has_gpu():
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def pytest_collectstart():
+    """Not as this file loads, or xdist's controller would import torch before it starts any worker."""
+    gc.disable()
+    import torch
+
+    torch.set_num_threads(1)
+    if not has_gpu():
+        os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
+    gc.freeze()  # the imports' objects need never be searched for garbage
+    gc.enable()
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not HAS_GPU:
+    if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs a GPU")
 
 
@@ -39,9 +58,9 @@ def triton_device(request):
     from gemmbench.measure.hardware import open_device
 
     pytest.importorskip("triton")
-    if request.param == "interpreter" and HAS_GPU:
+    if request.param == "interpreter" and has_gpu():
         pytest.skip("the interpreter is used only where there is no GPU")
-    return open_device("cuda" if HAS_GPU else "cpu")
+    return open_device("cuda" if has_gpu() else "cpu")
 
 
 @pytest.fixture(autouse=True)

@@ -2,12 +2,10 @@ import contextlib
 import io
 import json
 import subprocess
-import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from unittest import mock
 
-import psutil
 import torch
 from hypothesis import strategies as st
 
@@ -24,10 +22,10 @@ from gemmbench.provider import Choice
 from gemmbench.runner.records import make_row, record
 from gemmbench.runner.selection import Candidate
 from gemmbench.store.writer import RunWriter
+from processes import COMMAND
 
 ROOT = Path(__file__).parent.parent
 FAULTY = Path(__file__).with_name("faulty.py")
-COMMAND = [sys.executable, "-P", "-m", "gemmbench"]
 # Small, arbitrary and aligned sizes.
 SIZES = st.one_of(
     st.integers(1, 70), st.integers(1, 200_000), st.integers(1, 1000).map(lambda size: 128 * size)
@@ -50,6 +48,8 @@ def cli(*arguments, **options):
 
 def measure(device, problem, *providers, **settings):
     """Outcomes from the real measuring code, in this process."""
+    if not device.is_gpu:  # flushing a real last-level cache would take most of the time
+        device = replace(device, cache_bytes=2**20)
     benchmarker = Benchmarker(device, Settings(**{"budget": 0.01, **settings}))
     return benchmarker.measure(problem, [(Loaded(provider), Choice({})) for provider in providers])
 
@@ -103,10 +103,3 @@ def edit_json(path, change):
     data = json.loads(path.read_text())
     change(data)
     path.write_text(json.dumps(data))
-
-
-def gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True

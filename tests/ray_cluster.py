@@ -11,7 +11,8 @@ import sys
 import time
 from pathlib import Path
 
-from helpers import COMMAND, gone
+from gemmbench.cli import invoke
+from processes import COMMAND, gone
 
 if __name__ == "__main__":
     assert [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))] == []
@@ -26,34 +27,15 @@ if __name__ == "__main__":
     from ray.cluster_utils import Cluster
 
     node = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 80 * 2**20, "node_ip_address": "127.0.0.1"}
-    cluster = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
+    node |= {"include_log_monitor": False}
+    head = {**node, "include_dashboard": False, "no_monitor": True}
+    cluster = Cluster(initialize_head=True, head_node_args=head)
     try:
         second = cluster.add_node(**node)
-        flags = [
-            "--providers",
-            "torch,code/mine.py:Mine",
-            "--ray",
-            cluster.address,
-            "--no-plots",
-            "--cache",
-            "hot",
-            "--budget",
-            "0.05",
-        ]
-        subprocess.run(
-            [
-                *COMMAND,
-                "tune",
-                "s.yaml",
-                "--filter",
-                "m=1,2",
-                *flags,
-                "--out",
-                "tuned",
-                "--tuning",
-                "t.jsonl",
-            ],
-            check=True,
+        flags = ["--providers", "torch,code/mine.py:Mine", "--ray", cluster.address]
+        flags += ["--no-plots", "--cache", "hot", "--budget", "0.05"]
+        assert not invoke(
+            ["tune", "s.yaml", "--filter", "m=1,2", *flags, "--out", "tuned", "--tuning", "t.jsonl"]
         )
 
         with subprocess.Popen([*COMMAND, "run", "s.yaml", *flags, "--out", "killed"]) as run:
@@ -76,6 +58,6 @@ if __name__ == "__main__":
         lines = Path("killed/results.csv").read_text().splitlines(keepends=True)
         subprocess.run(["cp", "-r", "killed", "resumed"], check=True)
         Path("resumed/results.csv").write_text("".join(lines[:6]))
-        subprocess.run([*COMMAND, "run", "s.yaml", *flags, "--out", "resumed", "--resume"], check=True)
+        assert not invoke(["run", "s.yaml", *flags, "--out", "resumed", "--resume"])
     finally:
         cluster.shutdown()

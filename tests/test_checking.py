@@ -37,7 +37,9 @@ PROBLEM = Problem(16, 104, 256, "bf16")
         (faulty.RightAtFirst, r"right at first.*elements are wrong; out\[0, 0\] of copy \d+ is NaN"),
     ],
 )
-def test_a_faulty_provider_is_wrong_and_its_neighbours_are_measured(device, provider, reason):
+def test_a_faulty_provider_is_wrong_and_its_neighbours_are_measured(device, provider, reason, monkeypatch):
+    if not device.is_gpu:
+        monkeypatch.setattr("gemmbench.measure.rotation.MAX_COPIES", 16)
     before, fault, after = measure(device, PROBLEM, faulty.Honest, provider, faulty.Honest)
     assert (before.status, fault.status, after.status) == ("ok", "wrong", "ok"), (before, fault, after)
     assert re.search(reason, fault.reason), fault.reason

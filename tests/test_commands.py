@@ -38,6 +38,8 @@ def test_a_provider_of_five_lines_runs_beside_torch(tmp_path):
         "--providers",
         "torch,my kernels/triton.py:Mine",
         *CPU,
+        "--cache",
+        "flush",
         "--budget",
         "0.01",
     ]
@@ -180,7 +182,9 @@ def test_python_takes_classes_sweeps_and_the_same_provider_twice():
 
 
 def test_a_script_needs_no_main_guard(tmp_path):
-    call = "gemmbench.run('smoke', [Mine], filter='odd', device='cpu', budget=0.01, plots=False)"
+    call = (
+        "gemmbench.run('smoke', [Mine], filter='odd', device='cpu', cache='flush', budget=0.01, plots=False)"
+    )
     (tmp_path / "script.py").write_text(f"{FIVE_LINES}import gemmbench\nprint({call}['status'].tolist())")
     assert (
         subprocess.run([sys.executable, "script.py"], capture_output=True, text=True).stdout

@@ -130,12 +130,13 @@ def test_a_fresh_trace_counts_each_product_once(tmp_path):
 
 
 def test_a_long_log_is_not_held_in_memory(tmp_path):
-    (tmp_path / "log").write_text("chatter\n" * 200_000 + (TRACES / "cublaslt.log").read_text() * 15_000)
+    chatter = ("chatter " * 100 + "\n") * 2_000
+    (tmp_path / "log").write_text(chatter + (TRACES / "cublaslt.log").read_text() * 5_000)
     tracemalloc.start()
     made = import_suite(tmp_path / "log")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert counts(made)[LINEAR] == 45_000
+    assert counts(made)[LINEAR] == 15_000
     assert peak < (tmp_path / "log").stat().st_size / 3
 
 

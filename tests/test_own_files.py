@@ -12,7 +12,8 @@ import gemmbench
 from gemmbench import GemmbenchError, InputError, Problem, load_run
 from gemmbench.report.plots import write_plots
 from gemmbench.store.tuning import TuningFile, TuningKey
-from helpers import COMMAND, ROOT, cli, edit_json, store_run
+from helpers import ROOT, cli, edit_json, store_run
+from processes import COMMAND
 
 V1 = ROOT / "tests/fixtures/v1"
 RESULTS = {Problem(1, 64, 64): {"a": 10.0}}

@@ -120,6 +120,7 @@ def test_an_install_runs_smoke_outside_the_checkout(tree, wheel, tmp_path, sourc
         "-m",
         "pip",
         "install",
+        "--no-compile",
         "--no-deps",
         "--no-index",
         "--no-build-isolation",
@@ -128,7 +129,8 @@ def test_an_install_runs_smoke_outside_the_checkout(tree, wheel, tmp_path, sourc
     )
     assert run(python, "-c", "import gemmbench; print(gemmbench.__file__)").startswith(str(site))
     command = python.with_name("gemmbench")
-    run(command, "run", "smoke", "--device", "cpu", "--budget", "0.01", "--no-plots", "--out", "run")
+    quick = ["--cache", "flush", "--budget", "0.01", "--no-plots"]
+    run(command, "run", "smoke", "--device", "cpu", *quick, "--out", "run")
     run(command, "report", "run")
     assert (
         sum(

@@ -140,6 +140,7 @@ def test_the_ray_address_is_optional(given, meant):
     assert with_ray_address(given.split()) == meant.split()
 
 
+@pytest.mark.slow
 def test_a_ray_cluster_gives_the_rows_of_a_local_run_even_when_a_node_dies(suite, tmp_path):
     pytest.importorskip("ray")
     isolated = ["unshare", "--net", "--map-root-user"]

@@ -14,7 +14,8 @@ import pytest
 import faulty
 from gemmbench import GemmbenchError, InputError, Problem, load_run
 from gemmbench.store.writer import RunWriter
-from helpers import COMMAND, FAULTY, QUICK, cli, edit_json, gone, measure, store_run
+from helpers import FAULTY, QUICK, cli, edit_json, measure, store_run
+from processes import COMMAND, gone
 
 
 def specs(*names):

@@ -181,6 +181,7 @@ def test_pins_choose_a_kernel_that_can_honour_them():
         check_call(TritonProvider, Problem(8, 8, 8, "fp16"), "cpu", {"block_n": 48})
 
 
+@pytest.mark.slow
 def test_the_kernels_compile_for_other_gpus():
     """In one process, since starting one takes as long as compiling five kernels."""
     import devices
@@ -188,6 +189,7 @@ def test_the_kernels_compile_for_other_gpus():
     pytest.importorskip("triton")
     instructions = {"A100": "mma.sync", "H100": "wgmma", "B200": "tcgen05.mma", "MI300X": "v_mfma"}
     environment = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
+    environment["TRITON_DISABLE_LINE_INFO"] = "1"
     command = [sys.executable, Path(__file__).with_name("cross_compile.py"), *instructions]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
