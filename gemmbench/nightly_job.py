@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class Nightly:
     run: Run
     changes: "pd.DataFrame | None"
-    """None on the first night."""
+    """None if there is no earlier run to compare with."""
     index: Path
     damaged: list[str]
 
@@ -43,7 +43,7 @@ def nightly(
     for name in ("resume", "overwrite", "shard", "each_model"):
         if options.get(name):
             raise InputError(
-                f"a night is one whole, new run on one model, so --{name.replace('_', '-')} does not apply"
+                f"nightly makes one whole, new run on one model, so --{name.replace('_', '-')} does not apply"
             )
     _check_summary(home / "summary.md")
     check_replaceable(home / "site/index.html")

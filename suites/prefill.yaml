@@ -1,5 +1,5 @@
 name: prefill
-description: Many tokens on decode's weights, and two large squares. The matrix units decide.
+description: Many tokens on decode's weights, and two large squares. The tensor cores decide.
 dtypes: [bf16, int8, fp8_block]
 shapes:
   - {label: down, m: &tokens [764, 1024, 2048, 4096], n: 13312, k: 8896}

@@ -1,7 +1,7 @@
 """The docs stay true: their tables, examples, links and lists of names."""
 
 import re
-import subprocess
+import runpy
 import sys
 
 import pytest
@@ -23,10 +23,7 @@ def blocks(name, language):
 
 
 def test_the_generated_tables_are_up_to_date():
-    done = subprocess.run(
-        [sys.executable, ROOT / "tools/update_docs.py", "--check"], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert runpy.run_path(ROOT / "tools/update_docs.py")["main"](check=True) == 0
 
 
 @pytest.mark.parametrize(
@@ -52,12 +49,17 @@ def test_the_example_suites_load():
     assert [len(parse_suite(text).cases) for text in blocks("suites.md", "yaml")] == [13, 4, 1]
 
 
-def test_the_python_examples_run(tmp_path):
+def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
     mine, tests = blocks("providers.md", "python")
     (tmp_path / "mine.py").write_text(mine)
-    (tmp_path / "use.py").write_text(f"{blocks('python.md', 'python')[0]}\n{tests}\ntest_one_shape()\n")
-    done = subprocess.run([sys.executable, "use.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert (done.returncode, "torch#2" in done.stdout) == (0, True), done.stderr
+    (tmp_path / "use.py").write_text("\n".join([*blocks("python.md", "python"), tests, "test_one_shape()"]))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    try:
+        runpy.run_path("use.py")
+    finally:
+        sys.modules.pop("mine", None)
+    assert "torch#2" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ export GIT_COMMITTER_NAME=$GIT_AUTHOR_NAME GIT_COMMITTER_EMAIL=$GIT_AUTHOR_EMAIL
 
 case $1 in
 fetch)
-    # A failure to reach the remote stops here: it must not look like a first night.
+    # A failure to reach the remote stops here: it must not look like an empty history.
     found=$(git ls-remote --heads origin "$branch")
     if [ -n "$found" ]; then
         git fetch --quiet origin "$branch"

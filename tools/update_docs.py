@@ -2,23 +2,31 @@
 
     python tools/update_docs.py [--check]
 
-A table stands between `<!-- table: NAME -->` and `<!-- end -->`. With --check, nothing is written, and
-the exit status is 1 if a table is out of date.
+A table stands between `<!-- table: NAME -->` and `<!-- end -->`. The commands of a console block that
+follows `<!-- output -->` are run again. With --check, nothing is written, and the exit status is 1 if a
+page is out of date.
 """
 
+import contextlib
+import io
 import re
+import shlex
 import statistics
+import subprocess
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from rich.console import Console
 
 from gemmbench import DTYPES, Device, Groups, Problem, Run, load_run
+from gemmbench.cli import invoke
 from gemmbench.plugins.loading import load
 from gemmbench.plugins.specs import installed
-from gemmbench.report.case_results import CaseResult, case_results, sparse_beside_dense
+from gemmbench.report.case_results import CaseResult, case_results, narrowed, sparse_beside_dense
+from gemmbench.report.terminal import print_run
 from gemmbench.report.totals import step_totals
 from gemmbench.store.table import row_key
 
@@ -88,7 +96,7 @@ def mean(values: Iterable[float | None]) -> str:
     return f"{statistics.geometric_mean(known):.2f}" if known else "-"
 
 
-def _standing_row(title: str, results: Sequence[CaseResult]) -> list[str]:
+def _speed_row(title: str, results: Sequence[CaseResult]) -> list[str]:
     best = [ratio for result in results if (ratio := speed(result, OURS, VENDORS))]
     floors = [
         mean(
@@ -124,14 +132,21 @@ def against_vendors() -> str:
         "roofline, ours",
     ]
     suites = ["decode", "unseen", "prefill", "deepseek", "moe", "sparse"]
-    return markdown(headers, (_standing_row(*part) for part in _parts(suites)))
+    return markdown(headers, (_speed_row(*part) for part in _parts(suites)))
 
 
 def headline() -> str:
     # In these runs int8's only opponent is torch._int_mm, which is far from cuBLASLt's best.
     parts = (part for part in _parts(["decode", "prefill"]) if not part[1][0].case.problem.recipe.exact)
-    rows = (_standing_row(*part) for part in parts)
+    rows = (_speed_row(*part) for part in parts)
     return markdown(["suite, dtype (GPU)", "Triton", "TileLang"], ([row[0], *row[2:4]] for row in rows))
+
+
+def first_rows() -> str:
+    console = Console(file=(text := io.StringIO()), force_terminal=False)
+    print_run(console, narrowed(reference("decode"), ["m=1", "dtype=bf16"]))
+    table = text.getvalue().partition("\n\n")[0]
+    return f"```text\n{table}\n```"
 
 
 def decode_against_each() -> str:
@@ -144,13 +159,13 @@ def decode_against_each() -> str:
     return markdown(["suite, dtype (GPU)", "against", "Triton", "TileLang"], rows, left=2)
 
 
-def rules_and_tuning() -> str:
+def heuristics_and_tuning() -> str:
     runs = [case_results(reference(name).rows) for name in ("unseen", "unseen-tuned")]
     rows = []
     for name in OURS:
         shares = [
-            tuned.rows[name]["latency_us"] / ruled.rows[name]["latency_us"]
-            for ruled, tuned in zip(*runs, strict=True)
+            tuned.rows[name]["latency_us"] / untuned.rows[name]["latency_us"]
+            for untuned, tuned in zip(*runs, strict=True)
         ]
         rows.append([name, f"{statistics.geometric_mean(shares):.1%}", f"{min(shares):.1%}"])
     return markdown([gpu("unseen-tuned"), "geometric mean", "worst"], rows)
@@ -247,8 +262,9 @@ TABLES: dict[str, Callable[[], str]] = {
         features,
         against_vendors,
         headline,
+        first_rows,
         decode_against_each,
-        rules_and_tuning,
+        heuristics_and_tuning,
         sparse_and_dense,
         model_step,
         methods,
@@ -256,6 +272,24 @@ TABLES: dict[str, Callable[[], str]] = {
         cost,
     )
 }
+
+
+def output_of(command: str) -> str:
+    program, *words = shlex.split(command)
+    if program != "gemmbench":
+        return subprocess.run(
+            command, shell=True, cwd=ROOT, check=True, capture_output=True, text=True
+        ).stdout
+    with contextlib.chdir(ROOT), contextlib.redirect_stdout(io.StringIO()) as text:
+        if status := invoke(words):
+            raise RuntimeError(f"{command} exited with {status}")
+    return re.sub(r"\x1b\[[\d;]*m", "", text.getvalue())  # FORCE_COLOR colours even a file
+
+
+def run_again(block: re.Match[str]) -> str:
+    commands = re.findall(r"^\$ (.*)", block[0], re.M)
+    session = "".join(f"$ {command}\n{output_of(command)}" for command in commands)
+    return block[1] + re.sub(r" +\n", "\n", session) + "```"
 
 
 def main(check: bool) -> int:
@@ -268,6 +302,7 @@ def main(check: bool) -> int:
             old,
             flags=re.S,
         )
+        new = re.sub(r"(<!-- output -->\n```console\n).*?```", run_again, new, flags=re.S)
         if new != old:
             stale.append(path.name)
             if not check:
