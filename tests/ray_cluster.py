@@ -29,6 +29,8 @@ if __name__ == "__main__":
     node = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 80 * 2**20, "node_ip_address": "127.0.0.1"}
     node |= {"include_log_monitor": False}
     head = {**node, "include_dashboard": False, "no_monitor": True}
+    # By default a dead node is listed as alive for ten seconds more, and the next run would wait for it.
+    head["_system_config"] = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 200}
     cluster = Cluster(initialize_head=True, head_node_args=head)
     try:
         second = cluster.add_node(**node)

@@ -169,7 +169,10 @@ def test_every_timer_and_cache_measures(gpu, timer, cache):
     assert gpu.vendor != "nvidia" or (outcome.sm_clock_mhz > 0 and outcome.power_w > 0)
 
 
-def test_the_sustained_regime_measures(device):
+def test_the_sustained_regime_measures(device, monkeypatch):
+    if not device.is_gpu:  # the long turns are for a card's clock and energy counter
+        for name in ("_FIRST_HEATING", "_HEATING", "_SUSTAINED_SAMPLE"):
+            monkeypatch.setattr(f"gemmbench.measure.sampler.{name}", 0.02)
     problem = Problem(256, 2048, 2048) if device.is_gpu else SMALL
     (outcome,) = measure(device, problem, faulty.Honest, regime="sustained", budget=1)
     assert outcome.status == "ok", outcome
