@@ -288,8 +288,8 @@ def output_of(command: str) -> str:
 
 def run_again(block: re.Match[str]) -> str:
     commands = re.findall(r"^\$ (.*)", block[0], re.M)
-    session = "".join(f"$ {command}\n{output_of(command)}" for command in commands)
-    return block[1] + re.sub(r" +\n", "\n", session) + "```"
+    transcript = "".join(f"$ {command}\n{output_of(command)}" for command in commands)
+    return block[1] + re.sub(r" +\n", "\n", transcript) + "```"
 
 
 def main(check: bool) -> int:
