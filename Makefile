@@ -16,9 +16,14 @@ TOOLS := $(VENV)/.tools-$(STACK)
 bench: $(RUNTIME)
 	$(BIN)/gemmbench run $(SUITE) $(ARGS)
 
-# Adds to $(NIGHTLY)/runs, and rewrites $(NIGHTLY)/site and summary.md even if it then fails on a regression.
+# A night must not pass on the CPU's smoke suite just because the GPU is gone.
+ifeq ($(filter nightly,$(MAKECMDGOALS)) $(STACK) $(origin STACK) $(origin SUITE),nightly cpu file file)
+$(error nvidia-smi finds no GPU; to measure the CPU, run make nightly STACK=cpu)
+endif
+
+# Adds to $(NIGHTLY)/runs, and rewrites $(NIGHTLY)/site and summary.md even if it then fails on an open problem.
 nightly: $(RUNTIME)
-	$(BIN)/gemmbench nightly $(SUITE) --out "$(NIGHTLY)" $(ARGS)
+	$(BIN)/gemmbench nightly $(SUITE) --out "$(NIGHTLY)" $(if $(filter gpu,$(STACK)),--device cuda) $(ARGS)
 
 test: $(TOOLS)
 	$(BIN)/python -m pytest $(if $(filter cpu,$(STACK)),-n auto --maxprocesses 4 --dist worksteal) $(ARGS)

@@ -9,7 +9,7 @@ TYPE_CHECKING = False  # importing typing would delay the moment from which Ctrl
 if TYPE_CHECKING:
     from typing import Any
 
-    from gemmbench.analysis import dashboard, diff, export, merge, totals, write_report
+    from gemmbench.analysis import accept, dashboard, diff, export, merge, totals, write_report
     from gemmbench.api import cases, compare, providers, run, tune
     from gemmbench.binding import bind
     from gemmbench.device import Device
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from gemmbench.suite.model import Case, Suite
 
 _HOMES = {
-    "analysis": "dashboard diff export merge totals write_report",
+    "analysis": "accept dashboard diff export merge totals write_report",
     "importers.formats": "import_suite",
     "nightly_job": "nightly",
     "api": "cases compare providers run tune",
@@ -71,6 +71,7 @@ __all__ = [
     "Sparse",
     "Suite",
     "Unsupported",
+    "accept",
     "apply_pins",
     "bind",
     "cases",

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gemmbench.dtypes import canonical_dtype
 from gemmbench.errors import InputError, unknown
@@ -13,6 +13,7 @@ from gemmbench.report.totals import StepTotal, step_totals
 from gemmbench.settings import Settings
 from gemmbench.store.ownership import REPORT
 from gemmbench.store.reader import Run, load_run
+from gemmbench.suite.model import filter_terms
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,13 +53,38 @@ def write_report(run: Run | PathLike, out: PathLike | None = None) -> Path:
     return run_page.write_report(run, path if path.suffix in (".html", ".htm") else path / REPORT)
 
 
-def dashboard(root: PathLike, out: PathLike, *, threshold: float = 3.0) -> "Site":
-    """Write a static site over all the runs under `root`. The result has `index`, `runs` and `damaged`."""
+def dashboard(
+    root: PathLike, out: PathLike, *, threshold: float = 3.0, baseline: Run | PathLike | None = None
+) -> "Site":
+    """Write a static site over all the runs under `root`.
+
+    The result has `index`, `runs`, `damaged`, and the `open` problems with their `state`.
+    """
     from gemmbench.report.changes import check_percentage
     from gemmbench.report.dashboard_site import write_site
 
     check_percentage("threshold", threshold)
-    return write_site(Path(root), Path(out), threshold)
+    return write_site(Path(root), Path(out), threshold, _opened(baseline) if baseline else None)
+
+
+def accept(
+    root: PathLike = "results/nightly",
+    *,
+    filter: str | Sequence[str] = (),
+    provider: str | None = None,
+    kind: str | None = None,
+    note: str = "",
+    threshold: float = 3.0,
+    baseline: Run | PathLike | None = None,
+) -> list[dict[str, Any]]:
+    """Accept the matching open problems of the runs under `root`, and return them as status.json had them."""
+    from gemmbench.report.accepting import accept_problems
+    from gemmbench.report.changes import check_percentage
+    from gemmbench.report.dashboard_site import read_histories
+
+    check_percentage("threshold", threshold)
+    histories = read_histories(Path(root), [], _opened(baseline) if baseline else None)
+    return accept_problems(histories, threshold, filter_terms(filter), provider, kind, note)
 
 
 def export(

@@ -160,10 +160,10 @@ _SPELLINGS = {
     "fp8": ("e4m3", "fp8_e4m3", "fp8_e4m3fn", "float8_e4m3", "float8_e4m3fn", "float8_e4m3fnuz"),
     "fp8_e5m2": ("e5m2", "float8_e5m2", "float8_e5m2fnuz"),
 }
-_CANONICAL = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings}
+CANONICAL = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings}
 
 
 def canonical_dtype(text: str) -> str:
     """Turn a usual spelling (`half`, `torch.bfloat16`) into gemmbench's; others pass through."""
     name = text.strip().lower().removeprefix("torch.").replace("-", "_")
-    return _CANONICAL.get(name, name)
+    return CANONICAL.get(name, name)

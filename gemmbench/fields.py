@@ -8,8 +8,8 @@ from typing import Any
 from gemmbench.errors import InputError, unknown
 
 MAX_SIZE = 2**31 - 1
-_TRUE = ("true", "yes", "on", "t", "y", "1", "1.0")
-_FALSE = ("false", "no", "off", "f", "n", "0", "0.0")
+TRUE = ("true", "yes", "on", "t", "y", "1", "1.0")
+FALSE = ("false", "no", "off", "f", "n", "0", "0.0")
 
 
 def whole_number(text: str, least: int = 1) -> int:
@@ -25,9 +25,9 @@ def whole_number(text: str, least: int = 1) -> int:
 
 
 def boolean(text: str) -> bool:
-    if text.lower() not in _TRUE + _FALSE:
+    if text.lower() not in TRUE + FALSE:
         raise InputError(f"must be true or false, not {text[:40]!r}")
-    return text.lower() in _TRUE
+    return text.lower() in TRUE
 
 
 @dataclasses.dataclass(frozen=True)

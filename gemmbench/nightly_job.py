@@ -1,8 +1,8 @@
-"""The nightly job: run, compare with the last like run, and rebuild the site."""
+"""The nightly job: run, judge the history, and rebuild the site."""
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,23 +10,31 @@ from gemmbench import analysis, api
 from gemmbench.errors import InputError, NothingMeasuredError
 from gemmbench.files import head, not_ours, write_atomically
 from gemmbench.report.changes import check_percentage
-from gemmbench.report.conditions import COMPARABLE, conditions
+from gemmbench.report.conditions import COMPARABLE, conditions, differences, on_cpu
+from gemmbench.report.dashboard_site import check_site
 from gemmbench.report.history import find_runs
-from gemmbench.report.markdown import changes_markdown, run_markdown
-from gemmbench.report.pages import check_replaceable
+from gemmbench.report.markdown import changes_markdown, run_markdown, status_markdown
+from gemmbench.report.status import Entry
+from gemmbench.store.manifest import load_manifest
 from gemmbench.store.reader import Run, load_run
 
 if TYPE_CHECKING:
     import pandas as pd
+
+CHANGES_HEADING = "This run against one other"
 
 
 @dataclass(frozen=True)
 class Nightly:
     run: Run
     changes: "pd.DataFrame | None"
-    """None if there is no earlier run to compare with."""
+    """The diff against the baseline, or else the last like run. None if there is neither."""
     index: Path
     damaged: list[str]
+    open: list[Entry] = field(default_factory=list)
+    """The open problems, as in status.json."""
+    state: str = "new"
+    headline: str = ""
 
 
 def nightly(
@@ -35,10 +43,11 @@ def nightly(
     *,
     out: str | os.PathLike[str] = "results/nightly",
     threshold: float = 3.0,
+    baseline: Run | str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Nightly:
     """Add a run to `out`/runs, write `out`/summary.md, and rebuild `out`/site. `options` go to `run`."""
-    home = Path(out)
+    home, runs = Path(out), Path(out, "runs")
     check_percentage("threshold", threshold)
     for name in ("resume", "overwrite", "shard", "each_model"):
         if options.get(name):
@@ -46,21 +55,45 @@ def nightly(
                 f"nightly makes one whole, new run on one model, so --{name.replace('_', '-')} does not apply"
             )
     _check_summary(home / "summary.md")
-    check_replaceable(home / "site/index.html")
-    run = load_run(
-        api.run(suites, providers, under=home / "runs", **{"plots": False, **options}).attrs["path"]
-    )
-    changes = _against_previous(run, home / "runs", threshold)
-    site = analysis.dashboard(home / "runs", home / "site", threshold=threshold)
-    write_atomically(
-        {home / "summary.md": run_markdown(run) if changes is None else changes_markdown(changes)}
-    )
-    return Nightly(run, changes, site.index, site.damaged)
+    check_site(home / "site")
+    fixed = baseline if baseline is None or isinstance(baseline, Run) else load_run(baseline)
+    needs_gpu = options.get("device") != "cpu" and _watches_a_gpu(runs)
+    if needs_gpu and options.get("device", "auto") == "auto":
+        options["device"] = "cuda"  # or a lost GPU would start a CPU's history, with nothing wrong in it
+    run = load_run(api.run(suites, providers, under=runs, **{"plots": False, **options}).attrs["path"])
+    if needs_gpu and on_cpu(run.manifest):  # by --device all
+        raise NothingMeasuredError(
+            f"{runs} has a GPU's runs, but no GPU was found; for the CPU, give --device cpu"
+        )
+    changes = _against_baseline(run, fixed, threshold) if fixed else _against_previous(run, runs, threshold)
+    site = analysis.dashboard(runs, home / "site", threshold=threshold, baseline=fixed)
+    tonight = run_markdown(run) if changes is None else changes_markdown(changes, heading=CHANGES_HEADING)
+    write_atomically({home / "summary.md": f"{status_markdown(site)}\n{tonight}"})
+    return Nightly(run, changes, site.index, site.damaged, site.open, site.state, site.headline)
 
 
 def _check_summary(path: Path) -> None:
-    if os.path.lexists(path) and not re.match(r"### .+ on .+\s+(Compared|Median latency in) ", head(path)):
+    """The second form is that of release 0.1."""
+    ours = r"## gemmbench: (\d+ r|No)|### .+ on .+\s+(Compared|Median latency in) "
+    if os.path.lexists(path) and not re.match(ours, head(path)):
         raise not_ours(path, "summary")
+
+
+def _watches_a_gpu(root: Path) -> bool:
+    earlier = find_runs(root, damaged=[]) if root.is_dir() else []
+    return any(not on_cpu(load_manifest(summary.path)) for summary in earlier)
+
+
+def _against_baseline(run: Run, baseline: Run, threshold: float) -> "pd.DataFrame | None":
+    changed = differences(conditions(baseline.manifest), conditions(run.manifest))
+    if unlike := [str(change) for change in changed if change.name in COMPARABLE]:
+        raise InputError(
+            f"the baseline {baseline.path} is unlike the new run {run.path} ({'; '.join(unlike)})"
+        )
+    try:
+        return analysis.diff(baseline, run, threshold=threshold)
+    except (InputError, NothingMeasuredError):  # such as lost samples, which the open problems do without
+        return None
 
 
 def _against_previous(run: Run, root: Path, threshold: float) -> "pd.DataFrame | None":

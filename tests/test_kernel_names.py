@@ -48,7 +48,8 @@ def test_diff_and_the_report_show_a_switch_even_at_the_same_speed(tmp_path):
     done = cli("diff", tmp_path / "old", tmp_path / "new")
     assert (done.returncode, done.stdout.count("kernels were [narrow], are [<wide>]")) == (0, 1)
     assert "kernels were" not in cli("diff", tmp_path / "unknown", tmp_path / "new").stdout
-    assert "<td>256</td><td><code>&lt;wide&gt;" in gemmbench.write_report(tmp_path / "new").read_text()
+    page = gemmbench.write_report(tmp_path / "new").read_text()
+    assert '>256</td><td class="wide"><code>&lt;wide&gt;' in page
 
 
 @pytest.mark.gpu

@@ -92,7 +92,7 @@ def test_the_dashboard_removes_its_stale_pages_only(run, out):
     gemmbench.dashboard(run.path, out)
     (fresh,) = out.glob("made-up-*.html")
     assert fresh != stale
-    assert len(os.listdir(out)) == 5
+    assert len(list(out.glob("*.html"))) == 5
 
 
 @pytest.mark.parametrize("text", ["shapes:\n  - [8, 8, 8]\n", '{"format_version": 1}\n', "\0\1\2"])

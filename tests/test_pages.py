@@ -1,12 +1,16 @@
 """The report and the dashboard, in headless Chromium."""
 
 import os
+import re
 import shutil
 
 import pytest
 
 import gemmbench
 from gemmbench import InputError, Problem
+from gemmbench.measure.outcome import Outcome
+from gemmbench.report.case_results import narrowed
+from gemmbench.report.wording import problem_text
 from helpers import edit_json, store_run
 
 LABEL = "</script><script>console.error(1)</script><img src=x>=1+1"
@@ -45,29 +49,72 @@ def page(browser):
     assert trouble == []
 
 
-def column(page, index):
-    return page.locator(f"#rows tbody td:nth-child({index})").all_inner_texts()
+def column(page, title):
+    return page.locator(f"#rows td[data-title='{title}']").all_inner_texts()
 
 
-def test_the_report(page, tmp_path):
-    results = {Problem(1, 64, 64): {"a": 100.0, "b": 9.0}, Problem(2, 64, 64): {"a": 20.0, "b": "wrong"}}
-    moved = tmp_path / "alone.html"
-    gemmbench.write_report(store_run(tmp_path / "run", results, label=LABEL)).rename(moved)
-    page.goto(moved.as_uri())
-    assert column(page, 1)[0] == f"{LABEL} 1x64x64 bf16"
-    assert "11.111x" in page.inner_text("#headlines")
-    assert page.locator("#winners td").all_inner_texts() == ["b\n11.11x", "a\nalone"]
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True, True]
-    assert "b says no" in page.inner_text("#failures + table")
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    folder, few = tmp_path_factory.mktemp("report"), Outcome(samples_us=[5.0] * 3)
+    winner = Outcome(samples_us=[9.0] * 7, flags=["overlap"], config="block_m=16")
+    results = {
+        Problem(1, 64, 64): {"a": 100.0, "b": winner},
+        Problem(16, 64, 64): {"a": 20.0, "b": "wrong"},
+        Problem(2, 64, 64, "fp16", accumulate=True): {"a": few, "b": 5.7},
+    }
+    run = store_run(folder / "run", results, label=LABEL)
+    return run, gemmbench.write_report(run).rename(folder / "alone.html").as_uri()
 
+
+def test_the_report(page, report):
+    page.goto(report[1])
+    assert column(page, "problem")[0] == f"{LABEL} 1x64x64 bf16"
+    assert ("11.111x" in (text := page.inner_text("#headlines")), "overlap: 1" in text) == (True, True)
+    assert page.locator("#winners a").all_inner_texts() == [
+        "M=1\nb\n11.11x\noverlap",
+        "M=16\na\nalone",
+        "M=2\nundecided\ntoo few samples",
+    ]
+    assert page.locator(".chart").count() == 4  # curves, bars and two rooflines
+    assert page.locator(".chart .title").first.text_content() == LABEL[:28]
+    assert "b says no" in page.inner_text("#failures + div")
+    page.click("#winners a")
+    assert (column(page, "\u00b5s"), page.inner_text("#count")) == (["9.00"], "1 of 6 rows")
+    assert page.inner_text("#rows code").startswith("gemmbench run --shape=1x64x64 --dtype=bf16")
+
+
+def test_the_filter_and_the_order_live_in_the_url(page, report):
+    page.goto(report[1])
+    page.locator("#filter").press_sequentially("bf16")
     page.click("#rows th:has-text('\u00b5s') button")
-    assert column(page, 4) == ["9.00", "20.00", "100.0", ""]
+    assert column(page, "\u00b5s") == ["9.00", "20.00", "100.0", ""]
     page.click("#rows th:has-text('\u00b5s') button")
-    assert column(page, 4) == ["100.0", "20.00", "9.00", ""]
-    page.fill("#filter", "2x64 WRONG")
-    assert (column(page, 2), page.inner_text("#count")) == (["b"], "1 of 4 rows")
-    page.click("#rows summary")
-    assert page.inner_text("#rows code").startswith("gemmbench run --shape=2x64x64 --dtype=bf16")
+    page.reload()
+    assert (page.input_value("#filter"), column(page, "\u00b5s")) == ("bf16", ["100.0", "20.00", "9.00", ""])
+    page.click("#rows a")
+    assert column(page, "\u00b5s") == ["100.0"]
+    for _ in range(2):
+        page.go_back()
+    assert column(page, "\u00b5s") == ["9.00", "20.00", "100.0", ""]
+    for _ in range(2):
+        page.go_back()
+    assert (page.input_value("#filter"), page.inner_text("#count")) == ("", "6 of 6 rows")
+
+
+def test_the_filter_takes_the_terms_of_the_command_line(page, report):
+    run, address = report
+    page.goto(address)
+    terms = (
+        "m=1 M=1,2 m=1? m=[12] m!=1 dtypes=torch.bfloat16 dtype!=bf* half accumulate=yes out-dtype=half 16x64"
+    )
+    for term in terms.split():
+        page.fill("#filter", term)
+        assert column(page, "problem") == [problem_text(row) for row in narrowed(run, term).rows], term
+    for text in ('"says no"', "16x64 WRONG", "block_m=16", "verdict=win", "flags=overlap"):
+        page.fill("#filter", text)
+        assert column(page, "provider") == ["b"], text
+    page.fill("#filter", "constructor=[")
+    assert page.inner_text("#count").startswith('cannot filter by "constructor"; choose from: ')
 
 
 @pytest.fixture
@@ -89,41 +136,80 @@ def history(tmp_path):
 
 
 def test_the_dashboard(page, history, tmp_path):
-    for name in ("other-gpu", "torn", "no-manifest", "bad-dtype"):
+    for name in ("other-gpu", "other-rotation", "torn", "no-manifest", "bad-dtype"):
         shutil.copytree(history / "5", history / name)
-    edit_json(
-        history / "other-gpu/run.json", lambda manifest: manifest["device"].update(name="A <b>card</b>")
-    )
+    edit_json(history / "other-gpu/run.json", lambda m: m["device"].update(name="A <b>card</b>"))
+    edit_json(history / "other-rotation/run.json", lambda m: m["settings"].update(rotation_mib=64))
     (history / "torn/run.json").write_text("{")
     (history / "no-manifest/run.json").unlink()
     (history / "bad-dtype/results.csv").write_text(
         (history / "5/results.csv").read_text().replace("bf16", "x")
     )
     site = gemmbench.dashboard(history, tmp_path / "site")
-    assert (site.runs, len(site.damaged)) == (10, 3)
+    assert (site.runs, len(site.damaged)) == (11, 3)
 
     page.goto(site.index.as_uri())
     assert page.locator("section h3").all_inner_texts() == [
-        "made-up on NVIDIA H100 80GB HBM3",
+        "made-up on NVIDIA H100 80GB HBM3 (rotation_mib 512)",
         "made-up on A <b>card</b>",
+        "made-up on NVIDIA H100 80GB HBM3 (rotation_mib 64)",
     ]
-    assert page.locator(".regressions td").all_inner_texts()[:3] == ["broken", f"{LABEL} 1x64x64 bf16", "a"]
+    assert page.locator(".open .kind").all_inner_texts() == ["failed", "slower +20.0%"]
+    assert page.inner_text(".open a") == f"{LABEL} 1x64x64 bf16, a"
     assert "torn/run.json:1" in page.inner_text("#damaged")
     assert str(tmp_path) not in page.content()
 
-    page.click("section a")
-    assert (column(page, 2), column(page, 3)) == (["b", "a"], ["ok", "crashed"])
-    assert (
-        column(page, 7)[0]
-        == "+20.0% since 2026-01-05 02:00: commit: c0ffee4 \u2192 c0ffee5; provider b: 1 \u2192 2"
-    )
+    page.click(".open li:last-child a")
+    assert column(page, "what happened") == [
+        "Since 2026-01-05 02:00: 10.00 \u2192 12.00 \u00b5s. "
+        "Changed then: commit: c0ffee4 \u2192 c0ffee5; provider b: 1 \u2192 2"
+    ]
     assert page.locator("#rows .step").count() == 1
-    page.hover("#rows svg", position={"x": 355, "y": 20})
-    assert page.text_content("#rows svg title") == "2026-01-09 02:00 c0ffee9: 12 \u00b5s"
-    page.click("#rows th:has-text('provider') button")
-    assert column(page, 2) == ["a", "b"]
-    page.fill("#filter", "c0ffee5")
-    assert column(page, 2) == ["b"]
+    page.hover("#rows svg", position={"x": 5, "y": 20})
+    assert page.inner_text("#rows .caption") == "2026-01-01 02:00 c0ffee1: 10 \u00b5s"
+    page.click("#all")
+    assert (column(page, "verdict"), column(page, "status")) == (["failed", "slower"], ["crashed", "ok"])
+    for text, providers in (("c0ffee5", ["b"]), ("says", ["a"]), ("verdict!=failed", ["b"])):
+        page.fill("#filter", text)
+        assert column(page, "provider") == providers
+
+
+def test_rows_that_share_a_problem_share_a_line_that_links_to_them_all(page, tmp_path):
+    for day, outcome in enumerate([1.0, "unavailable"], 1):
+        results = {Problem(m, 64, 64): {"a": 1.0, "b#2": outcome} for m in (1, 2, 3)}
+        store_run(tmp_path / "runs" / str(day), results)
+    page.goto(gemmbench.dashboard(tmp_path / "runs", tmp_path / "site").index.as_uri())
+    assert page.locator(".open a").all_inner_texts() == ["3 rows, b#2"]
+    page.click(".open a")
+    assert column(page, "verdict") == ["lost"] * 3
+
+
+TOO_WIDE = """[...document.querySelectorAll("body *")]
+    .filter(node => !node.ownerSVGElement && node.getBoundingClientRect().right > innerWidth)
+    .map(node => node.cloneNode().outerHTML)"""
+COLOURS = """[...document.querySelectorAll("h1, h1 span, a, .quiet, .kind, .bad")]
+    .map(node => getComputedStyle(node).color).concat(getComputedStyle(document.body).backgroundColor)"""
+
+
+def luminance(colour):
+    channels = [(int(part) / 255) ** 2.2 for part in re.findall(r"\d+", colour)]
+    return sum(weight * channel for weight, channel in zip((0.2126, 0.7152, 0.0722), channels, strict=True))
+
+
+def test_every_page_fits_a_phone_and_reads_in_the_dark(page, report, history, tmp_path):
+    site = gemmbench.dashboard(history, tmp_path / "site").index.parent
+    page.set_viewport_size({"width": 390, "height": 844})
+    for address in [*(path.as_uri() for path in site.glob("*.html")), report[1]]:
+        page.goto(address)
+        page.evaluate("document.querySelectorAll('details').forEach(box => box.open = true)")
+        assert page.evaluate(TOO_WIDE) == []
+        for scheme in ("light", "dark"):
+            page.emulate_media(color_scheme=scheme)
+            *inks, paper = map(luminance, page.evaluate(COLOURS))
+            assert (paper < 0.5) == (scheme == "dark")
+            assert min((max(ink, paper) + 0.05) / (min(ink, paper) + 0.05) for ink in inks) >= 4.5
+    name = "node => getComputedStyle(node, '::before').content"
+    assert "TFLOPS" in page.locator("#rows td[data-title=TFLOPS]").first.evaluate(name)
 
 
 def test_a_page_replaces_only_its_own_kind(history, tmp_path):

@@ -3,17 +3,19 @@ import subprocess
 import sys
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from matplotlib.text import Text
 from rich.console import Console
 
 import gemmbench
 from gemmbench import Problem
 from gemmbench.measure.outcome import Outcome
-from gemmbench.report import plots
+from gemmbench.report import charts, plots
 from gemmbench.report.case_results import case_results
 from gemmbench.report.plots import provider_colours, write_plots
 from gemmbench.report.terminal import print_run
-from helpers import ROOT, cli, store_run
+from helpers import cli, store_run
 
 RESULTS = {
     Problem(1, 64, 64): {"a": 10.0, "b": 5.0},
@@ -100,25 +102,66 @@ def test_reading_results_and_listing_cases_import_no_torch(tmp_path):
     assert subprocess.run([sys.executable, "-P", "-c", code, tmp_path]).returncode == 0
 
 
+def test_no_winner_is_declared_without_intervals(tmp_path):
+    def few(us):
+        return Outcome(samples_us=[us] * 3)
+
+    results = {
+        Problem(1, 1, 1): {"a": few(11.4), "b": few(10.0), "c": "oom"},
+        Problem(2, 1, 1): {"a": few(11.4), "b": 10.0, "c": 20.0},
+        Problem(3, 1, 1): {"a": 11.4, "b": 10.0, "c": few(900.0)},
+    }
+    run = store_run(tmp_path, results)
+    assert [len(result.winners) for result in case_results(run.rows)] == [2, 2, 1]
+    assert gemmbench.export(run, "markdown").count("too few samples") == 2
+
+
+def timed(us):
+    return Outcome(samples_us=[us] * 7, floor_us=8.0)
+
+
+def test_curves_show_the_limit_and_the_speed_against_the_best_opponent(tmp_path):
+    rows = {"a": timed(10.0), "b": timed(10.5), "c": timed(40.0)}
+    ((_, figure),) = plots.figures(store_run(tmp_path, {Problem(m, 64, 64): rows for m in (1, 2)}))
+    latency, _, speed = figure.axes
+    assert [line.get_ydata()[0] for line in latency.lines] == [10, 10.5, 40, 8]
+    speeds = [line.get_ydata()[0] for line in speed.lines if line.get_marker() == "o"]
+    assert speeds == pytest.approx([1.05, 1 / 1.05, 0.25])
+    low, high = speed.get_ylim()
+    assert 0.75 < low < 1 / 1.05 < 1.05 < high < 1.1  # the straggler squeezes nobody
+    assert [line.get_marker() for line in speed.lines].count("v") == 1
+
+
+def test_bars_are_labelled_in_the_unit_of_their_axis(tmp_path):
+    run = store_run(tmp_path, {Problem(1000, 1000, 1000): {"a": timed(10.0), "b": timed(20.0)}})
+    ((_, figure),) = plots.figures(run)
+    bars = figure.axes[0]
+    assert (bars.get_xlabel(), [text.get_text() for text in bars.texts]) == ("TFLOPS", ["200", "100"])
+    assert [bar.get_width() for bar in bars.patches] + [bars.lines[-1].get_xdata()[0]] == [200, 100, 250]
+
+
+def test_a_page_with_too_many_plots_has_some_of_each_title_and_counts_the_rest(tmp_path, monkeypatch):
+    monkeypatch.setattr(plots, "_MOST_PAGE_CHARTS", 2)
+    problems = [Problem(m, n, 64, dtype) for dtype in ("bf16", "fp16") for n in (8, 16, 32) for m in (1, 2)]
+    run = store_run(tmp_path, {problem: {"a": 1.0} for problem in problems})
+    sections = plots.page_sections(case_results(run.rows), provider_colours(run))
+    assert [(len(section.curves), section.left_out) for section in sections] == [(1, 2), (1, 2), (2, 0)]
+
+
 def test_log_axes_have_plain_labels(tmp_path):
-    run = store_run(tmp_path, {Problem(m, 64, 64): {"a": 2.0 + m / 1000} for m in (1, 4096)})
-    with plots._style():
-        for _, figure in plots._finished(run, roofline=True):
-            figure.draw_without_rendering()
-            labels = [text.get_text() for text in figure.findobj(Text)]
-            assert "10" in labels or "4096" in labels
-            assert not any("$" in label for label in labels)
+    ((_, figure),) = plots.figures(
+        store_run(tmp_path, {Problem(m, 64, 64): {"a": 2 + m / 100} for m in (1, 4096)})
+    )
+    labels = [text.get_text() for text in figure.findobj(Text)]
+    assert {"10", "4096"} <= set(labels)
+    assert not any("$" in label for label in labels)
 
 
-@pytest.mark.parametrize("suite", ["qwen3-8b", "deepseek", "sparse"])
-def test_every_axis_has_labels_enough_to_read_a_value(suite):
-    for title, figure in plots._finished(
-        gemmbench.load_run(ROOT / "results/reference/h200" / suite), roofline=True
-    ):
-        for axis in (axis for axes in figure.axes if axes.axison for axis in (axes.xaxis, axes.yaxis)):
-            low, high = sorted(axis.get_view_interval())
-            shown = [tick for tick in axis.get_majorticklocs() if low <= tick <= high]
-            assert len(shown) >= 2 or not axis.get_label_text(), (title, axis.get_label_text())
+@given(st.floats(1e-6, 1e7), st.floats(1, 10) | st.floats(1, 1e9), st.sampled_from([3, 8, 64, math.inf]))
+def test_a_scale_holds_its_values_and_has_labels_enough_to_read_them(least, ratio, log_over):
+    scale = charts._fitted("", (least, least * ratio), log_over, bins=4)
+    assert 0 <= scale.at(least, 0, 100) <= scale.at(least * ratio, 0, 100) < 100
+    assert 2 <= len(set(scale.ticks.values())) == len(scale.ticks) <= 10
 
 
 @pytest.mark.parametrize("flag", ["busy", "overlap", "above_roofline", "inexact"])

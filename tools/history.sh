@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Keep the nightly runs on a branch of their own, checked out in FOLDER.
+# Keep the nightly runs, with what was accepted in them, on a branch of their own, checked out in FOLDER.
 #
 #   tools/history.sh fetch|push FOLDER
 set -euo pipefail
@@ -24,7 +24,7 @@ fetch)
 push)
     [ -e "$folder/.git" ] || { echo "$folder was not made by '$0 fetch'" >&2; exit 1; }
     git -C "$folder" add --all -- . ':!*worker.log'
-    git -C "$folder" diff --cached --quiet || git -C "$folder" commit --quiet -m "Add the run of $(date -u +%F)"
+    git -C "$folder" diff --cached --quiet || git -C "$folder" commit --quiet -m "Add the runs and acceptances of $(date -u +%F)"
     # From the main checkout, whose settings hold the credentials.
     git push --quiet origin "$(git -C "$folder" rev-parse HEAD):refs/heads/$branch"
     ;;

@@ -26,11 +26,11 @@ jobs:
       - name: Fetch the history
         run: tools/history.sh fetch results/nightly/runs
 
-      - name: Run, diff and rebuild the site
+      - name: Run, judge and rebuild the site
         # The environment lives outside the checkout, which is cleaned every night.
-        run: make nightly VENV="$RUNNER_TOOL_CACHE/gemmbench"
+        run: make nightly STACK=gpu VENV="$RUNNER_TOOL_CACHE/gemmbench"
 
-      # The rest happens on a night with a regression too; the failed step above still fails the job.
+      # The rest happens on a night with an open problem too; the failed step above still fails the job.
       - name: Keep the history
         if: ${{ !cancelled() }}
         run: tools/history.sh push results/nightly/runs

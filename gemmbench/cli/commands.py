@@ -38,7 +38,14 @@ def _root(
 
 for _name, _help in measuring.HELP.items():
     app.command(_name, help=_help)(measuring.measure)
-for _command in (reading.diff, reading.report, reading.dashboard, reading.export, reading.merge):
+for _command in (
+    reading.diff,
+    reading.report,
+    reading.dashboard,
+    reading.accept,
+    reading.export,
+    reading.merge,
+):
     app.command()(_command)
 
 

@@ -19,7 +19,7 @@ HELP = {
     "compare": "Set providers side by side, the first as the baseline: from a run folder, "
     "or by measuring suites (by default decode).",
     "tune": "Search each provider's configs, store the winners, and then run with them.",
-    "nightly": "Run, diff against the previous run, and rebuild the dashboard, all under --out.",
+    "nightly": "Run, list the open problems, and rebuild the dashboard, all under --out.",
 }
 
 
@@ -54,6 +54,7 @@ def measure(
     tuning: o.Tuning = None,
     untuned: o.Untuned = False,
     threshold: o.Threshold = None,
+    baseline: o.Baseline = None,
     **problem_flags: Any,
 ) -> None:
     import gemmbench
@@ -65,6 +66,8 @@ def measure(
         raise InputError("name a suite, such as smoke, or give --shape MxNxK")
     if threshold and name != "nightly":
         raise InputError("--threshold goes with nightly, diff and dashboard")
+    if baseline and name != "nightly":
+        raise InputError("--baseline goes with nightly and dashboard")
     with progress_bar() as observer:
         source = sources[0] if len(sources) == 1 else sources
         result = getattr(gemmbench, name)(source, providers, **options, observer=observer, command=_command())
@@ -93,21 +96,26 @@ def _show_comparison(frame: Any) -> None:
 
 
 def _show_nightly(nightly: Any) -> None:
+    from gemmbench.nightly_job import CHANGES_HEADING
     from gemmbench.report.terminal import plain_console, print_changes, print_run, say
+    from gemmbench.report.terminal_status import print_status
 
     console = plain_console()
     print_run(console, nightly.run)
     say(console)
-    if nightly.changes is None:
+    if nightly.changes is not None:
+        print_changes(console, nightly.changes, heading=CHANGES_HEADING)
+        say(console)
+    elif nightly.state == "new":
         say(console, "There is no earlier run like this one to compare with.")
-    else:
-        print_changes(console, nightly.changes)
     for reason in nightly.damaged:
         say(console, f"warning: skipped {reason}", "yellow")
+    print_status(console, nightly.state, nightly.headline, nightly.open)
     say(console, f"Dashboard: {nightly.index}")
-    if nightly.changes is not None and nightly.changes.attrs["regressions"]:
-        raise typer.Exit(1)
-    _exit_for(row["status"] for row in nightly.run.rows)
+    if status := {"regressed": 1, "uncompared": 3}.get(nightly.state):
+        raise typer.Exit(status)
+    if not any(row["status"] == "ok" for row in nightly.run.rows):
+        raise NothingMeasuredError("no provider could run any of the problems")
 
 
 def _command() -> str:
@@ -147,6 +155,7 @@ def _run_options(flags: dict[str, Any]) -> dict[str, Any]:
         "tune_budget",
         "tuning",
         "untuned",
+        "baseline",
         *(field.name for field in fields(Settings)),
     ]
     options = {

@@ -86,6 +86,9 @@ PeakTflops = Annotated[
 Threshold = Annotated[
     str | None, _option("--threshold", "PERCENT", "The least change that counts. Default: 3.", "Regressions")
 ]
+Baseline = Annotated[
+    Path | None, _option("--baseline", "RUN", "Hold each row to its time in this run.", "Regressions")
+]
 ShardText = Annotated[
     str | None, _option("--shard", "I/N", "Measure the Ith of N parts of equal cost, from 1.", _WHERE)
 ]

@@ -63,14 +63,39 @@ def dashboard(
         "site"
     ),
     threshold: o.Threshold = None,
+    baseline: o.Baseline = None,
 ) -> None:
-    """Write a static site: the latest state, regressions, and each problem's history."""
+    """Write a static site: the open problems, each row's history, and status.json."""
     from gemmbench import analysis
 
-    site = analysis.dashboard(folder, out, **o.percentages(threshold=threshold))
+    site = analysis.dashboard(folder, out, **o.percentages(threshold=threshold), baseline=baseline)
     for reason in site.damaged:
         print(f"warning: skipped {reason}", file=sys.stderr)
     print(site.index)
+
+
+def accept(
+    folder: Annotated[Path, typer.Argument(help="The runs are under this folder.")] = Path("results/nightly"),
+    filter: o.Filters = None,
+    provider: Annotated[str | None, typer.Option(metavar="NAME", help="Only this provider's rows.")] = None,
+    kind: Annotated[
+        str | None, typer.Option(metavar="K", help="Only slower, drift, failed, lost or uncompared.")
+    ] = None,
+    note: Annotated[str, typer.Option(metavar="TEXT", help="Why; it is shown in the row's history.")] = "",
+    threshold: o.Threshold = None,
+    baseline: o.Baseline = None,
+) -> None:
+    """Accept open problems: from now on, each of their rows is judged from where it stands."""
+    from gemmbench import analysis
+    from gemmbench.report.terminal import plain_console
+    from gemmbench.report.terminal_status import print_status
+
+    percentages = o.percentages(threshold=threshold)
+    accepted = analysis.accept(
+        folder, filter=filter or (), provider=provider, kind=kind, note=note, baseline=baseline, **percentages
+    )
+    headline = f"Rows accepted: {len(accepted)}. The next nightly or dashboard shows it."
+    print_status(plain_console(), "accepted", headline, accepted)
 
 
 def export(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from gemmbench.problem import Problem
 from gemmbench.store.reader import Run
@@ -16,7 +17,7 @@ class CaseResult:
     case: Case
     rows: dict[str, Row]
 
-    @property
+    @cached_property
     def ranking(self) -> list[Row]:
         """The ok rows, fastest first."""
         return sorted(
@@ -25,12 +26,20 @@ class CaseResult:
 
     @property
     def winners(self) -> list[Row]:
-        """The fastest row, and any whose confidence interval overlaps its own."""
-        ranking = self.ranking
-        if not ranking:
+        """The fastest row, and any that is not shown to be slower."""
+        if not (ranking := self.ranking):
             return []
-        reach = ranking[0]["ci_high_us"] or ranking[0]["latency_us"]
-        return [row for row in ranking if (row["ci_low_us"] or row["latency_us"]) <= reach]
+        reach = ranking[0]["ci_high_us"] or ranking[0]["p80_us"]
+        close = 2 if self.lacks_intervals else 1
+        return ranking[:close] + [
+            row for row in ranking[close:] if (row["ci_low_us"] or row["p20_us"]) <= reach
+        ]
+
+    @property
+    def lacks_intervals(self) -> bool:
+        """Whether the two fastest rows have too few samples to be told apart, however far apart they lie."""
+        leaders = self.ranking[:2]
+        return len(leaders) > 1 and not all(row["ci_low_us"] and row["ci_high_us"] for row in leaders)
 
 
 def case_results(rows: Iterable[Row]) -> list[CaseResult]:

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from gemmbench.errors import InputError, NothingMeasuredError
-from gemmbench.report.conditions import COMPARABLE, conditions, differences, on_cpu
+from gemmbench.report.conditions import COMPARABLE, conditions, differences, least_noise
 from gemmbench.report.verdicts import Pair, between_run_noise, judge
 from gemmbench.store.reader import Run
 from gemmbench.store.table import FAILURES, PROBLEM_COLUMNS, Row, row_key
@@ -16,8 +16,6 @@ from gemmbench.store.table import FAILURES, PROBLEM_COLUMNS, Row, row_key
 REGRESSIONS = ("broken", "gone", "slower")
 VERDICTS = (*REGRESSIONS, "undecided", "faster", "fixed", "new", "same")
 
-# Like runs differ by at least this much, in percent, however quiet their own samples are.
-_LEAST_NOISE = {"gpu": 0.3, "cpu": 5.0}
 _IDENTITY = (*(name for name in PROBLEM_COLUMNS if name != "count"), "provider", "pins")
 
 
@@ -53,8 +51,7 @@ def diff_runs(
         Pair(_samples(old, before[key]), _samples(new, after[key]), after[key]["provider"]) for key in both
     ]
     if noise is None:
-        least = _LEAST_NOISE["cpu" if on_cpu(new.manifest) else "gpu"]
-        noise = 100 * between_run_noise(pairs, least / 100)
+        noise = 100 * between_run_noise(pairs, least_noise(new.manifest))
     timed = dict(zip(both, judge(pairs, threshold / 100, noise / 100), strict=True))
 
     rows = (

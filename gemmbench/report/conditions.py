@@ -28,6 +28,11 @@ def on_cpu(manifest: Mapping[str, Any]) -> bool:
     return manifest["device"].get("vendor") == "cpu"
 
 
+def least_noise(manifest: Mapping[str, Any]) -> float:
+    """Like runs differ by at least this fraction, however quiet their own samples are."""
+    return 0.05 if on_cpu(manifest) else 0.003
+
+
 def timer_used(manifest: Mapping[str, Any]) -> str:
     """A CPU has only the eager timer, whichever was asked for."""
     return "eager" if on_cpu(manifest) else manifest["settings"]["timer"]

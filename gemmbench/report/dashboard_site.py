@@ -1,22 +1,30 @@
-"""A static site over a history of runs: a front page, and one page for each history."""
+"""A static site over a history of runs: a front page, one page for each history, and status.json."""
 
-import hashlib
-import math
 import re
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gemmbench.errors import GemmbenchError, NothingMeasuredError
-from gemmbench.files import head, is_page, remove
+from gemmbench.errors import NothingMeasuredError
+from gemmbench.files import head, is_page, remove, write_atomically
 from gemmbench.report.change_points import find_change_points
-from gemmbench.report.changes import REGRESSIONS, diff_runs, tally
-from gemmbench.report.conditions import differences
-from gemmbench.report.history import History, Series, gather, only_suite
-from gemmbench.report.pages import check_replaceable, write_page
-from gemmbench.report.wording import CHANGE_HEADERS, change_cells
-from gemmbench.store.reader import load_run
+from gemmbench.report.history import History, Series, gather
+from gemmbench.report.open_problems import Judgement, by_urgency, judge_history, overall
+from gemmbench.report.pages import check_replaceable, filter_columns, write_page
+from gemmbench.report.status import (
+    Entry,
+    check_status_file,
+    entry,
+    history_title,
+    lines,
+    page_name,
+    status_text,
+)
+from gemmbench.report.wording import date_text, problem_text, provider_text, row_id
+from gemmbench.store.reader import Run
+
+_STATES = ("regressed", "uncompared", "new", "fine")
 
 
 @dataclass(frozen=True)
@@ -25,33 +33,56 @@ class Site:
     runs: int
     damaged: list[str]
     """Why each skipped run could not be read."""
+    open: list[Entry] = field(default_factory=list)
+    """The open problems, as in status.json."""
+    state: str = "new"
+    headline: str = ""
 
 
-def write_site(root: Path, out: Path, threshold: float) -> Site:
+def check_site(out: Path) -> None:
     check_replaceable(out / "index.html")
+    check_status_file(out / "status.json")
+
+
+def read_histories(root: Path, damaged: list[str], baseline: Run | None) -> list[History]:
+    if histories := gather(root, damaged, baseline):
+        return histories
+    raise NothingMeasuredError("\n".join([f"no readable run with rows under {root}", *damaged]))
+
+
+def write_site(root: Path, out: Path, threshold: float, baseline: Run | None) -> Site:
+    check_site(out)
     damaged: list[str] = []
-    histories = gather(root, damaged)
-    if not histories:
-        raise NothingMeasuredError("\n".join([f"no readable run with rows under {root}", *damaged]))
-    summaries = [_write_history(history, out, threshold, damaged) for history in histories]
-    summaries.sort(
-        key=lambda summary: (not summary["regressions"], summary["method"]["device"], summary["suite"])
-    )
+    histories = read_histories(root, damaged, baseline)
+    judged = [judge_history(history, threshold / 100) for history in histories]
+    cards = [
+        _write_history(history, judgements, history_title(history, histories), out, threshold)
+        for history, judgements in zip(histories, judged, strict=True)
+    ]
+    cards.sort(key=lambda card: (_STATES.index(card["state"]), card["device"], card["title"]))
+    state, headline = overall([judgement for judgements in judged for judgement in judgements.values()])
+    newest = max(cards, key=lambda card: card["runs"][-1].started)
+    if state == "fine":  # an older history does not vouch for a run that began a new one
+        state, headline = newest["state"], newest["headline"]
+    entries = [found for card in cards for found in card["open"]]
     # A site gets published, so it names runs from the history's folder on.
     named = [reason.replace(f"{root}/", "") for reason in damaged]
     index = write_page(
         out / "index.html",
         "index.html",
         title="gemmbench",
-        histories=summaries,
+        cards=cards,
         damaged=named,
-        headers=CHANGE_HEADERS,
+        state=state,
+        headline=headline,
     )
-    current = {summary["page"] for summary in summaries}
+    write_atomically({out / "status.json": status_text({"state": state, "open": entries, "skipped": named})})
+    current = {card["page"] for card in cards}
     for page in out.glob("*.html"):
         if page.name not in current and _is_history_page(page):
             remove(page)
-    return Site(index, len({run.path for history in histories for run in history.runs}), damaged)
+    runs = {run.path for history in histories for run in history.runs if run.readable}
+    return Site(index, len(runs), damaged, entries, state, headline)
 
 
 def _is_history_page(path: Path) -> bool:
@@ -63,86 +94,77 @@ def _is_history_page(path: Path) -> bool:
     )
 
 
-def _write_history(history: History, out: Path, threshold: float, damaged: list[str]) -> dict[str, Any]:
-    @cache
-    def causes(before: int, after: int, provider: str) -> str:
-        changed = differences(history.runs[before].conditions, history.runs[after].conditions)
-        return "; ".join(str(change) for change in changed if change.can_affect(provider))
-
-    def describe(series: Series) -> dict[str, Any]:
-        known = [index for index, time in enumerate(series.times) if not math.isnan(time)]
-        change_points = [
-            {
-                "at": known[at],
-                "change": round(change, 4),
-                "confirmed": confirmed,
-                "cause": causes(known[at - 1], known[at], series.provider),
-            }
-            for at, change, confirmed in find_change_points(
-                [series.times[index] for index in known], threshold / 100
-            )
-        ]
-        return {
-            "problem": series.problem,
-            "provider": series.title,
-            "status": series.status if series.last_seen == len(history.runs) - 1 else "absent",
-            "times": [None if math.isnan(time) else float(f"{time:.4g}") for time in series.times],
-            "change_points": change_points,
-        }
-
-    title = f"{history.suite} on {history.method['device']}"
-    mark = hashlib.sha256(repr((history.suite, history.method)).encode()).hexdigest()[:8]
-    rows = [describe(series) for series in history.series.values()]
-    rows = [
-        row
-        for row in rows
-        if any(row["times"]) or row["status"] not in ("unsupported", "unavailable", "absent")
-    ]
-    summary = {
-        "page": f"{re.sub(r'[^a-z0-9]+', '-', title.lower()).strip('-')[:80]}-{mark}.html",
+def _write_history(
+    history: History, judgements: Mapping[Hashable, Judgement], title: str, out: Path, threshold: float
+) -> dict[str, Any]:
+    """Write its page, and return what the front page shows of it."""
+    state, headline = overall(list(judgements.values()))
+    problems = by_urgency(judgements.values())
+    entries = [entry(problem, title) for problem in problems]
+    card = {
+        "page": page_name(history),
         "title": title,
-        "suite": history.suite,
-        "method": history.method,
-        "latest": history.runs[-1],
-        "runs": len(history.runs),
-        "failing": sum(row["status"] not in ("ok", "unsupported", "unavailable", "absent") for row in rows),
-        "slower": sum(
-            math.prod(1 + point["change"] for point in row["change_points"]) > 1 + threshold / 100
-            for row in rows
-        ),
-        **_latest_change(history, threshold, damaged),
+        "device": history.method["device"],
+        "runs": history.runs,
+        "baseline": None if history.baseline is None else history.runs[history.baseline],
+        "threshold": threshold,
+        "state": state,
+        "headline": headline,
+        "open": entries,
+        "lines": lines(entries),
+        "waived": sum(judgement.waived for judgement in judgements.values()),
     }
-    runs = [
-        {"date": run.started[:16].replace("T", " "), "commit": run.conditions.get("commit", "")}
-        for run in history.runs
-    ]
-    write_page(
-        out / summary["page"],
-        "history.html",
-        title=title,
-        history=summary,
-        headers=CHANGE_HEADERS,
-        data={"runs": runs, "rows": rows},
+    urgency = {id(problem.series): place for place, problem in enumerate(problems)}
+    ordered = sorted(
+        history.series.items(),
+        key=lambda item: (urgency.get(id(item[1]), len(urgency)), not item[1].undisturbed),
     )
-    return summary
+    data = {
+        "runs": [
+            {"date": date_text(run.started), "commit": run.conditions.get("commit", "")}
+            for run in history.runs
+        ],
+        "rows": [_describe(history, series, judgements[key], threshold) for key, series in ordered],
+    }
+    write_page(out / page_name(history), "history.html", title=title, card=card, data=data)
+    return card
 
 
-def _latest_change(history: History, threshold: float, damaged: list[str]) -> dict[str, Any]:
-    """The latest run against the last one before it that finished."""
-    nothing: dict[str, Any] = {"regressions": [], "differences": []}
-    earlier = [run for run in history.runs[:-1] if run.finished]
-    if not earlier:
-        return {**nothing, "verdicts": "no earlier run to compare with"}
-    try:
-        old, new = (only_suite(load_run(run.path), history.suite) for run in (earlier[-1], history.runs[-1]))
-        changes = diff_runs(old, new, threshold)
-    except NothingMeasuredError:
-        return {**nothing, "verdicts": "no row in common with the run before"}
-    except GemmbenchError as error:
-        damaged.append(str(error))
-        return {**nothing, "verdicts": "the last two runs could not be compared"}
+def _describe(history: History, series: Series, judgement: Judgement, threshold: float) -> dict[str, Any]:
+    timed, problem = series.undisturbed, judgement.problem
+    readings = [series.readings.get(run) for run in range(len(history.runs))]
+    steps = [
+        {
+            "at": timed[at].run,
+            "change": round(change, 4),
+            "confirmed": confirmed,
+            "cause": "; ".join(history.changed(series, timed[at - 1].run, timed[at].run)),
+        }
+        for at, change, confirmed in find_change_points([reading.us for reading in timed], threshold / 100)
+    ]
+    latest = readings[-1]
+    if problem:
+        verdict = problem.kind
+    elif judgement.waived:
+        verdict = "accepted"
+    else:
+        verdict = "fine" if judgement.compared else "new" if judgement.level_us else ""
     return {
-        "regressions": change_cells(changes[changes["verdict"].isin(REGRESSIONS)]),
-        "differences": changes.attrs["differences"],
-        "verdicts": tally(changes["verdict"]),
+        "id": row_id(series.row),
+        "columns": filter_columns(series.row),
+        "problem": problem_text(series.row),
+        "provider": provider_text(series.row),
+        "status": latest.status if latest else "absent",
+        "verdict": verdict,
+        "since": problem and problem.start,
+        "reason": problem.reason if problem else latest.reason if latest else "",
+        "changed": "; ".join(problem.changed) if problem else "",
+        "config": latest.config if latest else "",
+        "kernels": latest.kernels if latest else "",
+        "level": judgement.level_us,
+        "latest": (latest and latest.us) or None,
+        "times": [float(f"{reading.us:.4g}") if reading and reading.us else None for reading in readings],
+        "disturbed": [reading.run for reading in series.readings.values() if reading.disturbance],
+        "steps": steps,
+        "accepted": [{"at": run, "note": accepted.note} for run, accepted in series.accepted.items()],
     }

@@ -1,11 +1,13 @@
 """Markdown for a pull request or a job summary."""
 
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from gemmbench.report.case_results import case_results
 from gemmbench.report.conditions import method_text
+from gemmbench.report.status import lines
 from gemmbench.report.wording import (
     CHANGE_HEADERS,
     change_cells,
@@ -19,6 +21,8 @@ from gemmbench.store.table import FAILURES
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from gemmbench.report.dashboard_site import Site
 
 _MOST_ROWS = 150  # keeps a diff within the size of a GitHub comment
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
@@ -38,9 +42,19 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]], right: range = 
     return "\n".join([head, rule, *body])
 
 
-def changes_markdown(changes: "pd.DataFrame", everything: bool = False) -> str:
-    headline, lines = change_summary(changes)
-    blocks = [f"### {escape(headline)}", "Compared " + escape(" ".join(lines))]
+def status_markdown(site: "Site") -> str:
+    blocks = [f"## gemmbench: {site.headline}"]
+    listed = lines(site.open)
+    for title, group in itertools.groupby(listed[:_MOST_ROWS], key=lambda line: line.history):
+        headers = ["kind", "problem", "provider", "change", "since", "reason", "what changed then"]
+        blocks += [f"### {escape(title)}", table(headers, (line[:7] for line in group), right=range(3, 4))]
+    blocks += [f"And {len(listed) - _MOST_ROWS} more, in status.json."] * (len(listed) > _MOST_ROWS)
+    return "\n\n".join(blocks) + "\n"
+
+
+def changes_markdown(changes: "pd.DataFrame", everything: bool = False, heading: str = "") -> str:
+    headline, facts = change_summary(changes)
+    blocks = [f"### {escape(heading or headline)}", "Compared " + escape(" ".join(facts))]
     if rows := change_cells(changes, everything):
         blocks.append(table(CHANGE_HEADERS, rows if everything else rows[:_MOST_ROWS], right=range(3, 6)))
         blocks += [f"And {len(rows) - _MOST_ROWS} more rows."] * (len(rows) > _MOST_ROWS and not everything)
@@ -55,7 +69,9 @@ def run_markdown(run: Run) -> str:
         [
             str(result.case),
             *(_cell(result.rows.get(name)) for name in names),
-            " = ".join(row["provider"] for row in result.winners),
+            "too few samples"
+            if result.lacks_intervals
+            else " = ".join(r["provider"] for r in result.winners),
         ]
         for result in case_results(run.rows)
     )

@@ -7,7 +7,12 @@ from typing import Any
 
 import jinja2
 
+from gemmbench.dtypes import CANONICAL
+from gemmbench.fields import FALSE, TRUE
 from gemmbench.files import is_page, not_ours, write_atomically
+from gemmbench.problem import FIELDS
+from gemmbench.report.wording import date_text, time_text
+from gemmbench.store.table import PROBLEM_COLUMNS, Row
 
 
 @cache
@@ -17,7 +22,22 @@ def _templates() -> jinja2.Environment:
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    templates.globals |= {"date_text": date_text, "time_text": time_text, "vocabulary": _vocabulary()}
     return templates
+
+
+def _vocabulary() -> dict[str, Any]:
+    """The other spellings that `--filter` takes for columns and values, so that a page's filter does too."""
+    truths = dict.fromkeys(TRUE, "true") | dict.fromkeys(FALSE, "false")
+    values = {name: truths for name, field in FIELDS.items() if field.kind is bool}
+    return {
+        "columns": {field.key: name for name, field in FIELDS.items()},
+        "values": values | {"dtype": CANONICAL, "out_dtype": CANONICAL, "sparsity": {"none": "dense"}},
+    }
+
+
+def filter_columns(row: Row) -> dict[str, Any]:
+    return {name: row[name] for name in ("suite", *PROBLEM_COLUMNS)}
 
 
 def check_replaceable(path: Path) -> None:

@@ -1,7 +1,5 @@
-"""Plots of a run: curves against M where a shape has several, and bars for the rest."""
+"""A run's plots: curves against M where a shape has several, and bars for the rest."""
 
-import base64
-import contextlib
 import hashlib
 import io
 import itertools
@@ -10,19 +8,16 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib as mpl
-from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from gemmbench.files import remove, write_atomically
+from gemmbench.report import charts
 from gemmbench.report.case_results import CaseResult, case_results
 from gemmbench.report.conditions import method_text
-from gemmbench.report.roofline import roofline_figure
+from gemmbench.report.figures import bars_figure, curves_figure
 from gemmbench.store.ownership import PLOT_METADATA, PLOTS, own_plots, plot_stem, plot_title
 from gemmbench.store.reader import Run
 
@@ -41,7 +36,7 @@ _PALETTE = (
 _SALT = b"5530"  # spreads the built-in providers over the colours that are easiest to tell apart
 _PANELS, _BARS = 4, 24  # to a figure
 _MOST_FIGURES = 100
-_MEMORY_BOUND_UNDER = 150  # FLOPs a byte; below this, bandwidth says more than TFLOPS
+_PAGE_BARS, _MOST_PAGE_CHARTS = 6, 400
 _STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 
 Colours = dict[str, str]
@@ -63,8 +58,9 @@ def write_plots(run: Run) -> list[Path]:
     """Write PNGs into the run's `plots/`, in place of its earlier ones and beside any of the user's."""
     earlier = own_plots(run.path)
     pngs: dict[Path, bytes] = {}
-    with _style():
-        for title, figure in _finished(run, roofline=False):
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        for title, figure in itertools.islice(figures(run), _MOST_FIGURES):
             stem = plot_stem(title)
             names = (f"{stem}-{number}.png" if number > 1 else f"{stem}.png" for number in itertools.count(1))
             paths = (run.path / PLOTS / name for name in names)
@@ -76,49 +72,61 @@ def write_plots(run: Run) -> list[Path]:
     return list(pngs)
 
 
-def inline_figures(run: Run) -> list[tuple[str, str]]:
-    """The same plots and the roofline, as titles and base64 PNGs."""
-    with _style():
-        figures = _finished(run, roofline=True)
-        return [(title, base64.b64encode(_png(figure)).decode()) for title, figure in figures]
-
-
-@contextlib.contextmanager
-def _style() -> Iterator[None]:
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield
-
-
-def _finished(run: Run, roofline: bool) -> Iterator[tuple[str, Figure]]:
+def figures(run: Run) -> Iterator[tuple[str, Figure]]:
     colours, measured = provider_colours(run), [result for result in case_results(run.rows) if result.ranking]
-    method = method_text(run.manifest)
+    note = f"{method_text(run.manifest)}; medians with the 20-80% range"
 
-    def finish(title: str, results: Sequence[CaseResult], figure: Figure, note: str) -> tuple[str, Figure]:
-        figure.suptitle(f"{title[:60]} on {run.manifest['device']['name']}\n{method}; {note}")
-        shown = [name for name in colours if any(r["provider"] == name for s in results for r in s.ranking)]
-        handles = [Line2D([], [], color=colours[name], linewidth=4) for name in shown]
-        figure.legend(handles, shown, loc="outside lower center", ncols=min(6, len(shown)), frameon=False)
-        for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
-            if axis.get_scale() == "log":
-                _label_log(axis)
+    def titled(title: str, figure: Figure) -> tuple[str, Figure]:
+        figure.suptitle(f"{title[:60]} on {run.manifest['device']['name']}\n{note}")
         return title, figure
 
-    for parts in itertools.islice(_figures(measured, colours), _MOST_FIGURES):
-        yield finish(*parts, "medians with the 20-80% range")
-    if roofline and measured:
-        yield finish("roofline", measured, roofline_figure(measured, colours), "medians")
+    curves, singles = _families(measured)
+    for title, families in curves.items():
+        for start in range(0, len(families), _PANELS):
+            part = families[start : start + _PANELS]
+            column = charts.rate_column([result for family in part for result in family])
+            yield titled(title, curves_figure([charts.curves(family, column) for family in part], colours))
+    for title, rest in singles.items():
+        for results in _bar_charts(rest, _BARS):
+            yield titled(title, bars_figure(charts.bars(results, colours), colours))
 
 
-def _label_log(axis: Axis) -> None:
-    # A narrow range needs more than a label for each power of ten.
-    if isinstance(axis.get_major_locator(), LogLocator):
-        low, high = axis.get_view_interval()
-        marks = (1, 1.5, 2, 3, 5, 7) if high < 8 * low else (1, 2, 5) if high < 100 * low else (1,)
-        axis.set_major_locator(LogLocator(subs=marks))
-    # The usual labels are math text, which is off for the sake of users' labels.
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.10g}"))
-    axis.set_minor_formatter(NullFormatter())
+class Section(NamedTuple):
+    """The charts under one heading of a page."""
+
+    title: str
+    providers: list[str]
+    curves: list[charts.Curves]
+    bars: list[charts.Bars]
+    left_out: int = 0
+
+
+def page_sections(results: Sequence[CaseResult], colours: Colours) -> list[Section]:
+    """The same charts, and each dtype's roofline. Where there are too many, each heading gets its share."""
+
+    def providers(parts: Sequence[Sequence[CaseResult]]) -> list[str]:
+        timed = {row["provider"] for part in parts for result in part for row in result.ranking}
+        return [name for name in colours if name in timed]
+
+    curves, singles = _families(results)
+    bars = {title: list(_bar_charts(rest, _PAGE_BARS)) for title, rest in singles.items()}
+    places = sorted(place for parts in (*curves.values(), *bars.values()) for place in range(len(parts)))
+    share = max(1, places[_MOST_PAGE_CHARTS]) if len(places) > _MOST_PAGE_CHARTS else len(places)
+    sections = []
+    for title, parts in curves.items():
+        drawn = [charts.curves(family, charts.rate_column(family)) for family in parts[:share]]
+        sections.append(Section(title, providers(parts), drawn, [], len(parts[share:])))
+    for title, parts in bars.items():
+        barred = [charts.bars(part, colours) for part in parts[:share]]
+        sections.append(Section(title, providers(parts), [], barred, len(parts[share:])))
+    dtypes: dict[str, list[CaseResult]] = defaultdict(list)
+    for result in results:
+        dtypes[result.case.problem.dtype].append(result)
+    if dtypes:
+        sections.append(
+            Section("Roofline", providers([results]), list(map(charts.roofline, dtypes.values())), [])
+        )
+    return sections
 
 
 def _png(figure: Figure) -> bytes:
@@ -126,9 +134,10 @@ def _png(figure: Figure) -> bytes:
     return png.getvalue()
 
 
-def _figures(
-    results: Sequence[CaseResult], colours: Colours
-) -> Iterator[tuple[str, Sequence[CaseResult], Figure]]:
+def _families(
+    results: Sequence[CaseResult],
+) -> tuple[dict[str, list[list[CaseResult]]], dict[str, list[CaseResult]]]:
+    """By their plot's title: the weight shapes that have several M, and the other problems."""
     families: dict[tuple[str, str, int, int], list[CaseResult]] = defaultdict(list)
     for result in results:
         case, problem = result.case, result.case.problem
@@ -140,75 +149,12 @@ def _figures(
             curves[title].append(sorted(family, key=lambda result: result.case.problem.m))
         else:
             singles[family[0].case.suite] += family
-    for title, panels in curves.items():
-        for start in range(0, len(panels), _PANELS):
-            page = panels[start : start + _PANELS]
-            yield title, [result for family in page for result in family], _curves(page, colours)
-    for title, rest in singles.items():
-        for start in range(0, len(rest), _BARS):
-            yield title, rest[start : start + _BARS], _bars(rest[start : start + _BARS], colours)
+    return curves, singles
 
 
-def _rate(results: Sequence[CaseResult]) -> tuple[str, str]:
-    intensity = max(r.case.problem.flops / r.case.problem.bytes_moved for r in results)
-    if intensity < _MEMORY_BOUND_UNDER:
-        return "gbps", "GB/s"
-    return "tflops", "TFLOPS" + (" (dense-equivalent)" if any(r.case.problem.sparse for r in results) else "")
-
-
-def _curves(families: Sequence[Sequence[CaseResult]], colours: Colours) -> Figure:
-    figure = Figure(figsize=(max(6.5, 3.3 * len(families)), 6.2), layout="constrained")
-    column, unit = _rate([result for family in families for result in family])
-    for family, (top, bottom) in zip(
-        families, figure.subplots(2, len(families), squeeze=False).T, strict=True
-    ):
-        for name, colour in colours.items():
-            rows = [row for result in family for row in result.ranking if row["provider"] == name]
-            ms = [row["m"] for row in rows]
-            times = [[row[key] for row in rows] for key in ("latency_us", "p20_us", "p80_us")]
-            rates = [
-                [row[column] * row["latency_us"] / t for row, t in zip(rows, ts, strict=True)] for ts in times
-            ]
-            for axes, (middle, *band) in ((top, times), (bottom, rates)):
-                axes.plot(ms, middle, color=colour, marker="o", markersize=3.5)
-                axes.fill_between(ms, *band, color=colour, alpha=0.25, linewidth=0)
-        case = family[0].case
-        top.set_title(f"{case.label[:28]}\nN={case.problem.n}, K={case.problem.k}".strip())
-        _dress(top, family, "latency (\u00b5s)", log_y=True)
-        _dress(bottom, family, unit, log_y=False)
-    return figure
-
-
-def _dress(axes: Axes, family: Sequence[CaseResult], unit: str, log_y: bool) -> None:
-    ms = sorted({result.case.problem.m for result in family})
-    if ms[-1] > 64 * ms[0]:
-        axes.set_xscale("log", base=2)
-        low, high = axes.dataLim.intervaly
-        if log_y and high > 8 * low:  # over less, a log axis would make small gaps look large
-            axes.set_yscale("log")
-    if axes.get_yscale() == "linear":
-        axes.set_ylim(0, axes.get_ylim()[1] * 1.05)
-    ticks = ms[:: -(-len(ms) // 6)]
-    axes.set_xticks(ticks, [str(m) for m in ticks], rotation=30 if ms[-1] > 999 else 0)
-    axes.set(xlabel="M", ylabel=unit)
-    axes.grid(alpha=0.25)
-
-
-def _bars(results: Sequence[CaseResult], colours: Colours) -> Figure:
-    most = max(len(result.ranking) for result in results)
-    figure = Figure(figsize=(10, 1.6 + len(results) * (0.1 + 0.12 * most)), layout="constrained")
-    axes, height = figure.subplots(), 0.85 / most
-    column, unit = _rate(results)
-    for place, result in enumerate(results):
-        rows = [row for name in colours for row in result.ranking if row["provider"] == name]
-        for slot, row in enumerate(rows):
-            y, rate, latency = place + (slot - (len(rows) - 1) / 2) * height, row[column], row["latency_us"]
-            slow, fast = rate * latency / row["p80_us"], rate * latency / row["p20_us"]
-            axes.barh(y, rate, height, color=colours[row["provider"]])
-            axes.plot([slow, fast], [y, y], color="black", linewidth=0.8)
-            axes.annotate(
-                f"{latency:,.1f} \u00b5s", (fast, y), (3, 0), textcoords="offset points", va="center", size=7
-            )
-    axes.set_yticks(range(len(results)), [f"{r.case.label[:28]} {r.case.problem}".strip() for r in results])
-    axes.set(xlabel=unit, ylim=(len(results) - 0.5, -0.5), xlim=(0, axes.get_xlim()[1] * 1.08))
-    return figure
+def _bar_charts(results: Sequence[CaseResult], most: int) -> Iterator[list[CaseResult]]:
+    """Problems that are bound by memory and by arithmetic go apart, as each kind has its own unit."""
+    for column in ("gbps", "tflops"):
+        alike = [result for result in results if charts.rate_column([result]) == column]
+        for start in range(0, len(alike), most):
+            yield alike[start : start + most]

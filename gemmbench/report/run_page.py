@@ -1,22 +1,22 @@
 """One run as one self-contained page."""
 
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from gemmbench.report.case_results import CaseResult, case_results, kernel_switches, sparse_beside_dense
 from gemmbench.report.conditions import conditions, method_text
-from gemmbench.report.pages import write_page
-from gemmbench.report.plots import inline_figures, provider_colours
+from gemmbench.report.pages import filter_columns, write_page
+from gemmbench.report.plots import page_sections, provider_colours
 from gemmbench.report.repeat import repeat_command
 from gemmbench.report.totals import step_totals
-from gemmbench.report.wording import problem_text, provider_text, step_table, time_text
+from gemmbench.report.wording import problem_text, provider_text, row_id, step_table, time_text
 from gemmbench.store.reader import Run
-from gemmbench.store.table import FAILURES
+from gemmbench.store.table import FAILURES, Row, row_key
 
-_MOST_MAP_COLUMNS = 24
+_AS_THEY_ARE = ("case", "status", "flags", "config", "config_source", "kernels")
 _FIGURES = ("latency_us", "tflops", "gbps", "roofline", "rel_error")
 
 
@@ -38,32 +38,50 @@ def write_report(run: Run, path: Path) -> Path:
         headlines=_headlines(measured, list(colours)),
         steps=[(step.title, *step_table(step)) for step in step_totals(run)],
         maps=_winner_maps(measured),
-        twins=sparse_beside_dense(results),
+        twins=[_twin(*found) for found in sparse_beside_dense(results)],
         switches=kernel_switches(results),
-        figures=inline_figures(run),
+        sections=page_sections(measured, colours),
         failures=[
             (problem_text(r), provider_text(r), r["status"], r["reason"])
             for r in run.rows
             if r["status"] in FAILURES
         ],
-        declined=declined,
+        declined=[(name, status, count, reason) for (name, status, reason), count in declined.items()],
         conditions=conditions(run.manifest),
         method=method_text(run.manifest),
-        time_text=time_text,
-        rows=[
+        data=_table(run, measured),
+    )
+
+
+def _verdict(result: CaseResult) -> str:
+    """Of its fastest row."""
+    if len(result.ranking) == 1:
+        return "alone"
+    return "undecided" if result.lacks_intervals else "tie" if len(result.winners) > 1 else "win"
+
+
+def _table(run: Run, results: Sequence[CaseResult]) -> dict[str, Any]:
+    verdicts = {row_key(row): _verdict(result) for result in results for row in result.winners}
+    cases = {row["case"]: row for row in run.rows}
+    return {
+        "cases": {i: {"problem": problem_text(r), "columns": filter_columns(r)} for i, r in cases.items()},
+        "rows": [
             {
-                "problem": problem_text(row),
+                "id": row_id(row),
                 "provider": provider_text(row),
-                **{
-                    name: row[name]
-                    for name in ("status", "flags", "config", "config_source", "kernels", *_FIGURES)
-                },
+                "verdict": verdicts.get(row_key(row), ""),
+                **{name: row[name] for name in (*_AS_THEY_ARE, *_FIGURES)},
                 "detail": row["reason"] or row["note"],
                 "command": repeat_command(row, run.manifest),
             }
             for row in run.rows
         ],
-    )
+    }
+
+
+def _twin(result: CaseResult, sparse: Row, dense: Row) -> list[str]:
+    sides = [text for row in (sparse, dense) for text in (row["provider"], time_text(row["latency_us"]))]
+    return [str(result.case), *sides, f"{dense['latency_us'] / sparse['latency_us']:.2f}x"]
 
 
 def _headlines(results: Sequence[CaseResult], providers: Sequence[str]) -> list[dict[str, Any]]:
@@ -74,35 +92,57 @@ def _headlines(results: Sequence[CaseResult], providers: Sequence[str]) -> list[
         timed = [{row["provider"]: row for row in result.ranking} for result in part]
         present = [name for name in providers if any(name in rows for rows in timed)]
         baseline = max(present, key=lambda name: sum(name in rows for rows in timed))  # the first, on a tie
+        winners = [result.ranking[0] for result in part if len(result.winners) == 1]
         lines = []
         for name in present:
             pairs = [(rows[baseline], rows[name]) for rows in timed if baseline in rows and name in rows]
             ratios = [
                 base["latency_us"] / row["latency_us"] for base, row in pairs if base["timer"] == row["timer"]
             ]
-            wins = sum([row["provider"] for row in result.winners] == [name] for result in part)
-            speed = statistics.geometric_mean(ratios) if ratios else None
-            lines.append({"provider": name, "speed": speed, "problems": len(ratios), "wins": wins})
-        ties = sum(len(result.winners) > 1 for result in part)
-        headlines.append(
-            {"dtype": dtype, "baseline": baseline, "lines": lines, "problems": len(part), "ties": ties}
-        )
+            wins = [row for row in winners if row["provider"] == name]
+            flags = Counter(flag for row in wins for flag in row["flags"].split())
+            lines.append(
+                {
+                    "provider": name,
+                    "speed": statistics.geometric_mean(ratios) if ratios else None,
+                    "problems": len(ratios),
+                    "wins": len(wins),
+                    "flags": ", ".join(f"{flag}: {count}" for flag, count in flags.items()),
+                }
+            )
+        counts = {"problems": len(part), "undecided": len(part) - len(winners)}
+        headlines.append({"dtype": dtype, "baseline": baseline, "lines": lines, **counts})
     return headlines
 
 
-def _winner_maps(results: Sequence[CaseResult]) -> list[dict[str, Any]]:
-    """For each dtype, a grid of weights against M; one with very many M is cut into several."""
-    maps = []
-    for dtype in dict.fromkeys(result.case.problem.dtype for result in results):
-        part = [result for result in results if result.case.problem.dtype == dtype]
-        sizes = sorted({result.case.problem.m for result in part})
-        for first in range(0, len(sizes), _MOST_MAP_COLUMNS):
-            columns = sizes[first : first + _MOST_MAP_COLUMNS]
-            grid: dict[tuple[str, str], dict[int, CaseResult]] = {}
-            for result in part:
-                case, problem = result.case, result.case.problem
-                if problem.m in columns:
-                    title = f"{case.label} N={problem.n} K={problem.k} {problem.traits}".strip()
-                    grid.setdefault((case.suite, title), {})[problem.m] = result
-            maps.append({"dtype": dtype, "columns": columns, "grid": grid})
-    return maps
+def _winner_maps(results: Sequence[CaseResult]) -> dict[str, dict[tuple[str, str], list[dict[str, Any]]]]:
+    """For each dtype and weight shape, a cell for each M."""
+    maps: dict[str, dict[tuple[str, str], list[dict[str, Any]]]] = defaultdict(dict)
+    for result in results:
+        case, problem = result.case, result.case.problem
+        title = f"{case.label} N={problem.n} K={problem.k} {problem.traits}".strip()
+        maps[problem.dtype].setdefault((case.suite, title), []).append(_cell(result))
+    for cells in (cells for grid in maps.values() for cells in grid.values()):
+        cells.sort(key=lambda cell: cell["m"])
+    return dict(maps)
+
+
+def _cell(result: CaseResult) -> dict[str, Any]:
+    best, verdict = result.ranking[0], _verdict(result)
+    name, lead = best["provider"], verdict
+    if verdict == "win":
+        ratio = result.ranking[1]["latency_us"] / best["latency_us"]
+        lead = f"{ratio:.{3 if ratio < 1.01 else 2}f}x"
+    elif verdict == "tie":
+        name = ", ".join(row["provider"] for row in result.winners)
+    elif verdict == "undecided":
+        name, lead = "undecided", "too few samples"
+    return {
+        "m": result.case.problem.m,
+        "row": row_id(best),
+        "winner": best["provider"] if verdict in ("win", "alone") else None,
+        "name": name,
+        "lead": lead,
+        "flags": best["flags"],
+        "time": time_text(best["latency_us"]),
+    }

@@ -200,9 +200,12 @@ def print_comparison(console: Console, comparison: "pd.DataFrame", means: "pd.Da
     say(console, f"Results: {comparison.attrs['path']}")
 
 
-def print_changes(console: Console, changes: "pd.DataFrame", everything: bool = False) -> None:
+def print_changes(
+    console: Console, changes: "pd.DataFrame", everything: bool = False, heading: str = ""
+) -> None:
     headline, lines = change_summary(changes)
-    say(console, headline, "bold red" if changes.attrs["regressions"] else "bold green")
+    colour = "" if heading else "red" if changes.attrs["regressions"] else "green"
+    say(console, heading or headline, f"bold {colour}")
     for line in lines:
         say(console, line)
     if rows := change_cells(changes, everything):

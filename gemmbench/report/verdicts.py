@@ -2,12 +2,13 @@
 
 import math
 import statistics
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 from scipy.special import stdtr, stdtrit
 
 from gemmbench.measure.stopping import median_interval
+from gemmbench.store.table import Row
 
 ALPHA = 0.05
 """The chance that a comparison of like runs calls any row at all slower or faster."""
@@ -45,6 +46,15 @@ def _median_variance(samples: Sequence[float]) -> float:
     return variance
 
 
+def median_variance(row: Row) -> float:
+    """The same from a row's own columns, for a history, which reads no samples."""
+    count = row["samples"] or 1
+    variance = math.pi / 2 * (math.log(row["p80_us"] / row["p20_us"]) / 1.683) ** 2 / count
+    if count >= _SAMPLES_FOR_CLUSTERS and 0 < (row["ci_low_us"] or 0) < (row["ci_high_us"] or 0):
+        variance = max(variance, (math.log(row["ci_high_us"] / row["ci_low_us"]) / (2 * 1.96)) ** 2)
+    return variance
+
+
 def between_run_noise(pairs: Sequence[Pair], least: float) -> float:
     """How far a row strays from its family between runs, as a log standard deviation.
 
@@ -53,8 +63,13 @@ def between_run_noise(pairs: Sequence[Pair], least: float) -> float:
     families: dict[Hashable, list[float]] = {}
     for pair in pairs:
         families.setdefault(pair.family, []).append(pair.shift)
+    return stray_noise(families.values(), least)
+
+
+def stray_noise(families: Iterable[Sequence[float]], least: float) -> float:
+    """The log standard deviation of shifts about their own family's median."""
     strays = []
-    for shifts in families.values():
+    for shifts in families:
         centre = statistics.median(shifts)
         strays += [abs(shift - centre) for shift in shifts]
     if len(strays) < _ROWS_TO_ESTIMATE:

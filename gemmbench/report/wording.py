@@ -1,5 +1,6 @@
 """How figures and rows are put into words, alike in the terminal, in Markdown and on pages."""
 
+import hashlib
 import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -22,12 +23,22 @@ def ratio_text(ratio: float) -> str:
     return "-" if math.isnan(ratio) else f"{ratio:.3f}x"
 
 
+def date_text(timestamp: str) -> str:
+    return timestamp[:16].replace("T", " ")
+
+
 def problem_text(row: Mapping[Any, Any]) -> str:
     return f"{row['label']} {Problem.from_dict(row)}".strip()
 
 
 def provider_text(row: Mapping[Any, Any]) -> str:
     return row["provider"] + (f" [{row['pins']}]" if row["pins"] else "")
+
+
+def row_id(row: Mapping[Any, Any]) -> str:
+    """Names a row in a link. It is the same in every run, whatever fields a later release adds."""
+    text = "\n".join([row["suite"], problem_text(row), row["groups"], provider_text(row)])
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:10]
 
 
 CHANGE_HEADERS = ["verdict", "problem", "provider", "old \u00b5s", "new \u00b5s", "change", "note"]

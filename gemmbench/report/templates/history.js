@@ -1,4 +1,4 @@
-const [WIDTH, HEIGHT, PAD] = [360, 54, 5];
+const [WIDTH, PAD] = [320, 6];
 const percent = (change) => (change > 0 ? "+" : "") + (100 * change).toFixed(1) + "%";
 
 function shape(parent, tag, attributes) {
@@ -7,53 +7,68 @@ function shape(parent, tag, attributes) {
   return node;
 }
 
-function chart(row) {
+function chart(row, chosen) {
   const known = row.times.filter((time) => time != null);
-  const box = element("div");
-  if (!known.length) return box;
-  const [least, most] = [known.reduce((a, b) => Math.min(a, b)), known.reduce((a, b) => Math.max(a, b))];
+  if (!known.length) return "";
+  const height = chosen ? 140 : 54;
+  const [least, most] = [Math.min(row.level ?? Infinity, ...known), Math.max(row.level ?? 0, ...known)];
   // The scale spans at least 10%, so that noise looks like noise.
   const middle = (least + most) / 2, span = Math.max(most - least, 0.1 * middle);
   const last = Math.max(1, data.runs.length - 1);
   const x = (index) => (PAD + (index / last) * (WIDTH - 2 * PAD)).toFixed(1);
-  const y = (time) => (HEIGHT / 2 - ((time - middle) / span) * (HEIGHT - 2 * PAD)).toFixed(1);
-  const svg = shape(box, "svg", { width: WIDTH, height: HEIGHT, role: "img", "aria-label": `${least} to ${most} microseconds` });
-  for (const step of row.change_points) {
-    const stroke = step.change > 0 ? "#b3261e" : "#1a7f37";
-    shape(svg, "path", { class: "step", d: `M${x(step.at)} 0V${HEIGHT}`, stroke, "stroke-dasharray": step.confirmed ? "none" : "3 3" });
+  const y = (time) => (height / 2 - ((time - middle) / span) * (height - 2 * PAD)).toFixed(1);
+  const box = element("div");
+  const svg = shape(box, "svg", { width: WIDTH, viewBox: `0 0 ${WIDTH} ${height}`, role: "img", "aria-label": `${least} to ${most} microseconds` });
+  if (row.level) shape(svg, "path", { class: "level", d: `M0 ${y(row.level)}H${WIDTH}` });
+  for (const step of row.steps) {
+    shape(svg, "path", { class: `step ${step.change > 0 ? "bad" : "good"}`, d: `M${x(step.at)} 0V${height}`, "stroke-dasharray": step.confirmed ? "none" : "3 3" });
   }
   const d = row.times.map((time, i) => (time == null ? "" : row.times[i - 1] == null ? `M${x(i)} ${y(time)}h0` : `L${x(i)} ${y(time)}`));
-  shape(svg, "path", { d: d.join(""), fill: "none", stroke: "#0072b2", "stroke-width": 1.5, "stroke-linecap": "round" });
-  const tip = shape(svg, "title", {});
-  svg.onmousemove = (event) => {
-    const index = Math.min(data.runs.length - 1, Math.max(0, Math.round(((event.offsetX - PAD) / (WIDTH - 2 * PAD)) * last)));
+  shape(svg, "path", { class: "times", d: d.join("") });
+  for (const index of row.disturbed) shape(svg, "circle", { cx: x(index), cy: y(row.times[index]), r: 3 });
+  const caption = box.appendChild(element("div", "", "quiet caption"));
+  const read = (index) => {
     const time = row.times[index];
-    tip.textContent = `${data.runs[index].date} ${data.runs[index].commit}: ${time == null ? "no time" : time + " \u00b5s"}`;
+    caption.textContent = `${data.runs[index].date} ${data.runs[index].commit}: ${time == null ? "no time" : time + " \u00b5s"}`;
   };
+  svg.onpointermove = svg.onpointerdown = (event) => {
+    const { left, width } = svg.getBoundingClientRect();
+    const along = (((event.clientX - left) / width) * WIDTH - PAD) / (WIDTH - 2 * PAD);
+    read(Math.min(data.runs.length - 1, Math.max(0, Math.round(along * last))));
+  };
+  if (chosen) read(data.runs.length - 1);
   return box;
 }
 
-function stepList(row) {
+function story(row, chosen) {
   const list = element("ul");
-  for (const step of row.change_points.slice(-4).reverse()) {
-    const since = ` since ${data.runs[step.at].date}${step.confirmed ? "" : " (unconfirmed)"}: `;
-    list.appendChild(element("li")).append(element("span", percent(step.change), step.change > 0 ? "bad" : "good"), since, step.cause || "no recorded change");
+  const add = (...parts) => list.appendChild(element("li")).append(...parts);
+  if (row.since != null) add(`Since ${data.runs[row.since].date}: ${row.reason}`, row.changed && `. Changed then: ${row.changed}`);
+  else if (row.reason) add(element("span", row.reason, "quiet"));
+  const steps = row.steps.filter((step) => step.at !== row.since);
+  const shown = chosen ? steps : steps.slice(-3);
+  for (const step of shown.toReversed()) {
+    const when = ` on ${data.runs[step.at].date}${step.confirmed ? "" : " (unconfirmed)"}: `;
+    add(element("span", percent(step.change), step.change > 0 ? "bad" : "good"), when, step.cause || "no recorded change");
   }
-  if (row.change_points.length > 4) list.append(element("li", `and ${row.change_points.length - 4} earlier`, "quiet"));
-  return list;
+  if (shown.length < steps.length) add(element("span", `and ${steps.length - shown.length} earlier`, "quiet"));
+  for (const { at, note } of row.accepted) add(`Accepted as of ${data.runs[at].date}`, note && `: ${note}`);
+  if (chosen) for (const name of ["config", "kernels"]) if (row[name]) add(`${name}: `, element("code", row[name]));
+  return list.children.length ? list : "";
 }
 
-for (const row of data.rows) {
-  row.net = row.change_points.length ? row.change_points.reduce((total, step) => total * (1 + step.change), 1) - 1 : null;
-  row.latest = row.status === "ok" ? row.times.at(-1) : null;
-}
-data.rows.sort((a, b) => Math.max(0, b.net) - Math.max(0, a.net));
+for (const row of data.rows) row.change = row.latest && row.level ? row.latest / row.level - 1 : null;
 liveTable(data.rows, [
-  { title: "problem", value: (row) => row.problem },
-  { title: "provider", value: (row) => row.provider },
-  { title: "status", value: (row) => row.status, show: statusCell },
-  { title: "latest \u00b5s", number: true, value: (row) => row.latest },
-  { title: "net change", number: true, value: (row) => row.net, show: (row) => (row.net == null ? "" : percent(row.net)) },
+  problemColumn,
+  textColumn("provider"),
+  textColumn("verdict", (row) => row.verdict && element("span", row.verdict, row.since == null ? "quiet" : `kind ${row.verdict}`)),
+  textColumn("status", statusCell),
+  numberColumn("latest \u00b5s", "latest", timeText),
+  numberColumn("vs level", "change", percent),
   { title: "history", show: chart },
-  { title: "steps, and what changed then", show: stepList },
-], (row) => [row.problem, row.provider, row.status, ...row.change_points.map((step) => step.cause)].join(" "));
+  { title: "what happened", show: story },
+], (row) => searchable(
+  { ...row.columns, provider: row.provider.split(" ")[0], status: row.status, verdict: row.verdict },
+  row.config,
+  [row.problem, row.provider, row.status, row.verdict, row.reason, row.changed, row.kernels, ...row.steps.map((step) => step.cause), ...row.accepted.map(({ note }) => note)],
+));

@@ -1,57 +1,102 @@
-// A table to filter and sort. Users' text enters the page only as text nodes.
+// A table whose filter, order and chosen row live in the URL. Users' text enters the page only as text nodes.
 const PAGE = 200;
 
 function element(tag, text = "", className = "") {
   return Object.assign(document.createElement(tag), { textContent: text, className });
 }
 
-// A column has a title, a value(row) to sort by, and optionally show(row), which gives text or a node.
-function liveTable(rows, columns, words) {
-  const [table, filter, count, more] = ["rows", "filter", "count", "more"].map((id) => document.getElementById(id));
+// A column has a title, and a value(row) to sort by, a show(row) that gives text or a node, or both.
+// One that sorts has a key for the URL. describe(row) gives what the filter searches.
+function liveTable(rows, columns, describe) {
+  const [table, filter, count, more, all] = ["rows", "filter", "count", "more", "all"].map((id) => document.getElementById(id));
   const head = table.createTHead().insertRow();
   const body = table.createTBody();
-  const searchable = new Map(rows.map((row) => [row, words(row).toLowerCase()]));
+  const described = new Map(rows.map((row) => [row, describe(row)]));
+  const known = new Set();
+  for (const { columns } of described.values()) for (const name of columns.keys()) known.add(name);
+  const asked = (name) => new URLSearchParams(location.search).get(name) ?? "";
   let limit = PAGE;
+  let typing = false; // one phrase is one step of the browser's history
 
-  function draw() {
-    const terms = filter.value.toLowerCase().split(/\s+/).filter(Boolean);
-    const found = rows.filter((row) => terms.every((term) => searchable.get(row).includes(term)));
-    body.replaceChildren();
-    for (const row of found.slice(0, limit)) {
-      const line = body.insertRow();
-      for (const column of columns) {
-        const cell = line.insertCell();
-        cell.className = column.number ? "number" : "";
-        cell.append((column.show ?? column.value)(row) ?? "");
-      }
-    }
-    count.textContent = `${found.length} of ${rows.length} rows`;
-    more.hidden = found.length <= limit;
+  function go(changes, replace = false) {
+    const query = Object.entries({ filter: asked("filter"), sort: asked("sort"), row: "", ...changes }).filter(([, value]) => value);
+    history[replace ? "replaceState" : "pushState"](null, "", location.pathname + (query.length ? "?" + new URLSearchParams(query) : ""));
+    typing = false;
+    limit = PAGE;
+    draw();
   }
 
-  function sortBy(column, cell) {
-    const sign = cell.getAttribute("aria-sort") === "ascending" ? -1 : 1;
-    for (const other of head.cells) other.removeAttribute("aria-sort");
-    cell.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
+  function ordered(found) {
+    const sign = asked("sort").startsWith("-") ? -1 : 1;
+    const column = columns.find(({ key }) => key === asked("sort").replace(/^-/, ""));
+    for (const cell of head.cells) cell.removeAttribute("aria-sort");
+    if (!column) return found;
+    head.cells[columns.indexOf(column)].setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
     const compare = column.number ? (a, b) => a - b : new Intl.Collator("en", { numeric: true }).compare;
-    rows.sort((first, second) => {
+    return found.sort((first, second) => {
       const [a, b] = [column.value(first), column.value(second)];
       return a == null || b == null ? (a == null) - (b == null) : sign * compare(a, b); // blanks stay last
     });
+  }
+
+  function draw() {
+    let found = [];
+    try {
+      const matches = parseFilter(asked("filter"), known);
+      found = rows.filter((row) => (asked("row") ? row.id === asked("row") : matches(described.get(row))));
+      count.textContent = `${found.length} of ${rows.length} rows`;
+    } catch (error) {
+      count.textContent = error.message;
+    }
+    body.replaceChildren();
+    for (const row of ordered(found).slice(0, limit)) {
+      const line = body.insertRow();
+      for (const column of columns) {
+        const cell = line.insertCell();
+        cell.className = column.number ? "number" : column.value ? "" : "wide";
+        cell.dataset.title = column.title;
+        cell.append((column.show ?? column.value)(row, Boolean(asked("row"))) ?? "");
+      }
+    }
+    more.hidden = found.length <= limit;
+    all.hidden = found.length === rows.length;
+  }
+
+  function restore() {
+    filter.value = asked("filter");
+    typing = false;
     draw();
   }
 
   for (const column of columns) {
     const cell = head.appendChild(element("th", column.value ? "" : column.title, column.number ? "number" : ""));
-    if (column.value) cell.appendChild(element("button", column.title)).onclick = () => sortBy(column, cell);
+    const sort = () => go({ sort: asked("sort") === column.key ? "-" + column.key : column.key });
+    if (column.value) cell.appendChild(element("button", column.title)).onclick = sort;
   }
-  filter.oninput = () => { limit = PAGE; draw(); };
+  filter.oninput = () => { go({ filter: filter.value }, typing); typing = true; };
+  filter.onchange = () => { typing = false; };
   more.onclick = () => { limit += 5 * PAGE; draw(); };
-  draw();
+  all.onclick = (event) => { event.preventDefault(); filter.value = ""; go({ filter: "" }); };
+  addEventListener("popstate", restore);
+  // After the images above have their size, and not where the browser goes back to where the reader was.
+  addEventListener("load", () => {
+    if (location.search && !location.hash && performance.getEntriesByType("navigation")[0]?.type === "navigate") filter.scrollIntoView();
+  });
+  restore();
 }
 
+const problemColumn = {
+  title: "problem",
+  key: "problem",
+  value: (row) => row.problem,
+  show: (row) => Object.assign(element("a", row.problem), { href: `?row=${row.id}` }),
+};
+const textColumn = (key, show) => ({ title: key, key, value: (row) => row[key] || null, show });
+const numberColumn = (title, key, format) => ({ title, key, number: true, value: (row) => row[key], show: (row) => (row[key] == null ? "" : format(row[key])) });
+const timeText = (value) => value.toFixed(value < 100 ? 2 : 1);
+
 function statusCell(row) {
-  const calm = ["ok", "unsupported", "unavailable", "absent"].includes(row.status);
+  const calm = ["unsupported", "unavailable", "absent"].includes(row.status);
   return element("span", row.status, row.status === "ok" ? "" : calm ? "quiet" : "bad");
 }
 

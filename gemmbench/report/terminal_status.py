@@ -1,0 +1,26 @@
+"""Open problems for a terminal."""
+
+import itertools
+from collections.abc import Sequence
+
+from rich.console import Console
+
+from gemmbench.report.status import Entry, lines
+from gemmbench.report.terminal import say
+
+_COLOURS = {"regressed": "red", "uncompared": "yellow", "fine": "green"}
+_MOST_LINES = 40
+
+
+def print_status(console: Console, state: str, headline: str, entries: Sequence[Entry]) -> None:
+    say(console, headline, f"bold {_COLOURS.get(state, '')}")
+    listed = lines(entries)
+    for title, group in itertools.groupby(listed[:_MOST_LINES], key=lambda line: line.history):
+        say(console, title, "bold")
+        for line in group:
+            what = f"{line.kind} {line.change}".strip()
+            say(console, f"  {line.problem}, {line.provider}: {what} since {line.since}; {line.reason}")
+            if line.changed:
+                say(console, f"    changed then: {line.changed}", "dim")
+    if len(listed) > _MOST_LINES:
+        say(console, f"... and {len(listed) - _MOST_LINES} more")
