@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from gemmbench.peaks import Peaks, published_peaks
+
 
 @dataclass(frozen=True)
 class Device:
@@ -34,6 +36,11 @@ class Device:
     def capability(self) -> int:
         """NVIDIA's compute capability, 90 for Hopper; 0 for other vendors."""
         return int(self.arch.removeprefix("sm_")) if self.vendor == "nvidia" else 0
+
+    @property
+    def peaks(self) -> Peaks | None:
+        """The published rates, for a card whose name is known."""
+        return published_peaks(self.name)
 
     @property
     def fnuz(self) -> bool:

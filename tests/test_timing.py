@@ -6,6 +6,7 @@ import random
 import statistics
 import subprocess
 import time
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
@@ -336,6 +337,27 @@ def test_the_best_right_contender_is_measured_afresh(device, monkeypatch):
     (outcome,) = measure(device, SMALL, Offers, cache="flush", budget=100)
     assert (outcome.config, outcome.searched, outcome.samples_us) == ("cost=2", True, [2e6] * 7)
     assert outcome.note.startswith("[cost=0] was wrong")
+
+
+def test_many_contenders_are_halved_and_one_unlucky_sample_does_not_lose_the_best(monkeypatch):
+    taken = Counter()
+
+    class Offers(faulty.Honest):
+        contenders = 12
+
+        def configs(self, problem, device):
+            return [{"cost": 100 + 2 * rank} for rank in reversed(range(12))]
+
+        def setup(self, problem, device, config):
+            self.cost = config["cost"]
+
+    def seconds(_, trial, samples):
+        taken[cost := trial.provider.cost] += 1
+        return cost * trial.calls * (1.05 if (cost, taken[cost]) == (100, 1) else 1)
+
+    monkeypatch.setattr(Sampler, "_burst", seconds)
+    (outcome,) = measure(CPU, SMALL, Offers, cache="flush", budget=100)
+    assert (outcome.config, taken[122], taken[110], taken[102]) == ("cost=100", 1, 2, 4)
 
 
 @pytest.mark.gpu

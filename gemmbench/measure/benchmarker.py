@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field, replace
 import torch
 
 from gemmbench.device import Device
+from gemmbench.dtypes import cdiv
 from gemmbench.measure.ceilings import Ceilings, Limits
 from gemmbench.measure.failures import failure
 from gemmbench.measure.feasibility import refusal
@@ -28,6 +30,7 @@ from gemmbench.provider import Choice, Config, format_config
 from gemmbench.settings import Settings
 
 _SELECTION_ROUNDS = 3
+_CLOSE = 1.1  # more than the block scheduler's state moves a cuBLAS kernel
 _BEATEN = "beaten"  # the status of a contender that lost; it never becomes a row
 _TELLING = ("ok", "wrong", "error", "oom", "crashed", "unsupported", _BEATEN)  # whose outcome is the row's
 _ABOVE_ROOFLINE = 1.1
@@ -178,18 +181,26 @@ class Benchmarker:
                     self._sampler.sample(trial, candidate.samples, brief)
 
     def _keep_fastest(self, rivals: list[_Candidate]) -> None:
-        """Choose among one provider's contenders. These samples are dropped, since a winner's are biased."""
-        if len(rivals) < 2:
-            return
-        for round_number in range(_SELECTION_ROUNDS):
+        """Choose among one provider's contenders, dropping up to half of them after each round.
+
+        These samples are not kept, since a winner's are biased.
+        """
+        for round_number in itertools.count(1):
+            if len(rivals) < 2:
+                return
             self._sampler.begin_round()
             for candidate in rivals:
-                if not round_number:
+                if round_number == 1:
                     self._sample(candidate, warm_up=True)
                 self._sample(candidate, brief=True)
-        finishers = [candidate for candidate in rivals if candidate.trial]
-        for candidate in sorted(finishers, key=lambda c: statistics.median(c.samples.us))[1:]:
-            candidate.finish(Outcome(_BEATEN))
+            timed = [(statistics.median(c.samples.us), c) for c in rivals if c.trial]
+            timed.sort(key=lambda pair: pair[0])
+            close = sum(us <= _CLOSE * timed[0][0] for us, _ in timed)
+            last = round_number >= _SELECTION_ROUNDS and len(timed) <= 2
+            kept = 1 if last else max(2, min(close, cdiv(len(timed), 2)))
+            rivals = [candidate for _, candidate in timed[:kept]]
+            for _, candidate in timed[kept:]:
+                candidate.finish(Outcome(_BEATEN))
 
     def _sample_in_rounds(self) -> None:
         """Rounds in rotating order, until each row is precise or has spent its budget."""

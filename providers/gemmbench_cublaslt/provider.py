@@ -35,6 +35,12 @@ def _can_ask(device: Device) -> bool:
     return here and find_spec("nvmath") is not None
 
 
+def _affordable(problem: Problem) -> int:
+    """How many algorithms can be checked and tried within a second: each takes 40 ms, and some 25 calls."""
+    call = problem.flops * problem.recipe.a_format.bits / 1.1e16 + problem.output_bytes / 4e11
+    return max(5, int(0.85 / (0.04 + 25 * call)))
+
+
 class CublasLtProvider(Provider):
     name = "cublaslt"
     contenders = 16
@@ -67,7 +73,8 @@ class CublasLtProvider(Provider):
         if not _can_ask(device):
             return [{}]
         search = _search(problem, device)[1]
-        self.contenders = min(type(self).contenders, len(search.offered))  # the neighbours are for tuning
+        # The neighbours are for tuning.
+        self.contenders = min(type(self).contenders, len(search.offered), _affordable(problem))
         return search
 
     def pin(self, problem: Problem, device: Device, pins: Config) -> Config:
