@@ -70,6 +70,8 @@ def test_the_report(page, report):
     page.goto(report[1])
     assert column(page, "problem")[0] == f"{LABEL} 1x64x64 bf16"
     assert ("11.111x" in (text := page.inner_text("#headlines")), "overlap: 1" in text) == (True, True)
+    assert "No winner in 1 of 1." in text
+    assert column(page, "verdict") == ["", "win", "alone", "", "undecided", "undecided"]
     assert page.locator("#winners a").all_inner_texts() == [
         "M=1\nb\n11.11x\noverlap",
         "M=16\na\nalone",

@@ -112,7 +112,7 @@ def test_no_winner_is_declared_without_intervals(tmp_path):
         Problem(3, 1, 1): {"a": 11.4, "b": 10.0, "c": few(900.0)},
     }
     run = store_run(tmp_path, results)
-    assert [len(result.winners) for result in case_results(run.rows)] == [2, 2, 1]
+    assert [result.lacks_intervals for result in case_results(run.rows)] == [True, True, False]
     assert gemmbench.export(run, "markdown").count("too few samples") == 2
 
 

@@ -26,14 +26,12 @@ class CaseResult:
 
     @property
     def winners(self) -> list[Row]:
-        """The fastest row, and any that is not shown to be slower."""
-        if not (ranking := self.ranking):
+        """The fastest row, and any whose confidence interval overlaps its own."""
+        ranking = self.ranking
+        if not ranking:
             return []
-        reach = ranking[0]["ci_high_us"] or ranking[0]["p80_us"]
-        close = 2 if self.lacks_intervals else 1
-        return ranking[:close] + [
-            row for row in ranking[close:] if (row["ci_low_us"] or row["p20_us"]) <= reach
-        ]
+        reach = ranking[0]["ci_high_us"] or ranking[0]["latency_us"]
+        return [row for row in ranking if (row["ci_low_us"] or row["latency_us"]) <= reach]
 
     @property
     def lacks_intervals(self) -> bool:

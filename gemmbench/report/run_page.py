@@ -61,7 +61,11 @@ def _verdict(result: CaseResult) -> str:
 
 
 def _table(run: Run, results: Sequence[CaseResult]) -> dict[str, Any]:
-    verdicts = {row_key(row): _verdict(result) for result in results for row in result.winners}
+    verdicts = {
+        row_key(row): _verdict(result)
+        for result in results
+        for row in (result.ranking[:2] if result.lacks_intervals else result.winners)
+    }
     cases = {row["case"]: row for row in run.rows}
     return {
         "cases": {i: {"problem": problem_text(r), "columns": filter_columns(r)} for i, r in cases.items()},
@@ -80,7 +84,7 @@ def _table(run: Run, results: Sequence[CaseResult]) -> dict[str, Any]:
 
 
 def _twin(result: CaseResult, sparse: Row, dense: Row) -> list[str]:
-    sides = [text for row in (sparse, dense) for text in (row["provider"], time_text(row["latency_us"]))]
+    sides = [f"{row['provider']}, {time_text(row['latency_us'])} \u00b5s" for row in (sparse, dense)]
     return [str(result.case), *sides, f"{dense['latency_us'] / sparse['latency_us']:.2f}x"]
 
 
@@ -92,7 +96,7 @@ def _headlines(results: Sequence[CaseResult], providers: Sequence[str]) -> list[
         timed = [{row["provider"]: row for row in result.ranking} for result in part]
         present = [name for name in providers if any(name in rows for rows in timed)]
         baseline = max(present, key=lambda name: sum(name in rows for rows in timed))  # the first, on a tie
-        winners = [result.ranking[0] for result in part if len(result.winners) == 1]
+        winners = [result.ranking[0] for result in part if _verdict(result) in ("win", "alone")]
         lines = []
         for name in present:
             pairs = [(rows[baseline], rows[name]) for rows in timed if baseline in rows and name in rows]
