@@ -9,6 +9,8 @@ from gemmbench.errors import InputError, unknown
 GROUP_KINDS = ("contiguous", "masked", "packed")
 GROUP_ALIGNMENT = 128
 MAX_GROUPS = 4096
+_DRAWS = 15
+_MOST_SCORES = 2**17
 
 
 def _aligned(rows: int) -> int:
@@ -50,6 +52,30 @@ class Groups:
         return cls(tuple(rows), kind)
 
     @classmethod
+    def routed(cls, tokens: int, experts: int, top_k: int, gpus: int = 1) -> "Groups":
+        """Each token goes to `top_k` different experts, by a seeded, uniform draw.
+
+        Where several GPUs share the experts, a step waits for the busiest, so the groups are that one's.
+        One draw stands for every layer, so it is the median of several, by the experts in use.
+        """
+        import numpy as np
+
+        _check_count(experts)
+        if top_k > experts:
+            raise InputError(f"each token cannot go to {top_k} of {experts} experts")
+        generator = np.random.RandomState(0)  # the one whose sequence numpy keeps stable
+
+        def draw() -> list[int]:
+            if tokens * experts > _MOST_SCORES:  # with so many tokens, repeats within one hardly show
+                rows = generator.multinomial(tokens * top_k, [1 / experts] * experts)
+            else:
+                chosen = generator.rand(tokens, experts).argsort()[:, :top_k]
+                rows = np.bincount(chosen.ravel(), minlength=experts)
+            return max(rows.reshape(gpus, -1).tolist(), key=_load)
+
+        return cls(tuple(sorted((draw() for _ in range(_DRAWS)), key=_load)[_DRAWS // 2]))
+
+    @classmethod
     def parse(cls, text: str) -> "Groups":
         """The inverse of `str`: `masked:4*64+3` is four groups of 64 rows and one of 3."""
         kind, _, runs = text.partition(":")
@@ -80,6 +106,10 @@ class Groups:
     @property
     def starts(self) -> tuple[int, ...]:
         return tuple(itertools.accumulate(self.room[:-1], initial=0))
+
+
+def _load(rows: list[int]) -> tuple[int, int]:
+    return sum(map(bool, rows)), sum(rows)
 
 
 def _check_count(count: int) -> None:
