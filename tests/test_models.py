@@ -1,14 +1,17 @@
-"""Suites from model configs, and the totals that they give."""
+"""Suites from model configs, as an install without transformers makes them, and their totals."""
 
 import json
-from collections import Counter
+import sys
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
-import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import gemmbench
-from gemmbench import InputError, import_suite, load_suite
-from gemmbench.importers.model_layers import _DENSE
+from gemmbench import DTYPES, Groups, InputError, Problem, import_suite, load_suite
+from gemmbench.dtypes import Format
 from gemmbench.suite.load import parse_suite
 from helpers import cli, store_run
 
@@ -42,6 +45,21 @@ DEEPSEEK_V3 = {
     "vocab_size": 129280,
     "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]},
 }
+
+
+CASES = Path(__file__).parent / "fixtures/import"
+SMALL = json.loads((CASES / "odd_vocab.json").read_text()) | {"vocab_size": 1024}
+SMALL_MOE = SMALL | {
+    "model_type": "qwen3_moe",
+    "num_experts": 8,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 128,
+}
+
+
+@pytest.fixture(autouse=True)
+def plain_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
 
 
 @pytest.fixture
@@ -102,7 +120,7 @@ def test_latent_attention_and_experts(imported):
         (4096, 7168, 58),
         (7168, 256, 58),
     ]
-    assert problems["experts_down"].groups.rows == (2,) * 32
+    assert problems["experts_down"].groups == Groups.routed(64, 256, 8, gpus=8)
     assert {label for label, problem in problems.items() if problem.dtype != "fp8_block"} == {
         "router",
         "lm_head",
@@ -111,9 +129,18 @@ def test_latent_attention_and_experts(imported):
 
 
 def test_token_counts_that_give_one_problem_do_not_add_up(imported):
-    suite = imported(DEEPSEEK_V3, ep=32, tokens=[1, 2]).suite
-    assert [case.count for case in suite.cases if case.label == "experts_down"] == [58]
-    assert [{key[1]: count for key, count in step.calls}["experts_down"] for step in suite.steps] == [58, 58]
+    suite = imported(SMALL, tokens=[1, 4, 64], logits=4).suite
+    assert [(case.problem.m, case.count) for case in suite.cases if case.label == "lm_head"] == [
+        (1, 1),
+        (4, 1),
+    ]
+    assert [
+        [(key[2].m, count) for key, count in step.calls if key[1] in ("o", "lm_head")] for step in suite.steps
+    ] == [
+        [(1, 4), (1, 1)],
+        [(4, 4), (4, 1)],
+        [(64, 4), (4, 1)],
+    ]
 
 
 def test_what_cannot_be_modelled_is_named_and_not_guessed(imported):
@@ -126,39 +153,193 @@ def test_what_cannot_be_modelled_is_named_and_not_guessed(imported):
     assert layers(made)["qkv"] == (2 * 4096 + 2048, 4096, 18)
     assert made.warnings == [
         "not modelled: the vision encoder",
-        "not modelled: the projections of 18 linear_attention layers",
+        "not modelled without transformers: the projections of 18 linear_attention layers; "
+        "pip install 'gemmbench[transformers]'",
     ]
     for change, message in (
-        ({"model_type": "mamba"}, "unknown model_type 'mamba'"),
+        ({"model_type": "mamba"}, "the model_type 'mamba' needs transformers: pip install"),
+        ({"model_type": "qwen3_moe"}, "the number of experts is missing"),
+        ({"model_type": None}, "model_type is missing"),
+        ({"quantization_config": {"quant_algo": "FP8", "ignore": "lm_head"}}, "ignore must be a list"),
+        ({"quantization_config": {"quant_algo": "FP8", "ignore": ["re:("]}}, "cannot read the pattern"),
         ({"hidden_size": None}, "hidden_size is missing"),
     ):
         with pytest.raises(InputError, match=message):
             imported({**QWEN3_8B, **change})
 
 
-FUSED = {"q_proj": "qkv", "k_proj": "qkv", "v_proj": "qkv", "gate_proj": "gate_up", "up_proj": "gate_up"}
+def test_a_key_that_nothing_reads_is_named(imported):
+    made = imported(SMALL | {"ffn_dim": 64, "sliding_window_size": 8, "num_nextn_predict_layers": 1})
+    assert made.warnings == [
+        "not modelled: the multi-token prediction layers",
+        "these keys were not read, and may change the layers: ffn_dim",
+    ]
 
 
-@pytest.mark.parametrize("model_type", _DENSE)
-def test_dense_shapes_are_those_that_transformers_builds(imported, model_type):
-    transformers = pytest.importorskip("transformers")
-    sizes = {key: QWEN3_8B[key] for key in QWEN3_8B if key not in ("model_type", "torch_dtype")}
-    config = transformers.AutoConfig.for_model(
-        model_type, **{**sizes, "num_hidden_layers": 2, "head_dim": 96}
-    )
-    with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(config)
-    widths = Counter()
-    for path, module in model.named_modules():
-        if isinstance(module, torch.nn.Linear):
-            parent, _, name = path.rpartition(".")
-            widths[parent, FUSED.get(name, name.removesuffix("_proj")), module.in_features] += (
-                module.out_features
-            )
-    built = Counter((name, n, k) for (_, name, k), n in widths.items())
-    assert layers(imported(json.loads(config.to_json_string(use_diff=False)))) == {
-        name: (n, k, count) for (name, n, k), count in built.items()
+def test_a_few_tokens_touch_only_some_experts():
+    rows = Groups.routed(16, 128, 8).rows
+    assert (sum(rows), sum(map(bool, rows))) == (128, pytest.approx(128 * (1 - (1 - 8 / 128) ** 16), abs=2))
+    assert rows == Groups.routed(16, 128, 8).rows
+
+
+@settings(max_examples=30)
+@given(st.sampled_from([1, 3, 50, 10**6]), st.integers(1, 8), st.integers(1, 4), st.data())
+def test_routing_loses_no_token(tokens, local, gpus, data):
+    top_k = data.draw(st.integers(1, local * gpus))
+    assert sum(Groups.routed(tokens, local * gpus, top_k).rows) == tokens * top_k
+    busiest = Groups.routed(tokens, local * gpus, top_k, gpus)
+    assert busiest.count == local
+    assert tokens > 50 or max(busiest.rows) <= tokens
+
+
+@pytest.mark.parametrize(
+    ("options", "copies", "experts", "width"),
+    [({"tp": 2, "ep": 2}, 1, 4, 128), ({"tp": 2, "ep": 8}, 4, 1, 128), ({"dp": 4, "ep": 2}, 4, 4, 64)],
+)
+def test_experts_get_the_tokens_of_every_copy_of_attention(imported, options, copies, experts, width):
+    found = {case.label: case.problem for case in imported(SMALL_MOE, tokens=[512], **options).suite.cases}
+    down = found["experts_down"]
+    assert (found["qkv"].m, down.groups.count, down.k) == (512, experts, width)
+    assert 1 <= down.m / (512 * copies * 2 * experts / 8) < 1.1
+
+
+def test_parallelism_that_cannot_be(imported):
+    with pytest.raises(InputError, match="--ep 4 must divide the 2 GPUs"):
+        imported(SMALL_MOE, dp=2, ep=4)
+    with pytest.raises(InputError, match="--dp needs a model with experts"):
+        imported(SMALL, dp=2)
+
+
+def test_each_listed_dtype_has_its_own_total(imported):
+    steps = imported(SMALL, dtype="bfloat16,fp8_block", tokens=[8], name="x").suite.steps
+    assert {step.title: [key[2].dtype for key, _ in step.calls] for step in steps} == {
+        "x: 8 tokens, bf16": ["bf16"] * 5,
+        "x: 8 tokens, fp8_block": ["fp8_block"] * 4 + ["bf16"],
     }
+
+
+def test_training_adds_both_gradients(imported):
+    cases = imported(SMALL, tokens=[8], dtype="fp8", train=True).suite.cases
+    assert [(case.label, case.problem, case.count) for case in cases if case.label.startswith("down")] == [
+        ("down", Problem(8, 256, 512, "fp8"), 4),
+        ("down_dgrad", Problem(8, 512, 256, layout="nn"), 4),
+        ("down_wgrad", Problem(256, 512, 8, layout="tn"), 4),
+    ]
+    found = {case.label: case.problem for case in imported(SMALL_MOE, tokens=[64], train=True).suite.cases}
+    assert found["experts_down_dgrad"].groups == found["experts_down"].groups
+    assert found["experts_down_wgrad"] == Problem(256, 128, 16, layout="tn", batch=8)
+
+
+def dtypes(made):
+    """The dtypes of each layer that has any but bf16, with their counts."""
+    found = {}
+    for case in made.suite.cases:
+        found.setdefault(case.label, {})[case.problem.dtype] = case.count
+    return {label: counts for label, counts in found.items() if set(counts) != {"bf16"}}
+
+
+def group(weights, inputs=None, targets=("Linear",), **more):
+    groups = {"group_0": {"weights": weights, "input_activations": inputs, "targets": targets}}
+    return {"quant_method": "compressed-tensors", "config_groups": groups, **more}
+
+
+FP8, INT8 = {"num_bits": 8, "type": "float"}, {"num_bits": 8, "type": "int", "strategy": "channel"}
+EXPERTS = {"experts_gate_up": {"fp8": 4}, "experts_down": {"fp8": 4}}
+
+
+@pytest.mark.parametrize(
+    ("quantisation", "expected"),
+    [
+        ({"quant_method": "fp8", "modules_to_not_convert": ["gate", "model.layers.*.self_attn"]}, EXPERTS),
+        ({"quant_algo": "FP8", "exclude_modules": ["language_model.model.layers.*.attn*"]}, EXPERTS),
+        (group(FP8, FP8, ignore=[r"re:model\.layers\.\d\.self_attn"]), EXPERTS),
+        (group(FP8, FP8, [r"re:.*experts\.\d+\.(gate|up|down)_proj"]), EXPERTS),
+        (
+            {
+                "quant_method": "fp8",
+                "ignored_layers": ["mlp", "q_proj", "k_proj", "v_proj", "model.layers.1"],
+            },
+            {"o": {"fp8": 3, "bf16": 1}},
+        ),
+        (
+            {
+                "quant_algo": "MIXED_PRECISION",
+                "quantized_layers": {
+                    "model.layers.0.block_sparse_moe.experts.5.w2": {"quant_algo": "FP8"},
+                    "lm_head": {"quant_algo": "FP8_PER_CHANNEL_PER_TOKEN"},
+                },
+            },
+            {"experts_down": {"fp8": 1, "bf16": 3}, "lm_head": {"fp8_row": 1}},
+        ),
+        (group(FP8 | {"block_structure": [128, 128]}, FP8, ["o_proj"]), {"o": {"fp8_block": 4}}),
+        ({"quant_algo": None, "kv_cache_quant_algo": "FP8"}, {}),
+    ],
+)
+def test_each_layer_has_the_checkpoints_dtype(imported, quantisation, expected):
+    made = imported(SMALL_MOE | {"quantization_config": quantisation}, tokens=[1])
+    assert dtypes(made) == expected
+    assert not any("not found" in warning for warning in made.warnings)
+
+
+def test_a_listed_module_that_is_not_there_is_named(imported):
+    quantisation = {"quant_algo": "FP8", "ignore": ["model.layers.0.mixer", "model.norm", "model.layers.4*"]}
+    made = imported(SMALL | {"quantization_config": quantisation})
+    assert made.warnings[0] == "the quantisation config names modules that were not found: layers.N.mixer"
+
+
+@pytest.mark.parametrize(
+    ("quantisation", "dtype"),
+    [
+        ({"quant_method": "gptq", "bits": 4, "group_size": 128}, "bf16_int4"),
+        (group({"num_bits": 4, "type": "int", "group_size": 128}), "bf16_int4"),
+        (group({"num_bits": 4, "type": "float", "group_size": 16}), "bf16_nvfp4"),
+        (group(INT8, INT8), "int8_row"),
+        ({"quant_method": "mxfp4"}, "bf16_mxfp4"),
+        ({"quant_algo": "NVFP4"}, "bf16_nvfp4"),
+    ],
+)
+def test_a_format_is_used_if_it_is_in_the_table_and_named_if_not(imported, monkeypatch, quantisation, dtype):
+    config, quantised = SMALL | {"quantization_config": quantisation}, ("qkv", "o", "gate_up", "down")
+    monkeypatch.delitem(DTYPES, dtype, raising=False)
+    made = imported(config)
+    assert (dtypes(made), made.warnings) == (
+        {},
+        [f"gemmbench has no {dtype}, so these are measured in bf16: {', '.join(quantised)}"],
+    )
+    monkeypatch.setitem(DTYPES, dtype, DTYPES["bf16_fp8"])
+    assert dtypes(imported(config)) == {label: {dtype: 4} for label in quantised}
+
+
+def test_an_awq_checkpoint(monkeypatch):
+    weights = Format("uint4", "fp16", (1, 128), zero_point=True)
+    monkeypatch.setitem(DTYPES, "fp16_int4", replace(DTYPES["fp16"], b_format=weights))
+    made = import_suite(CASES / "awq.json", tokens=[1])
+    assert [case.problem.dtype for case in made.suite.cases] == ["fp16_int4"] * 4 + ["fp16"]
+
+
+def test_a_hub_id_fetches_only_config_files(tmp_path, monkeypatch):
+    hub = pytest.importorskip("huggingface_hub")
+    asked = []
+
+    def download(repository, name, revision=None):
+        asked.append(name)
+        if repository != "acme/Small-1.5B":
+            raise OSError("404")
+        return CASES / "sidecar" / name
+
+    monkeypatch.setattr(hub, "hf_hub_download", download)
+    monkeypatch.chdir(tmp_path)
+    made = import_suite("acme/Small-1.5B")
+    assert (made.suite.name, dtypes(made)["o"]) == ("Small-1.5B", {"fp8": 4})
+    (tmp_path / "models").mkdir()
+    for mistyped in ("acme/config.json", "models/small", "./acme/small"):
+        with pytest.raises(InputError, match="No such file"):
+            import_suite(mistyped)
+    assert asked == ["config.json", "hf_quant_config.json"]
+    with pytest.raises(
+        InputError, match="acme/other: no such file, and the hub did not give its config: 404"
+    ):
+        import_suite("acme/other")
 
 
 SUITE = "name: made-up\nshapes: [{m: [1, 2], n: 8, k: 8, count: 10}, {m: [1, 2], n: 16, k: 8, count: 1}]"

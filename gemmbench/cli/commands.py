@@ -71,9 +71,10 @@ def cases(
 @app.command("import")
 def import_file(
     file: Annotated[
-        Path,
+        str,
         typer.Argument(
-            help="A config.json, profiler trace, BLAS log, TunableOp file or CSV.", show_default=False
+            help="A model's config.json, folder or hub id; a trace, BLAS log, TunableOp file or CSV.",
+            show_default=False,
         ),
     ],
     out: Annotated[
@@ -81,12 +82,20 @@ def import_file(
     ] = None,
     tp: Annotated[int | None, typer.Option(help="A model's tensor-parallel size. Default: 1.")] = None,
     ep: Annotated[int | None, typer.Option(help="A model's expert-parallel size. Default: 1.")] = None,
+    dp: Annotated[
+        int | None, typer.Option(help="Copies of attention that share the experts. Default: --ep over --tp.")
+    ] = None,
     tokens: Annotated[
         str | None, typer.Option(metavar="A,B", help="A model's token counts. Default: 1,16,128.")
     ] = None,
-    dtype: Annotated[
-        str | None, typer.Option(metavar="D", help="For a model, or a table's rows that name none.")
+    logits: Annotated[
+        int | None, typer.Option(help="The most rows of a step that need logits. Default: all.")
     ] = None,
+    dtype: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", help="For a model, or a table's rows that name none; a total for each."),
+    ] = None,
+    train: Annotated[bool, typer.Option("--train", help="Add each layer's two backward GEMMs.")] = False,
     overwrite: o.Overwrite = False,
 ) -> None:
     """Make a suite from a model config, trace, log or table, gzipped or not."""
@@ -96,7 +105,15 @@ def import_file(
     if not all(re.fullmatch(r"[1-9]\d{0,9}", count) for count in counts):
         raise InputError(f"--tokens takes whole numbers from 1, as in 1,16,128, not {tokens!r}")
     made = import_suite(
-        file, name=out.stem if out else None, tp=tp, ep=ep, tokens=list(map(int, counts)), dtype=dtype
+        file,
+        name=out.stem if out else None,
+        tp=tp,
+        ep=ep,
+        dp=dp,
+        tokens=list(map(int, counts)),
+        logits=logits,
+        dtype=o.split_commas([] if dtype is None else [dtype]),
+        train=train,
     )
     o.deliver(made.text, out, overwrite)
     for warning in made.warnings:

@@ -10,6 +10,7 @@ from gemmbench.importers.source import Source
 from gemmbench.problem import Problem
 
 BIAS = "the bias or activation was left out"
+PADDED = "a leading dimension was padded, and is measured without the padding"
 
 
 def dtype_of(a: str, b: str, scaling: str = "tensor", tf32: bool = False) -> str:
@@ -39,9 +40,7 @@ def row_major(
         raise LeftOut("an empty matrix")
     if out and out not in DTYPES[dtype].outputs:
         raise LeftOut(f"unknown dtype: {dtype} to {out[:30]}")
-    return Call(
-        Problem(m, n, k, dtype, out, layout, batch=batch, accumulate=accumulate), note=BIAS if bias else ""
-    )
+    return Call(Problem(m, n, k, dtype, out, layout, batch=batch, accumulate=accumulate)).noting(BIAS, bias)
 
 
 def column_major(
@@ -61,7 +60,11 @@ def column_major(
 
 
 def read_log(
-    source: Source, calls: ImportedCalls, essence: Callable[[str], str | None], parse: Callable[[str], Call]
+    source: Source,
+    calls: ImportedCalls,
+    essence: Callable[[str], str | None],
+    parse: Callable[[str], Call],
+    count: Callable[[str], int] = lambda text: 1,
 ) -> None:
     """`essence` gives the part of a line that says what was called, or None for any other line."""
 
@@ -77,7 +80,7 @@ def read_log(
             continue
         try:
             call = understand(text)
-            calls.tally(call) if isinstance(call, str) else calls.add(call)
+            calls.tally(call, count(text)) if isinstance(call, str) else calls.add(call, count(text))
         except (KeyError, ValueError) as error:
             if isinstance(error, InputError) or line.endswith("\n"):
                 raise source.error(

@@ -19,24 +19,29 @@ class Call(NamedTuple):
     problem: Problem
     label: str = ""
     tokens: int | None = None
-    note: str = ""
+    dtypes: tuple[str, ...] = ()
+    """Alternatives to the problem's dtype, itself included, each with its own total."""
+    notes: tuple[str, ...] = ()
     """What was dropped from it, such as a bias."""
+
+    def noting(self, note: str, applies: bool = True) -> "Call":
+        return self._replace(notes=(*self.notes, note)) if applies else self
 
 
 @dataclass
 class ImportedCalls:
-    counts: Counter[tuple[str, Problem, int | None]] = field(default_factory=Counter)
+    counts: Counter[Call] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
     _tallies: Counter[str] = field(default_factory=Counter)
 
     def add(self, call: Call, count: int = 1) -> None:
-        self.counts[call.label, call.problem, call.tokens] += count
+        self.counts[call._replace(notes=())] += count
         if len(self.counts) > MAX_DISTINCT:
             raise InputError(
                 f"more than the limit of {MAX_DISTINCT:,} distinct problems; import a shorter part"
             )
-        if call.note:
-            self.tally(call.note, count)
+        for note in call.notes:
+            self.tally(note, count)
 
     def tally(self, note: str, count: int = 1) -> None:
         """A note that may come up many times."""

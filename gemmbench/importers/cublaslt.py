@@ -2,7 +2,7 @@
 
 import re
 
-from gemmbench.importers.blas import column_major, dtype_of, read_log
+from gemmbench.importers.blas import PADDED, column_major, dtype_of, read_log
 from gemmbench.importers.calls import Call, ImportedCalls, LeftOut
 from gemmbench.importers.source import Source
 
@@ -51,7 +51,8 @@ def _parse(text: str) -> Call:
         for key in ("ascalemode", "bscalemode")
     )
     a_type, b_type, out = (_ELEMENTS.get(matrix["type"], matrix["type"]) for matrix in (a, b, d))
-    return column_major(
+    beta = _pairs(text)["beta"]
+    call = column_major(
         m=int(d["rows"]),
         n=int(d["cols"]),
         k=int(a["cols" if transposes[0] == "N" else "rows"]),
@@ -61,6 +62,8 @@ def _parse(text: str) -> Call:
         out=out,
         transposes=transposes,
         batch=int(d.get("batchcount") or d.get("batch_count") or 1),
-        accumulate=float(_pairs(text)["beta"]) != 0,
+        accumulate=beta != "?" and float(beta) != 0,
         bias=compute.get("epilogue", "EPILOGUE_DEFAULT") != "EPILOGUE_DEFAULT",
     )
+    padded = any(int(matrix["ld"]) > int(matrix["rows"]) for matrix in (a, b, d) if "ld" in matrix)
+    return call.noting(PADDED, padded).noting("beta is not in the log, so 0 is assumed", beta == "?")

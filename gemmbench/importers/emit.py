@@ -13,23 +13,23 @@ from gemmbench.suite.schema import SUITE_FORMAT
 
 def suite_text(calls: ImportedCalls, name: str, description: str) -> str:
     """One line for each layer, with its token counts as a list wherever m is the token count."""
-    dtypes = [problem.dtype for _, problem, _ in calls.counts]
+    dtypes = [call.dtypes or (call.problem.dtype,) for call in calls.counts]
     usual = max(dict.fromkeys(dtypes), key=dtypes.count)
     entries: dict[str, dict[str, Any]] = {}
-    for (label, problem, tokens), count in calls.counts.items():
+    for (problem, label, tokens, alternatives, _), count in calls.counts.items():
         entry = {
             "label": label or f"n{problem.n}_k{problem.k}",
             "m": problem.m,
             "n": problem.n,
             "k": problem.k,
         }
-        entry |= {**_options(problem, usual), "count": count}
+        entry |= {**_options(problem, alternatives or (problem.dtype,), usual), "count": count}
         if tokens == problem.m and not problem.groups:
             merged = entries.setdefault(repr({**entry, "m": None}), {**entry, "m": [], "tokens": "m"})
             merged["m"].append(problem.m)
         else:
             entries[repr((entry, tokens))] = entry | ({"tokens": tokens} if tokens else {})
-    top = {"format_version": SUITE_FORMAT, "name": name, "description": description, "dtypes": [usual]}
+    top = {"format_version": SUITE_FORMAT, "name": name, "description": description, "dtypes": [*usual]}
     if all("tokens" in entry for entry in entries.values()):
         top["tokens"] = "m"
         entries = {
@@ -47,9 +47,10 @@ def _yaml(data: dict[str, Any], flow: bool | None) -> str:
     return yaml.safe_dump(data, default_flow_style=flow, sort_keys=False, allow_unicode=True, width=math.inf)
 
 
-def _options(problem: Problem, usual_dtype: str) -> dict[str, Any]:
-    plain = Problem(problem.m, problem.n, problem.k, problem.dtype).to_dict() | {"dtype": usual_dtype}
-    options = {key: value for key, value in problem.to_dict().items() if value != plain[key]}
+def _options(problem: Problem, dtypes: tuple[str, ...], usual: tuple[str, ...]) -> dict[str, Any]:
+    plain = Problem(problem.m, problem.n, problem.k, problem.dtype).to_dict()
+    options: dict[str, Any] = {} if dtypes == usual else {"dtype": [*dtypes] if dtypes[1:] else dtypes[0]}
+    options |= {key: value for key, value in problem.to_dict().items() if value != plain[key]}
     if (groups := problem.groups) and groups == Groups.spread(problem.m, groups.count):
         options["groups"] = {"count": groups.count, "spread": "even"}
     return options

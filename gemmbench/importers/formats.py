@@ -11,8 +11,10 @@ from typing import Any
 
 from gemmbench.dtypes import DTYPES, canonical_dtype
 from gemmbench.errors import InputError, one_line, unknown
+from gemmbench.fields import MAX_SIZE
 from gemmbench.importers import cublaslt, hipblaslt, model, table, trace, tunableop
 from gemmbench.importers.calls import ImportedCalls
+from gemmbench.importers.checkpoint import locate
 from gemmbench.importers.emit import suite_text
 from gemmbench.importers.source import Source
 from gemmbench.suite.load import parse_suite
@@ -39,22 +41,31 @@ def import_suite(
     tp: int | None = None,
     ep: int | None = None,
     tokens: Sequence[int] | None = None,
-    dtype: str | None = None,
+    dtype: str | Sequence[str] | None = None,
+    dp: int | None = None,
+    logits: int | None = None,
+    train: bool = False,
 ) -> Imported:
-    """A suite from a model config, a profiler trace, a BLAS log or a table; gzipped or not."""
-    for flag, numbers in (("tp", [tp]), ("ep", [ep]), ("tokens", tokens or [])):
-        if any(number is not None and number < 1 for number in numbers):
-            raise InputError(f"--{flag} must be at least 1")
-    if dtype and canonical_dtype(dtype) not in DTYPES:
-        raise InputError(unknown("dtype", dtype, DTYPES))
+    """A suite from a model (its config, folder or hub id), a profiler trace, a BLAS log or a table."""
+    sizes = {"tp": [tp], "ep": [ep], "dp": [dp], "tokens": tokens or [], "logits": [logits]}
+    for flag, numbers in sizes.items():
+        if any(number is not None and not 1 <= number <= MAX_SIZE for number in numbers):
+            raise InputError(f"--{flag} must be at least 1, and at most {MAX_SIZE}")
+    dtypes = dtype.split(",") if dtype and isinstance(dtype, str) else dtype or []
+    for spelling in dtypes:
+        if canonical_dtype(spelling) not in DTYPES:
+            raise InputError(unknown("dtype", spelling, DTYPES))
     given = {
         "tp": tp,
         "ep": ep,
-        "tokens": tokens and list(dict.fromkeys(tokens)),
-        "dtype": dtype and canonical_dtype(dtype),
+        "dp": dp,
+        "tokens": list(dict.fromkeys(tokens or [])),
+        "logits": logits,
+        "dtype": list(dict.fromkeys(map(canonical_dtype, dtypes))),
+        "train": train,
     }
     options: dict[str, Any] = {flag: value for flag, value in given.items() if value}
-    source, calls = Source(Path(path)), ImportedCalls()
+    source, calls = Source(locate(os.fspath(path))), ImportedCalls()
     reader = _format_of(source)
     for flag in options.keys() - inspect.signature(reader.read).parameters.keys():
         raise InputError(f"--{flag} does not apply to {reader.TITLE}, which {source.path} is")
@@ -63,15 +74,19 @@ def import_suite(
         raise InputError(
             "; ".join([f"{source.path}: {reader.TITLE} with no GEMM to import", *calls.warnings()])
         )
-    flags = "".join(
-        f" --{flag} {','.join(map(str, value)) if flag == 'tokens' else value}"
-        for flag, value in options.items()
-    )
-    description = one_line(f"From {reader.TITLE}, by gemmbench import {source.path.name}{flags}")
-    text = suite_text(
-        calls, one_line(name or re.sub(r"(\.\w+)?(\.gz)?$", "", source.path.name), 150), description
-    )
+    is_file = source.path == Path(path)
+    origin = Path(os.path.abspath(path)).name
+    flags = "".join(_flag(flag, value) for flag, value in options.items())
+    description = one_line(f"From {reader.TITLE}, by gemmbench import {origin}{flags}")
+    stem = re.sub(r"(\.\w+)?(\.gz)?$", "", origin) if is_file else origin
+    text = suite_text(calls, one_line(name or stem, 150), description)
     return Imported(parse_suite(text, f"the suite made from {source.path}"), text, calls.warnings())
+
+
+def _flag(name: str, value: Any) -> str:
+    if value is True:
+        return f" --{name}"
+    return f" --{name} {','.join(map(str, value)) if isinstance(value, list) else value}"
 
 
 def _format_of(source: Source) -> ModuleType:

@@ -1,20 +1,25 @@
-"""A Hugging Face config.json."""
+"""A Hugging Face config.json: from its weights and their dtypes to the GEMMs of a step."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.util import find_spec
 from typing import Any
 
-from gemmbench.dtypes import canonical_dtype, cdiv
+from gemmbench.dtypes import DTYPES, canonical_dtype, cdiv
 from gemmbench.errors import InputError
 from gemmbench.groups import Groups
+from gemmbench.importers import model_plain
 from gemmbench.importers.calls import Call, ImportedCalls
-from gemmbench.importers.model_layers import Model
+from gemmbench.importers.checkpoint import load_json, sidecar_quantisation
+from gemmbench.importers.quantisation import Quantisation, Scheme
+from gemmbench.importers.serving import Layer, Parallelism, layers_of
 from gemmbench.importers.source import Source
+from gemmbench.importers.weights import MOST_LAYERS, USUAL, Model, Weight, size
 from gemmbench.problem import Problem
-from gemmbench.suite.document import MAX_BYTES
 
 TITLE = "a model config"
 _PLAIN = ("fp32", "tf32", "fp16", "bf16")
+_TEXT_KEYS = ("text_config", "llm_config", "language_config")
 
 
 def recognises(text: str) -> bool:
@@ -26,74 +31,163 @@ def read(
     calls: ImportedCalls,
     tp: int = 1,
     ep: int = 1,
+    dp: int | None = None,
     tokens: Sequence[int] = (1, 16, 128),
-    dtype: str | None = None,
+    logits: int | None = None,
+    dtype: Sequence[str] = (),
+    train: bool = False,
 ) -> None:
-    top = _load(source)
-    config = top["text_config"] if isinstance(top.get("text_config"), dict) else top
-    calls.notes += [
+    top, sidecar, notes = load_json(source), sidecar_quantisation(source.path), calls.notes
+    text = next((top[key] for key in _TEXT_KEYS if isinstance(top.get(key), dict)), top)
+    notes += [
         f"not modelled: the {part} encoder" for part in ("vision", "audio") if top.get(f"{part}_config")
     ]
     try:
-        model = Model(config, tp, ep, calls.notes)
-        layers = model.layers()
-        weights, plain = _dtypes({**top, **config}, dtype, calls.notes)
-        for layer in layers:
-            for count in tokens:
-                rows = cdiv(count * model.experts_per_token, ep) if layer.experts else count
-                groups = Groups.spread(rows, layer.experts) if layer.experts else None
-                problem = Problem(
-                    rows, layer.n, layer.k, weights if layer.quantised else plain, groups=groups
-                )
-                calls.add(Call(problem, layer.label, count), layer.count)
+        model = _describe(top, text)
+        notes += model.notes + ["the biases were left out"] * any(weight.bias for weight in model.weights)
+        gpus = _parallelism(model, tp, ep, dp, notes)
+        config = {**top, **{key: value for key, value in text.items() if value is not None}}
+        wide = _wide_dtypes(config, dtype, notes)
+        if dtype:
+            layers = layers_of({w: None if w.stays_wide else dtype[0] for w in model.weights}, gpus, notes)
+        else:
+            layers = _stored_layers(model, config, sidecar, wide[0], gpus, notes)
+        if any(layer.dtype not in (None, *wide) for layer in layers) or len(dtype) > len(wide):
+            notes += [f"kept in {wide[0]}: {kept}" for kept in [_listing(layers, None)] if kept]
+        for layer, count in layers.items():
+            dtypes = wide if layer.dtype is None else tuple(dtype) or (layer.dtype,)
+            for step in tokens:
+                forward = _forward(layer, dtypes, wide[0], step, logits, model, gpus)
+                calls.add(Call(forward, layer.label, step, dtypes if dtypes[1:] else ()), count)
+                for name, problem in _backward(forward, wide[0], notes) if train else ():
+                    calls.add(Call(problem, f"{layer.label}_{name}", step, wide if wide[1:] else ()), count)
     except (InputError, TypeError, AttributeError) as error:
         raise InputError(f"{source.path}: {error}") from None
-    if weights != plain:
-        calls.notes.append(
-            f"kept in {plain}, as servers do: {', '.join(x.label for x in layers if not x.quantised)}"
-        )
-    if model.experts_per_token:
-        calls.notes.append("tokens are spread evenly over the experts; for uneven loads, set spread: skewed")
 
 
-def _load(source: Source) -> dict[str, Any]:
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for key, value in pairs:
-            if found.setdefault(key, value) is not value and found[key] != value:
-                raise InputError(f"{source.path}: the key {key!r} is there twice, with different values")
-        return found
-
-    with source.text() as file:
-        text = file.read(MAX_BYTES + 1)
-    if len(text) > MAX_BYTES:
-        raise InputError(
-            f"{source.path}: larger than the limit of {MAX_BYTES // 2**20} MiB for a model config"
-        )
+def _describe(top: Mapping[str, Any], text: Mapping[str, Any]) -> Model:
+    names = top.get("architectures") or [""]
+    architecture, kind = str(names[0] if isinstance(names, list) else names), text.get("model_type")
+    if not (kind or top.get("model_type")):
+        raise InputError("model_type is missing, so this is not a model's config.json")
+    if size(text, "num_hidden_layers", 1) > MOST_LAYERS:
+        raise InputError(f"num_hidden_layers is above the limit of {MOST_LAYERS:,}")
+    has_rules = kind in model_plain.MODEL_TYPES
+    is_unusual = any(text.get(key) not in (None, value) for key, value in USUAL.items())
+    if find_spec("transformers") is None or (has_rules and is_unusual):
+        if not has_rules:
+            raise InputError(
+                f"the model_type {kind or top['model_type']!r} needs transformers: {model_plain.INSTALL}"
+            )
+        try:
+            return model_plain.describe(text, architecture)
+        except InputError as error:
+            hint = f"; transformers may have a default: {model_plain.INSTALL}" * str(error).endswith(
+                "missing"
+            )
+            raise InputError(f"{error}{hint}") from None
     try:
-        return json.loads(text, object_pairs_hook=unique, parse_int=lambda digits: int(digits[:30]))
-    except json.JSONDecodeError as error:
-        raise source.error(error.lineno, f"not valid JSON: {error.msg}") from None
-    except RecursionError:
-        raise InputError(f"{source.path}: nested too deeply") from None
+        from gemmbench.importers import model_meta
+
+        return model_meta.describe(top, text, architecture)
+    except (InputError, ImportError) as error:
+        if not has_rules:
+            raise InputError(str(error)) from None
+        model = model_plain.describe(text, architecture)
+        model.notes.insert(0, f"gemmbench's own rules for {kind} are used, because: {error}")
+        return model
 
 
-def _dtypes(config: Mapping[str, Any], chosen: str | None, notes: list[str]) -> tuple[str, str]:
-    """The dtype of most layers, and of those that stay unquantised."""
+def _parallelism(model: Model, tp: int, ep: int, dp: int | None, notes: list[str]) -> Parallelism:
+    if not model.experts_per_token:
+        if ep > 1 or (dp or 1) > 1:
+            raise InputError(f"--{'ep' if ep > 1 else 'dp'} needs a model with experts")
+        return Parallelism(tp)
+    gpus = Parallelism(tp, ep, dp or max(1, ep // tp))
+    notes.append("tokens go to experts by a seeded, uniform draw" + "; this is the busiest GPU" * (ep > 1))
+    if gpus.dp > 1:
+        notes.append(f"attention is data-parallel: the experts get the tokens of {gpus.dp} copies of it")
+    return gpus
+
+
+def _wide_dtypes(config: Mapping[str, Any], chosen: Sequence[str], notes: list[str]) -> tuple[str, ...]:
+    """The dtype of the layers that are not quantised; several only if `chosen` has nothing else."""
+    if chosen and all(name in _PLAIN for name in chosen):
+        return tuple(chosen)
     stored = canonical_dtype(str(config.get("dtype") or config.get("torch_dtype") or ""))
-    plain = stored if stored in _PLAIN else "bf16"
-    if chosen:
-        return chosen, chosen if chosen in _PLAIN else plain
-    quantisation = config.get("quantization_config") or {}
-    if quantisation.get("quant_method") == "fp8" and quantisation.get("weight_block_size") in (
-        None,
-        [128, 128],
-    ):
-        return "fp8_block" if quantisation.get("weight_block_size") else "fp8", plain
-    if quantisation:
-        notes.append(
-            f"not modelled: the {quantisation.get('quant_method')} quantisation; choose a dtype with --dtype"
-        )
-    if stored not in _PLAIN:
+    if stored not in _PLAIN and not chosen:
         notes.append("the config names no known dtype, so bf16 is used; choose another with --dtype")
-    return plain, plain
+    return (stored if stored in _PLAIN else "bf16",)
+
+
+def _stored_layers(
+    model: Model,
+    config: Mapping[str, Any],
+    sidecar: Mapping[str, Any],
+    wide: str,
+    gpus: Parallelism,
+    notes: list[str],
+) -> Counter[Layer]:
+    """The layers in the checkpoint's own dtypes, or in `wide` where gemmbench lacks one."""
+    inline = config.get("quantization_config") or config.get("compression_config") or {}
+    if not isinstance(inline, dict):
+        raise InputError("quantization_config must be a mapping")
+    quantisation = Quantisation({**sidecar, **inline}, wide, config.get("expert_dtype"))
+    schemes: dict[Weight, Scheme | None] = {weight: quantisation.scheme(weight) for weight in model.weights}
+    notes += quantisation.notes(size(config, "num_hidden_layers", MOST_LAYERS))
+    stored = layers_of({weight: scheme and scheme.dtype for weight, scheme in schemes.items()}, gpus, notes)
+    for name, group in dict.fromkeys(filter(None, schemes.values())):
+        if name not in DTYPES:
+            notes.append(
+                f"gemmbench has no {name}, so these are measured in {wide}: {_listing(stored, name)}"
+            )
+        elif group and group != (block := DTYPES[name].b_format.block[1]):
+            covered = "all" if group == -1 else group
+            notes.append(f"a scale covers {covered} of K in the checkpoint, but {block} in {name}")
+    layers: Counter[Layer] = Counter()
+    for layer, count in stored.items():
+        layers[layer._replace(dtype=wide) if layer.dtype and layer.dtype not in DTYPES else layer] += count
+    return layers
+
+
+def _listing(layers: Counter[Layer], dtype: str | None) -> str:
+    """The labels of the layers in `dtype`, with a count where it is only some of them."""
+    own, every = Counter[str](), Counter[str]()
+    for layer, count in layers.items():
+        every[layer.label] += count
+        own[layer.label] += count * (layer.dtype == dtype)
+    return ", ".join(name + f" ({n} of {every[name]})" * (n < every[name]) for name, n in own.items() if n)
+
+
+def _forward(
+    layer: Layer,
+    dtypes: Sequence[str],
+    wide: str,
+    tokens: int,
+    logits: int | None,
+    model: Model,
+    gpus: Parallelism,
+) -> Problem:
+    rows, groups = min(tokens, logits or tokens) if layer.is_head else tokens, None
+    if layer.experts:
+        groups = Groups.routed(tokens * gpus.dp, layer.experts, model.experts_per_token, gpus.ep)
+        rows = sum(groups.rows)
+    recipe = DTYPES[dtypes[0]]
+    out = wide if wide == "fp16" and len(dtypes) == 1 and recipe.scaled and wide in recipe.outputs else ""
+    try:
+        return Problem(rows, layer.n, layer.k, dtypes[0], out, batch=layer.batch, groups=groups)
+    except InputError as error:
+        raise InputError(f"{layer.label}: {error}") from None
+
+
+def _backward(forward: Problem, wide: str, notes: list[str]) -> Iterator[tuple[str, Problem]]:
+    """For y = x W': dx = dy W, and dW = dy' x."""
+    m, n, k, batch = forward.m, forward.n, forward.k, forward.batch
+    if forward.dtype != wide:
+        notes.append(f"the backward GEMMs are in {wide}")
+    yield "dgrad", Problem(m, k, n, wide, layout="nn", batch=batch, groups=forward.groups)
+    if forward.groups:
+        notes.append("the experts' wgrad is a batch over the experts in use, each with their mean row count")
+        batch = sum(map(bool, forward.groups.rows))
+        m = cdiv(m, batch)
+    yield "wgrad", Problem(n, k, m, wide, layout="tn", batch=batch)

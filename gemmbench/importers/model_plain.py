@@ -1,121 +1,72 @@
-"""The weight matrices that one GPU holds of a transformer, from its Hugging Face config."""
+"""The weights of the commonest architectures, for an install without transformers."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
-from gemmbench.dtypes import cdiv
-from gemmbench.errors import InputError, unknown
-from gemmbench.fields import MAX_SIZE
+from gemmbench.errors import InputError
+from gemmbench.importers.weights import EXPERT_COUNT, SHARED_COUNT, Model, Weight, key_like, size, unread_keys
 
-_DENSE = (
-    "llama",
-    "mistral",
-    "ministral",
-    "qwen2",
-    "qwen3",
-    "gemma",
-    "gemma2",
-    "gemma3_text",
-    "phi3",
-    "olmo2",
-    "granite",
-)
+_DENSE = ("llama", "mistral", "ministral", "qwen2", "qwen3", "phi3", "olmo2", "granite")
+_GEMMA = ("gemma", "gemma2", "gemma3_text")
 _GATED_ATTENTION = ("qwen3_next", "qwen3_5_text", "qwen3_5_moe_text")
 _LATENT = ("deepseek_v2", "deepseek_v3", "deepseek_v32", "kimi_k2")
-MODEL_TYPES = (*_DENSE, "mixtral", "qwen2_moe", "qwen3_moe", *_GATED_ATTENTION, *_LATENT)
-"""The architectures whose layers are known. Configs of others use the same keys for other things."""
+_ROUTED = ("mixtral", "qwen2_moe", "qwen3_moe", "qwen3_next", "qwen3_5_moe_text")
+MODEL_TYPES = frozenset((*_DENSE, *_GEMMA, *_GATED_ATTENTION, *_LATENT, *_ROUTED))
+"""Configs of other types use the same keys for other things."""
 
-_MOST_LAYERS = 10_000
-
-
-@dataclass(frozen=True)
-class Layer:
-    label: str
-    n: int
-    k: int
-    count: int
-    quantised: bool = True
-    experts: int = 0
-    """On this GPU; 0 for an ordinary layer."""
+INSTALL = "pip install 'gemmbench[transformers]'"
 
 
-class Model:
-    def __init__(self, config: Mapping[str, Any], tp: int, ep: int, notes: list[str]) -> None:
-        self._config, self._tp, self._ep, self._notes = config, tp, ep, notes
-        self._type = str(config.get("model_type"))
-        if self._type not in MODEL_TYPES:
-            raise InputError(
-                f"{unknown('model_type', self._type, MODEL_TYPES)}; or import a trace of the model"
-            )
+def describe(config: Mapping[str, Any], architecture: str) -> Model:
+    return _Reader(config).model(architecture)
+
+
+class _Reader:
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        self._config, self._type = config, config["model_type"]
+        # The latter two only restate what other keys say.
+        self._read = {"attn_output_gate", "mlp_only_layers", "num_key_value_heads", "intermediate_size"}
         self._hidden, self._depth = self._size("hidden_size"), self._size("num_hidden_layers")
-        if self._depth > _MOST_LAYERS:
-            raise InputError(f"num_hidden_layers is above the limit of {_MOST_LAYERS:,}")
-        experts = next(
-            (key for key in ("n_routed_experts", "num_experts", "num_local_experts") if config.get(key)), None
-        )
+        experts = key_like(config, EXPERT_COUNT)
+        if not experts and (self._type in _ROUTED or config.get("num_experts_per_tok")):
+            raise InputError("the number of experts is missing; give it as num_experts")
         self._experts = self._size(experts) if experts else 0
-        self.experts_per_token = self._size("num_experts_per_tok") if experts else 0
-        if ep > 1 and not experts:
-            raise InputError("--ep needs a model with experts")
 
     def _size(self, key: str, default: int | None = None, least: int = 1) -> int:
-        value = self._config.get(key)
-        if value is None and default is not None:
-            return default
-        if isinstance(value, str) and value.strip().isdecimal():
-            value = int(value[:20])
-        if (
-            isinstance(value, bool)
-            or not isinstance(value, int | float)
-            or not least <= value <= MAX_SIZE
-            or value % 1
-        ):
-            raise InputError(
-                f"{key} is missing"
-                if value is None
-                else f"{key} must be a whole number from {least}, not {value!r}"
-            )
-        return int(value)
+        self._read.add(key)
+        return size(self._config, key, default, least)
 
-    def _split(self, what: str, size: int, ways: int, flag: str = "--tp") -> int:
-        if size % ways:
-            raise InputError(f"{flag} gives {ways} parts, which does not divide {what} ({size})")
-        return size // ways
+    def model(self, architecture: str) -> Model:
+        kinds, weights = self._layer_types(), list[Weight]()
+        attention = self._latent_attention if self._type in _LATENT else self._attention
+        others = [str(kind) for kind in kinds if kind not in ("full_attention", "sliding_attention")]
+        for index, kind in enumerate(kinds):
+            if str(kind) not in others:
+                weights += attention(f"model.layers.{index}.self_attn")
+            weights += self._feed_forward(f"model.layers.{index}.mlp", index)
+        if architecture.endswith("Classification"):
+            labels = len(self._config.get("id2label") or ()) or self._size("num_labels", 2)
+            weights.append(Weight("score", labels, self._hidden))
+        else:
+            weights.append(Weight("lm_head", self._size("vocab_size"), self._hidden))
+        absent = [f"the projections of {others.count(kind)} {kind} layers" for kind in dict.fromkeys(others)]
+        absent += ["the sparse-attention indexer"] * bool(self._config.get("index_n_heads"))
+        notes = [f"not modelled without transformers: {what}; {INSTALL}" for what in absent]
+        notes += unread_keys(
+            self._config, lambda key: key in self._read or key.startswith(("linear", "index"))
+        )
+        return Model(weights, self._size("num_experts_per_tok") if self._experts else 0, notes)
 
-    def layers(self) -> list[Layer]:
-        config = self._config
-        for key, what in (
-            ("index_n_heads", "the sparse-attention indexer"),
-            ("num_nextn_predict_layers", "the multi-token prediction layers"),
-            ("mtp_num_hidden_layers", "the multi-token prediction layers"),
-        ):
-            self._notes += [f"not modelled: {what}"] * bool(config.get(key))
-        if self._type == "qwen2" or any(
-            config.get(key) for key in ("attention_bias", "mlp_bias", "qkv_bias")
-        ):
-            self._notes.append("the biases were left out")
-        vocabulary = self._size("vocab_size")
-        if vocabulary % self._tp:
-            self._notes.append(f"the vocabulary was padded to a multiple of {self._tp}")
-        head = Layer("lm_head", cdiv(vocabulary, self._tp), self._hidden, 1, quantised=False)
-        attention = self._latent_attention() if self._type in _LATENT else self._attention()
-        return [layer for layer in (*attention, *self._feed_forward(), head) if layer.count]
-
-    def _attending_layers(self) -> int:
+    def _layer_types(self) -> list[Any]:
         kinds = self._config.get("layer_types")
         if kinds is None:
             period = self._size("full_attention_interval", 4) if self._type in _GATED_ATTENTION else 1
             kinds = ["linear_attention" if (i + 1) % period else "full_attention" for i in range(self._depth)]
         if not isinstance(kinds, list) or len(kinds) != self._depth:
             raise InputError(f"layer_types must list {self._depth} layers")
-        others = [str(kind) for kind in kinds if kind not in ("full_attention", "sliding_attention")]
-        self._notes += [
-            f"not modelled: the projections of {others.count(k)} {k} layers" for k in dict.fromkeys(others)
-        ]
-        return self._depth - len(others)
+        return kinds
 
-    def _attention(self) -> Iterator[Layer]:
+    def _attention(self, path: str) -> Iterator[Weight]:
         heads = self._size("num_attention_heads")
         # Only some families derive these where a config leaves them out; others have their own defaults.
         derives = not self._type.startswith(("gemma", "qwen3")) or self._type == "qwen3_moe"
@@ -123,61 +74,48 @@ class Model:
         kv_heads = self._size(
             "num_key_value_heads", heads if self._type in ("llama", "phi3", "olmo2", "granite") else None
         )
-        queries = self._split("num_attention_heads", heads, self._tp) * width
-        if self._tp > kv_heads and self._tp % kv_heads == 0:
-            self._notes.append(
-                f"each of the {kv_heads} key-value heads is replicated on {self._tp // kv_heads} GPUs"
-            )
-            kv_heads = self._tp
-        keys = self._split("num_key_value_heads", kv_heads, self._tp) * width
-        gate = queries if self._type in _GATED_ATTENTION and self._config.get("attn_output_gate", True) else 0
-        count = self._attending_layers()
-        yield Layer("qkv", queries + gate + 2 * keys, self._hidden, count)
-        yield Layer("o", self._hidden, queries, count)
+        gated = self._type in _GATED_ATTENTION and bool(self._config.get("attn_output_gate", True))
+        bias = self._type in ("qwen2", "qwen2_moe") or any(
+            self._config.get(key) for key in ("attention_bias", "mlp_bias", "qkv_bias")
+        )
+        yield Weight(f"{path}.q_proj", heads * width * (1 + gated), self._hidden, heads=heads, bias=bias)
+        yield Weight(f"{path}.k_proj", kv_heads * width, self._hidden, heads=kv_heads)
+        yield Weight(f"{path}.v_proj", kv_heads * width, self._hidden, heads=kv_heads)
+        yield Weight(f"{path}.o_proj", self._hidden, heads * width)
 
-    def _latent_attention(self) -> Iterator[Layer]:
-        heads = self._split("num_attention_heads", self._size("num_attention_heads"), self._tp)
+    def _latent_attention(self, path: str) -> Iterator[Weight]:
+        heads = self._size("num_attention_heads")
         plain, rotary, value = (self._size(f"{name}_head_dim") for name in ("qk_nope", "qk_rope", "v"))
-        q_rank, kv_rank, count = self._size("q_lora_rank", 0), self._size("kv_lora_rank"), self._depth
-        self._notes.append("kv_b is modelled as a plain GEMM; servers fold it into attention when decoding")
-        yield Layer(
-            "qkv_a" if q_rank else "kv_a", q_rank + kv_rank + rotary, self._hidden, count
-        )  # on every GPU
-        yield Layer("q_b" if q_rank else "q", heads * (plain + rotary), q_rank or self._hidden, count)
-        yield Layer("kv_b", heads * (plain + value), kv_rank, count)
-        yield Layer("o", self._hidden, heads * value, count)
+        q_rank, kv_rank = self._size("q_lora_rank", 0), self._size("kv_lora_rank")
+        if q_rank:
+            yield Weight(f"{path}.q_a_proj", q_rank, self._hidden)
+        query = "q_b_proj" if q_rank else "q_proj"
+        yield Weight(f"{path}.{query}", heads * (plain + rotary), q_rank or self._hidden, heads=heads)
+        yield Weight(f"{path}.kv_a_proj_with_mqa", kv_rank + rotary, self._hidden)
+        yield Weight(f"{path}.kv_b_proj", heads * (plain + value), kv_rank)
+        yield Weight(f"{path}.o_proj", self._hidden, heads * value)
 
-    def _gated(
-        self, prefix: str, what: str, width: int, ways: int, count: int, experts: int = 0
-    ) -> Iterator[Layer]:
-        part = self._split(what, width, ways)
-        yield Layer(f"{prefix}gate_up", 2 * part, self._hidden, count, experts=experts)
-        yield Layer(f"{prefix}down", self._hidden, part, count, experts=experts)
+    def _gated(self, path: str, width: int, experts: int = 0) -> Iterator[Weight]:
+        yield Weight(f"{path}.gate_proj", width, self._hidden, experts)
+        yield Weight(f"{path}.up_proj", width, self._hidden, experts)
+        yield Weight(f"{path}.down_proj", self._hidden, width, experts)
 
-    def _routed_layers(self) -> int:
+    def _is_routed(self, index: int) -> bool:
         if self._type in _LATENT:
             first, period = self._size("first_k_dense_replace", least=0), self._size("moe_layer_freq", 1)
-            return sum(index % period == 0 for index in range(first, self._depth))
-        period, plain = self._size("decoder_sparse_step", 1), self._config.get("mlp_only_layers") or []
-        return sum((index + 1) % period == 0 and index not in plain for index in range(self._depth))
+            return index >= first and index % period == 0
+        period, dense = self._size("decoder_sparse_step", 1), self._config.get("mlp_only_layers") or []
+        return (index + 1) % period == 0 and index not in dense
 
-    def _feed_forward(self) -> Iterator[Layer]:
-        routed = self._routed_layers() if self._experts else 0
-        if routed < self._depth:
-            yield from self._gated(
-                "", "intermediate_size", self._size("intermediate_size"), self._tp, self._depth - routed
-            )
-        if not routed:
+    def _feed_forward(self, path: str, index: int) -> Iterator[Weight]:
+        if not (self._experts and self._is_routed(index)):
+            yield from self._gated(path, self._size("intermediate_size"))
             return
-        key = "intermediate_size" if self._type == "mixtral" else "moe_intermediate_size"
-        yield Layer("router", self._experts, self._hidden, routed, quantised=False)
-        # GPUs that expert parallelism does not use up split each expert, as tensor parallelism does.
-        if max(self._tp, self._ep) % min(self._tp, self._ep):
-            raise InputError(f"one of --tp {self._tp} and --ep {self._ep} must divide the other")
-        local = self._split("the number of experts", self._experts, self._ep, "--ep")
-        yield from self._gated("experts_", key, self._size(key), max(1, self._tp // self._ep), routed, local)
-        shared = self._size("n_shared_experts", 0, least=0) * self._size(key)
+        width = self._size("intermediate_size" if self._type == "mixtral" else "moe_intermediate_size")
+        yield Weight(f"{path}.gate", self._experts, self._hidden)
+        yield from self._gated(f"{path}.experts", width, self._experts)
+        if shared := key_like(self._config, SHARED_COUNT):
+            yield from self._gated(f"{path}.shared_experts", self._size(shared, least=0) * width)
         if gated := self._size("shared_expert_intermediate_size", 0, least=0):
-            self._notes.append("not modelled: the shared expert's gate, which has one output")
-        if shared or gated:
-            yield from self._gated("shared_", "the shared experts' width", shared or gated, self._tp, routed)
+            yield from self._gated(f"{path}.shared_expert", gated)
+            yield Weight(f"{path}.shared_expert_gate", 1, self._hidden)

@@ -22,7 +22,7 @@ class Source:
     def __init__(self, path: Path) -> None:
         self.path = path
         if path.exists() and not path.is_file():
-            raise InputError(f"{path}: not a plain file; for a model's folder, name its config.json")
+            raise InputError(f"{path}: not a plain file")
         with self.binary() as file:
             start = file.read(_HEAD)
         self.encoding = json.detect_encoding(start)

@@ -23,17 +23,24 @@ _SYNONYMS = {
     "layer": "label",
     "type": "dtype",
     "data_type": "dtype",
+    "outdtype": "out_dtype",
+    "output_dtype": "out_dtype",
     "batch_count": "batch",
     "calls": "count",
     "mxnxk": "shape",
 }
+# Ignoring one of these would measure another problem, or merge two.
+_CHANGES_PROBLEM = re.compile(
+    r"[abcd]|[abcdwx]_?type|\w*dtype\w*|precision|quant\w*|beta|(num_)?(expert|group)s?"
+)
 _KNOWN = [*PROBLEM_COLUMNS, "tokens", "shape"]
 _NUMBERS = [*(name for name, kind in PROBLEM_COLUMNS.items() if kind is int), "tokens"]
 
 
 def _names(cells: Sequence[str]) -> list[str]:
-    plain = (re.sub(r"[\s-]+", "_", cell.strip("\ufeff#\"' \t\u00a0\u200b").lower()) for cell in cells)
-    return [_SYNONYMS.get(name, name) for name in plain]
+    plain = [re.sub(r"[\s-]+", "_", cell.strip("\ufeff#\"' \t\u00a0\u200b").lower()) for cell in cells]
+    # Beside an A, a B is the other operand.
+    return ["batch" if name == "b" and "a" not in plain else _SYNONYMS.get(name, name) for name in plain]
 
 
 def _header(text: str) -> tuple[int, str] | None:
@@ -50,7 +57,7 @@ def recognises(text: str) -> bool:
     return _header(text) is not None
 
 
-def read(source: Source, calls: ImportedCalls, dtype: str | None = None) -> None:
+def read(source: Source, calls: ImportedCalls, dtype: Sequence[str] = ()) -> None:
     top, delimiter = _header(source.head) or (1, ",")
     reader = csv.reader(
         (line for number, line in source.lines() if number >= top), delimiter=delimiter, skipinitialspace=True
@@ -80,8 +87,9 @@ def read(source: Source, calls: ImportedCalls, dtype: str | None = None) -> None
                 raise InputError(f"not {source.encoding} text; save the file as UTF-8")
             if "dtype" in names and "dtype" not in row and not dtype:
                 raise InputError("the dtype is empty; fill it in, or give a default with --dtype")
-            for case, tokens in cases_of_entry(_entry({"dtype": dtype or "bf16", **row}, delimiter)):
-                calls.add(Call(case.problem, case.label, tokens), case.count)
+            for case, tokens in cases_of_entry(_entry({"dtype": (*dtype, "bf16")[0], **row}, delimiter)):
+                alternatives = tuple(dtype) if dtype[1:] and "dtype" not in row else ()
+                calls.add(Call(case.problem, case.label, tokens, alternatives), case.count)
     except (InputError, csv.Error) as error:
         raise source.error(top + reader.line_num - 1, str(error)) from None
 
@@ -99,6 +107,11 @@ def _check_header(names: Sequence[str], calls: ImportedCalls) -> None:
         absent = [known for known in _KNOWN if known not in names]
         if name not in _KNOWN and (close := difflib.get_close_matches(name, absent, n=1, cutoff=0.78)):
             raise InputError(f"unknown column {name!r} (did you mean {close[0]!r}?); rename it either way")
+    if unread := [name for name in names if name not in _KNOWN and _CHANGES_PROBLEM.fullmatch(name)]:
+        raise InputError(
+            f"these columns change the problem, and cannot be read: {', '.join(unread)}; say the same with "
+            "dtype, out_dtype, layout, accumulate or groups, or remove them"
+        )
     if ignored := [name for name in names if name and name not in _KNOWN]:
         calls.notes.append(f"these columns were ignored: {', '.join(ignored)}")
 

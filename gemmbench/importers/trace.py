@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gemmbench.dtypes import canonical_dtype, cdiv
+from gemmbench.dtypes import cdiv
 from gemmbench.errors import InputError, one_line
 from gemmbench.importers.blas import dtype_of, row_major
 from gemmbench.importers.calls import Call, ImportedCalls, LeftOut
+from gemmbench.importers.kernel_time import Event, KernelTime
+from gemmbench.importers.server_ops import OPS, element, scalar_type
 from gemmbench.importers.source import Source
 
 TITLE = "a torch.profiler trace"
@@ -17,19 +19,7 @@ TITLE = "a torch.profiler trace"
 _OPS = {"mm": 0, "bmm": 0, "_int_mm": 0, "_scaled_mm": 0, "_scaled_mm_v2": 0}
 _OPS |= {"addmm": 1, "addmm_": 1, "_addmm_activation": 1, "baddbmm": 1, "baddbmm_": 1}
 _OTHER_PRODUCTS = re.compile(r"aten::(_\w*(grouped|sparse|int\dpack)\w*mm\w*|addmv_?|addbmm_?|mkldnn_linear)")
-_SCALAR_TYPES = {
-    "1": "int8",
-    "3": "int32",
-    "5": "fp16",
-    "6": "fp32",
-    "15": "bf16",
-    "23": "fp8_e5m2",
-    "24": "fp8",
-}
-_SCALAR_TYPES |= {"25": "fp8_e5m2", "26": "fp8"}
 _OUT_DTYPE_AT = {"_scaled_mm": 6, "_scaled_mm_v2": 9, "mm": 2, "bmm": 2}
-
-Event = dict[str, Any]
 
 
 def recognises(text: str) -> bool:
@@ -37,12 +27,17 @@ def recognises(text: str) -> bool:
 
 
 def read(source: Source, calls: ImportedCalls) -> None:
+    time = KernelTime()
     try:
-        for event in _innermost(_events(source), calls):
+        for event in _innermost(_events(source), time):
             try:
-                calls.add(_parse(event))
+                for call in _calls(event):
+                    calls.add(call)
+                time.product(event)
             except LeftOut as reason:
                 calls.tally(f"left out: {reason}")
+                time.product(event, str(reason))
+        calls.notes += time.notes()
     except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
         cause = (
             error
@@ -70,16 +65,18 @@ def _events(source: Source) -> Iterator[Event]:
             raise InputError(f"not valid JSON: {one_line(str(error), 200)}{fix}") from None
 
 
-def _innermost(events: Iterator[Event], calls: ImportedCalls) -> Iterator[Event]:
+def _innermost(events: Iterator[Event], time: KernelTime) -> Iterator[Event]:
     """Each product once. Autocast nests an op in itself, and a CPU's bmm nests an addmm for each item."""
     pending: dict[Any, Event] = {}
     for event in events:
         name = str(event.get("name", ""))
-        if event.get("ph") != "X" or not name.startswith("aten::"):
+        if event.get("ph") != "X":
             continue
-        if name.removeprefix("aten::") not in _OPS:
+        if not (name.startswith("aten::") and name.removeprefix("aten::") in _OPS) and name not in OPS:
             if _OTHER_PRODUCTS.fullmatch(name):
-                calls.tally(f"left out: {name}")
+                yield event
+            else:
+                time.see(event)
             continue
         thread = (event.get("pid"), event.get("tid"))
         outer = pending.get(thread)
@@ -95,15 +92,25 @@ def _innermost(events: Iterator[Event], calls: ImportedCalls) -> Iterator[Event]
     yield from pending.values()
 
 
-def _element(name: str) -> str:
-    return {"signed char": "int8"}.get(name) or canonical_dtype(name.removeprefix("c10::"))
-
-
-def _parse(event: Event) -> Call:
-    op, args = event["name"].removeprefix("aten::"), event.get("args", {})
-    first, shapes = _OPS[op], args.get("Input Dims")
-    if not shapes:
+def _calls(event: Event) -> list[Call]:
+    name, args = event["name"], event.get("args", {})
+    op = name.rpartition("::")[2]
+    if _OTHER_PRODUCTS.fullmatch(name):
+        raise LeftOut(f"{name}, which gemmbench cannot read")
+    if not (shapes := args.get("Input Dims")):
         raise LeftOut("recorded without shapes; profile with record_shapes=True")
+    if name not in OPS:
+        return [_aten_call(op, args)]
+    try:
+        scalars = args.get("Concrete Inputs") or [""] * len(shapes)
+        found = OPS[name](shapes, list(map(element, args["Input type"])), scalars)
+    except (LookupError, TypeError, ValueError):
+        raise LeftOut(f"{name} with inputs that gemmbench does not know") from None
+    return [call._replace(label=call.label or op) for call in found]
+
+
+def _aten_call(op: str, args: dict[str, Any]) -> Call:
+    first, shapes = _OPS[op], args["Input Dims"]
     (*batch, m, k), n = shapes[first], shapes[first + 1][-1]
     if not args.get("Input Strides"):
         raise LeftOut("recorded without strides, so the layout is unknown; use torch 2.4 or later")
@@ -115,9 +122,9 @@ def _parse(event: Event) -> Call:
         "t" if b_down == 1 and (b_across != 1 or n == 1) else "n"
     )
     types, scalars = args["Input type"], args.get("Concrete Inputs") or [""] * len(shapes)
-    dtype = dtype_of(_element(types[first]), _element(types[first + 1]), _scaling(op, shapes, m, n, k))
+    dtype = dtype_of(element(types[first]), element(types[first + 1]), _scaling(op, shapes, m, n, k))
     at = _OUT_DTYPE_AT.get(op, len(scalars))
-    out = "".join(_SCALAR_TYPES.get(code, f"type {code}") for code in scalars[at : at + 1] if code)
+    out = "".join(map(scalar_type, scalars[at : at + 1]))
     adds = first == 1 and scalars[3:4] not in (["0"], ["0."], ["0.0"])
     whole = adds and shapes[0] == [*batch, m, n] and 0 not in args["Input Strides"][0]
     bias = (adds and not whole) or op == "_addmm_activation" or (op == "_scaled_mm" and bool(shapes[4]))

@@ -1,0 +1,278 @@
+"""A model's weights, as transformers builds them on the meta device: no memory, and only its own code."""
+
+import contextlib
+import inspect
+import re
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+from unittest import mock
+
+import torch
+import transformers
+from transformers.integrations import hub_kernels
+from transformers.pytorch_utils import Conv1D
+
+from gemmbench.errors import InputError, one_line
+from gemmbench.importers.weights import (
+    EXPERT_COUNT,
+    EXPERTS_PER_TOKEN,
+    SHARED_COUNT,
+    Model,
+    Weight,
+    key_like,
+    size,
+    unread_keys,
+)
+
+# An implementation may name code on the hub, and a quantiser would replace the layers.
+_DROPPED = re.compile(r"auto_map|\w*_implementation\w*|(quantization|compression)_config")
+_COUNTS = ("num_hidden_layers", "num_attention_heads", "num_key_value_heads")
+_WIDTHS = ("hidden_size", "intermediate_size", "moe_intermediate_size", "vocab_size", "q_lora_rank")
+_NO_GEMM = re.compile(r"bias|embed|conv|norm|A_log")
+_OTHER_TOWER = re.compile(r"vision|visual|image|audio|\bmtp\b")
+_LISTED_EXPERT = re.compile(r"(?<=\.experts)\.(expert_)?\d+(?=\.)")
+
+
+def describe(top: Mapping[str, Any], text: Mapping[str, Any], architecture: str) -> Model:
+    """`text` is the language model's part of the file `top`."""
+    notes: list[str] = []
+    config_class = _config_class(top, text, architecture, notes)
+    try:
+        with _contained():
+            config = _text_config(config_class, top, text)
+            with torch.device("meta"):
+                module = _model_class(config, architecture)(config)
+            weights = _weights(module, config)
+    except InputError:
+        raise
+    except Exception as error:  # each model's code fails in its own way
+        raise InputError(
+            f"transformers {transformers.__version__} cannot build this {config_class.model_type} model: "
+            f"{_cause(error, text)}"
+        ) from None
+    if not any(weight.is_head for weight in weights) and _is_headless(module, architecture):
+        weights.append(Weight("lm_head", config.vocab_size, config.hidden_size))
+    values = config.to_dict()
+    notes += _left_out(module, weights) + _assumptions(module, text, values, weights)
+    return Model(weights, _experts_per_token(text, values, weights), notes)
+
+
+@contextlib.contextmanager
+def _contained() -> Iterator[None]:
+    """Some constructors log advice, look up a backbone on the hub, or load kernels from it."""
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity(transformers.logging.CRITICAL)
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            mock.patch("huggingface_hub.constants.HF_HUB_OFFLINE", True),
+            mock.patch.object(hub_kernels, "get_kernel", side_effect=FileNotFoundError, create=True),
+        ):
+            yield
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+
+
+def _cause(error: Exception, text: Mapping[str, Any]) -> str:
+    if isinstance(error, KeyError) and (keys := [key for key in text if (text[key],) == error.args]):
+        return f"it does not know the {keys[0]} {error}"
+    return one_line(f"{type(error).__name__}: {error}", 300)
+
+
+def _config_class(
+    top: Mapping[str, Any], text: Mapping[str, Any], architecture: str, notes: list[str]
+) -> Any:
+    for config in (top, text):
+        if str(config.get("model_type")) in transformers.CONFIG_MAPPING:
+            return transformers.CONFIG_MAPPING[config["model_type"]]
+    kind = text.get("model_type") or top.get("model_type")
+    if found := getattr(_named_class(architecture), "config_class", None):
+        notes.append(f"transformers has no model_type {kind!r}, so it is built as its {architecture}")
+        return found
+    raise InputError(
+        f"transformers {transformers.__version__} has no model_type {kind!r}, and a checkpoint's own code is "
+        "never run; import a trace of the model"
+    )
+
+
+def _named_class(architecture: str) -> Any:
+    return (
+        getattr(transformers, architecture, None) if re.search(r"\wFor[A-Z]|Model$", architecture) else None
+    )
+
+
+def _cleaned(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return value
+    return {key: _cleaned(item) for key, item in value.items() if not _DROPPED.fullmatch(key)}
+
+
+def _text_config(config_class: Any, top: Mapping[str, Any], text: Mapping[str, Any]) -> Any:
+    given = top if config_class.model_type == top.get("model_type") else text
+    whole = config_class.from_dict(_cleaned(given) | {"model_type": config_class.model_type})
+    if whole.is_encoder_decoder:
+        raise InputError("an encoder-decoder model has no one token count; import a trace of it")
+    config = whole.get_text_config()
+    if config is not whole and text is top:  # a flat file, whose sizes the class may not pass down
+        if "hidden_size" not in top:
+            raise InputError("text_config is missing")
+        config = type(config).from_dict(_cleaned(top) | {"model_type": config.model_type})
+    for given_key, key in _respelt_counts(config, text).items():
+        setattr(config, key, size(text, given_key, least=0))
+    if not hasattr(config, "vocab_size"):
+        raise InputError(f"{config.model_type} is not a language model; import a trace of it")
+    config._attn_implementation = "eager"
+    return config
+
+
+def _respelt_counts(config: Any, text: Mapping[str, Any]) -> dict[str, str]:
+    """The class's key for each count of experts in the file, which it would miss under another spelling."""
+    return {
+        given: key
+        for spellings in (EXPERT_COUNT, SHARED_COUNT)
+        if (given := key_like(text, spellings))
+        for key in vars(config)
+        if spellings.fullmatch(key) and hasattr(type(config), key)
+    }
+
+
+def _model_class(config: Any, architecture: str) -> Any:
+    """The class that the file names; for a multimodal model, that of its language model."""
+    named = _named_class(architecture)
+    if getattr(named, "config_class", None) is type(config):
+        return named
+    if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        return transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+    for name, found in vars(
+        import_module(type(config).__module__.replace("configuration_", "modeling_"))
+    ).items():
+        if getattr(found, "config_class", None) is type(config) and "PreTrained" not in name:
+            return found
+    raise InputError(f"transformers cannot build the language model of {config.model_type} by itself")
+
+
+def _is_headless(module: Any, architecture: str) -> bool:
+    """Whether this is only the trunk of a model that generates text."""
+    return module.base_model is module and not architecture.endswith(("Model", "Classification"))
+
+
+def _text_modules(model: Any) -> dict[str, Any]:
+    modules = model.named_modules(remove_duplicate=False)
+    return {path: module for path, module in modules if not _OTHER_TOWER.search(path)}
+
+
+def _weights(model: Any, config: Any) -> list[Weight]:
+    plan, weights = config.base_model_tp_plan or {}, []
+    listed: dict[str, Weight] = {}
+    modules = _text_modules(model)
+    for path, module in modules.items():
+        for weight in _own_weights("lm_head" if module is model.get_output_embeddings() else path, module):
+            if (stacked := _LISTED_EXPERT.sub("", path)) != path:
+                before = listed[stacked].experts if stacked in listed else 0
+                listed[stacked] = replace(weight, path=stacked, experts=before + 1)
+                continue
+            in_plan = re.sub(r"\.\d+\.", ".*.", path.removeprefix(f"{model.base_model_prefix}."))
+            weight = replace(weight, plan=str(plan.get(in_plan, "")))
+            weights += _with_heads(weight, modules[weight.parent])
+    return [*weights, *listed.values()]
+
+
+def _own_weights(path: str, module: Any) -> Iterator[Weight]:
+    own = {name: tuple(value.shape) for name, value in module.named_parameters(recurse=False)}
+    bias = any(name.endswith("bias") and "correction" not in name for name in own)
+    if isinstance(module, Conv1D):
+        yield Weight(path, own["weight"][1], own["weight"][0], bias=bias)
+    elif len(own.get("weight", ())) == 2 and (
+        isinstance(module, torch.nn.Linear) or re.search("Router|Gat(e|ing)$", type(module).__name__)
+    ):
+        (n, k), batch = (
+            own["weight"],
+            getattr(module, "n_groups", 1) if "Linear" in type(module).__name__ else 1,
+        )
+        yield from [Weight(path, n // batch, k, batch=batch, bias=bias)] * bool(n and k)
+    elif len(down := own.get("down_proj", ())) == 3:
+        stacks = {name: shape for name, shape in own.items() if len(shape) == 3}
+        up = next(shape for name, shape in stacks.items() if name != "down_proj")
+        transposed = getattr(module, "is_transposed", up[2] != down[1])
+        for name, (experts, n, k) in stacks.items():
+            yield Weight(f"{path}.{name}", *((k, n) if transposed else (n, k)), experts=experts, bias=bias)
+
+
+def _with_heads(weight: Weight, parent: Any) -> list[Weight]:
+    width = getattr(parent, "qk_head_dim", None) or getattr(parent, "head_dim", None)
+    if weight.name.startswith("in_proj"):  # linear attention and Mamba
+        return [replace(weight, heads=getattr(parent, "num_k_heads", None) or getattr(parent, "n_groups", 0))]
+    if not width:
+        return [weight]
+    if weight.name == "qkv_proj" and (ratio := getattr(parent, "num_key_value_groups", None)):
+        kv_heads = weight.n // width // (ratio + 2)
+        parts = {"q_proj": ratio * kv_heads, "k_proj": kv_heads, "v_proj": kv_heads}
+        if sum(parts.values()) * width == weight.n:
+            return [replace(weight, part=part, n=heads * width, heads=heads) for part, heads in parts.items()]
+    if weight.name in ("k_proj", "v_proj") and hasattr(parent, "k_proj"):
+        return [replace(weight, heads=parent.k_proj.weight.shape[0] // width)]
+    if weight.name in ("q_proj", "q_b_proj"):
+        # Gated attention doubles the queries' width, so the output's says how many heads there are.
+        output = getattr(getattr(parent, "o_proj", None), "in_features", weight.n)
+        return [replace(weight, heads=(output if weight.n == 2 * output else weight.n) // width)]
+    return [weight]
+
+
+def _left_out(model: Any, weights: list[Weight]) -> list[str]:
+    covered, others = {weight.path for weight in weights}, dict[str, int]()
+    for path, module in _text_modules(model).items():
+        if isinstance(module, torch.nn.Embedding | torch.nn.Linear) or path in covered:
+            continue
+        for name, value in module.named_parameters(path, recurse=False):
+            if value.ndim > 1 and name not in covered and not _NO_GEMM.search(name):
+                short = re.sub(r"^.*?\.\d+\.", "", name)
+                others[short] = others.get(short, 0) + value.numel()
+    if not others:
+        return []
+    found = sum(weight.n * weight.k * weight.batch * (weight.experts or 1) for weight in weights)
+    share = sum(others.values()) / (found + sum(others.values()))
+    what = f"{', '.join(others)}, with {share:.2%} of the weights"
+    if share > 0.05:
+        raise InputError(f"cannot tell how the model multiplies by {what}; import a trace of it")
+    return [f"not modelled: {what}"]
+
+
+def _assumptions(
+    model: Any, text: Mapping[str, Any], values: Mapping[str, Any], weights: list[Weight]
+) -> list[str]:
+    config = model.config
+    code = "".join(inspect.getsource(sys.modules[type(part).__module__]) for part in (config, model))
+    words = set(re.findall(r"\w+", code))
+    respelt = _respelt_counts(config, text)
+    notes = unread_keys(text, lambda key: key in words or key in respelt)
+    # A width that no weight has is not in use, and a class's default is None where it derives a size.
+    widths = {width for weight in weights for width in (weight.n, weight.n / 2, weight.k)}
+    keys = [*_COUNTS, *(key for key in _WIDTHS if values.get(key) in widths)]
+    keys += ["head_dim"] * ("kv_lora_rank" not in values)
+    keys += [key for key in values if EXPERT_COUNT.fullmatch(key) or SHARED_COUNT.fullmatch(key)]
+    defaults = [
+        f"{key} {values[key]}"
+        for key in keys
+        if key not in (*text, *respelt.values())
+        and values.get(key)
+        and values[key] == getattr(type(config), key, None)
+    ]
+    if defaults:
+        notes.append(f"not in the config, so transformers' defaults are used: {', '.join(defaults)}")
+    built = {found[0] for weight in weights if (found := re.findall(r"\.(\d+)\.", weight.path))}
+    if len(built) < (depth := values.get("num_hidden_layers") or 0):
+        notes.append(f"{depth} layers have {len(built)} sets of weights, and each set is counted once")
+    return notes
+
+
+def _experts_per_token(text: Mapping[str, Any], values: Mapping[str, Any], weights: list[Weight]) -> int:
+    if not any(weight.experts for weight in weights):
+        return 0
+    for config in (text, values):
+        if key := key_like(config, EXPERTS_PER_TOKEN):
+            return size(config, key)
+    raise InputError("the number of experts for each token is missing; give it as num_experts_per_tok")

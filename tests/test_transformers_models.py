@@ -1,0 +1,144 @@
+"""Suites from the models that transformers builds."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from gemmbench import InputError, import_suite
+from gemmbench.importers.model_plain import MODEL_TYPES
+
+transformers = pytest.importorskip("transformers")
+
+CASES = Path(__file__).parent / "fixtures/import"
+SIZES = {
+    "hidden_size": 256,
+    "intermediate_size": 512,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 96,
+    "vocab_size": 1024,
+    "pad_token_id": 0,
+    "dtype": "bfloat16",
+}
+ROUTED = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 128}
+LATENT = json.loads((CASES / "moe_other_key.json").read_text())
+DENSE = {"qkv": (512, 256, 4), "o": (256, 256, 4), "gate_up": (1024, 256, 4), "down": (256, 512, 4)}
+
+
+@pytest.fixture
+def imported(tmp_path):
+    def load(config, **options):
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        return import_suite(tmp_path, tokens=[4], **options)
+
+    return load
+
+
+@pytest.fixture(params=["transformers", "plain"])
+def either_install(request, monkeypatch):
+    if request.param == "plain":
+        monkeypatch.setitem(sys.modules, "transformers", None)
+
+
+def layers(made):
+    return {case.label: (case.problem.n, case.problem.k, case.count) for case in made.suite.cases}
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "head"),
+    [
+        ("reward_model.json", "bf16", {"score": (1, 256, 1)}),
+        ("odd_vocab.json", "bf16", {"lm_head": (49216, 256, 1)}),
+        ("sidecar", "fp8", {"lm_head": (1024, 256, 1)}),
+        ("sidecar/config.json", "fp8", {"lm_head": (1024, 256, 1)}),
+        ("quant_algo_only.json", "fp8", {"lm_head": (1024, 256, 1)}),
+        ("fp8_dynamic.json", "fp8_row", {"lm_head": (1024, 256, 1)}),
+    ],
+)
+def test_heads_and_dtypes(either_install, name, dtype, head):
+    made = import_suite(CASES / name, tokens=[4])
+    assert layers(made) == DENSE | head
+    assert [case.problem.dtype for case in made.suite.cases] == [dtype] * 4 + ["bf16"]
+
+
+def test_experts_under_another_key(either_install):
+    made = import_suite(CASES / "moe_other_key.json", tokens=[4])
+    expected = {"gate_up": (1024, 256, 1), "down": (256, 512, 1), "router": (8, 256, 3)}
+    for kind in ("experts", "shared"):
+        expected |= {f"{kind}_gate_up": (256, 256, 3), f"{kind}_down": (256, 128, 3)}
+    assert layers(made).items() >= expected.items()
+    assert not any("not read" in warning or "defaults" in warning for warning in made.warnings)
+
+
+def test_a_default_is_used_and_named():
+    made = import_suite(CASES / "gemma3_defaults.json")
+    assert layers(made) == DENSE | {"lm_head": (262208, 256, 1)}
+    assert made.warnings == ["not in the config, so transformers' defaults are used: vocab_size 262208"]
+
+
+@pytest.mark.parametrize("kind", sorted(MODEL_TYPES - {"deepseek_v32"}))
+def test_the_plain_rules_agree_with_transformers(imported, monkeypatch, kind):
+    config = SIZES | {"model_type": kind, "layer_types": ["full_attention"] * 2}
+    if kind.startswith(("deepseek", "kimi")):
+        config = LATENT | {"model_type": kind, "architectures": ["DeepseekV3ForCausalLM"]}
+    elif kind in ("mixtral", "qwen3_moe"):
+        config |= ROUTED
+    elif "moe" in kind or kind == "qwen3_next":
+        config |= ROUTED | {"shared_expert_intermediate_size": 64}
+    built = imported(config, tp=4)
+    assert not any("own rules" in warning for warning in built.warnings)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    assert layers(imported(config, tp=4)) == layers(built)
+
+
+def test_experts_that_are_stored_transposed_and_a_model_without_a_plan(imported):
+    quantisation = {"quant_method": "fp8", "modules_to_not_convert": ["model.layers.*.self_attn"]}
+    config = SIZES | {"model_type": "gpt_oss", "num_local_experts": 8, "num_experts_per_tok": 2}
+    made = imported(config | {"intermediate_size": 384, "quantization_config": quantisation}, tp=2)
+    assert layers(made) == {
+        "qkv": ((2 + 1 + 1) * 96, 256, 2),
+        "o": (256, 2 * 96, 2),
+        "router": (8, 256, 2),
+        "experts_gate_up": (384, 256, 2),
+        "experts_down": (256, 192, 2),
+        "lm_head": (512, 256, 1),
+    }
+    assert [case.problem.m for case in made.suite.cases if case.problem.dtype == "fp8"] == [8, 8]
+    assert "the biases were left out" in made.warnings
+
+
+def test_linear_attention_in_a_multimodal_model(imported):
+    text = SIZES | {"model_type": "qwen3_5_text", "layer_types": ["linear_attention", "full_attention"]}
+    text |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4, "unheard_of_dim": 3}
+    text |= {"linear_key_head_dim": 16, "linear_value_head_dim": 32}
+    made = imported({"model_type": "qwen3_5", "text_config": text, "vision_config": {"depth": 1}}, tp=2)
+    assert {label: shape for label, shape in layers(made).items() if "linear" in label} == {
+        "linear_attn_in_qkvz": (2 * 16 + 2 * 2 * 32, 256, 1),
+        "linear_attn_in_ba": (4, 256, 1),
+        "linear_attn_out_proj": (256, 64, 1),
+    }
+    assert made.warnings == [
+        "not modelled: the vision encoder",
+        "these keys were not read, and may change the layers: unheard_of_dim",
+    ]
+
+
+def test_a_checkpoints_own_code_never_runs(imported, tmp_path):
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    config = SIZES | {"auto_map": {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}}
+    with pytest.raises(InputError, match="no model_type 'own', and a checkpoint's own code is never run"):
+        imported(config | {"model_type": "own"})
+    made = imported(config | {"model_type": "llama", "attn_implementation": "acme/kernel"})
+    assert (made.warnings, (tmp_path / "ran").exists()) == ([], False)
+
+
+def test_what_transformers_cannot_build(imported):
+    with pytest.raises(InputError, match=r"cannot build this gpt_oss model: .*hidden_size"):
+        imported(SIZES | {"model_type": "gpt_oss", "hidden_size": "wide"})
+    made = imported(SIZES | {"model_type": "llama", "hidden_act": "novel"})
+    assert layers(made)["down"] == (256, 512, 2)
+    assert "own rules for llama" in made.warnings[0]
+    assert "does not know the hidden_act 'novel'" in made.warnings[0]
