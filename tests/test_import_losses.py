@@ -50,7 +50,8 @@ def test_rocblas_calls_that_are_not_plain_gemms(tmp_path):
     (tmp_path / "log").write_text(
         "./rocblas-bench -f gemv -r f32_r --transposeA N -m 64 -n 8\n"
         "./rocblas-bench -f gemm_strided_batched -r f16_r -m 64 -n 8 -k 32 --lda 80 --batch_count 3\n"
-        "- { rocblas_function: \"rocblas_sgemm\", transA: 'T', transB: 'N', M: 4, N: 2, K: 8, call_count: 5 }\n"
+        "- { rocblas_function: \"rocblas_sgemm\", transA: 'T', transB: 'N', M: 4, N: 2, K: 8, "
+        "call_count: 5 }\n"
     )
     made = import_suite(tmp_path / "log")
     assert counts(made) == {Problem(8, 64, 32, "fp16", layout="nn", batch=3): 1, Problem(2, 4, 8, "fp32"): 5}

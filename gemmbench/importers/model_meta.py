@@ -253,7 +253,8 @@ def _assumptions(
     widths = {width for weight in weights for width in (weight.n, weight.n / 2, weight.k)}
     keys = [*_COUNTS, *(key for key in _WIDTHS if values.get(key) in widths)]
     keys += ["head_dim"] * ("kv_lora_rank" not in values)
-    keys += [key for key in values if EXPERT_COUNT.fullmatch(key) or SHARED_COUNT.fullmatch(key)]
+    if any(weight.experts for weight in weights):
+        keys += [key for key in values if EXPERT_COUNT.fullmatch(key) or SHARED_COUNT.fullmatch(key)]
     defaults = [
         f"{key} {values[key]}"
         for key in keys
