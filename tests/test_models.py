@@ -154,7 +154,7 @@ def test_what_cannot_be_modelled_is_named_and_not_guessed(imported):
     assert made.warnings == [
         "not modelled: the vision encoder",
         "not modelled without transformers: the projections of 18 linear_attention layers; "
-        "pip install 'gemmbench[transformers]'",
+        "pip install 'transformers>=5.17'",
     ]
     for change, message in (
         ({"model_type": "mamba"}, "the model_type 'mamba' needs transformers: pip install"),

@@ -135,6 +135,25 @@ def test_a_checkpoints_own_code_never_runs(imported, tmp_path):
     assert (made.warnings, (tmp_path / "ran").exists()) == ([], False)
 
 
+def test_no_kernel_is_loaded_from_the_hub(imported, monkeypatch):
+    kernels = pytest.importorskip("kernels")
+    loaded = []
+    monkeypatch.setattr(kernels, "get_kernel", loaded.append)
+    monkeypatch.setattr(
+        transformers.LlamaForCausalLM, "post_init", lambda self: kernels.get_kernel("acme/kernel")
+    )
+    assert "code from the hub is never run" in imported(SIZES | {"model_type": "llama"}).warnings[0]
+    assert loaded == []
+
+
+def test_a_mamba_config_as_transformers_saves_it(imported):
+    config = transformers.Mamba2Config(
+        hidden_size=64, num_heads=4, head_dim=32, n_groups=2, state_size=8, num_hidden_layers=2
+    )
+    found = layers(imported(json.loads(config.to_json_string()), tp=2))
+    assert (found["in_proj"], found["out_proj"]) == ((128 + 2 * 8 + 2, 64, 2), (64, 64, 2))
+
+
 def test_what_transformers_cannot_build(imported):
     with pytest.raises(InputError, match=r"cannot build this gpt_oss model: .*hidden_size"):
         imported(SIZES | {"model_type": "gpt_oss", "hidden_size": "wide"})

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 from unittest import mock
 
@@ -40,10 +41,9 @@ _LISTED_EXPERT = re.compile(r"(?<=\.experts)\.(expert_)?\d+(?=\.)")
 def describe(top: Mapping[str, Any], text: Mapping[str, Any], architecture: str) -> Model:
     """`text` is the language model's part of the file `top`."""
     notes: list[str] = []
-    config_class = _config_class(top, text, architecture, notes)
     try:
         with _contained():
-            config = _text_config(config_class, top, text)
+            config = _text_config(_config_class(top, text, architecture, notes), top, text)
             with torch.device("meta"):
                 module = _model_class(config, architecture)(config)
             weights = _weights(module, config)
@@ -51,7 +51,7 @@ def describe(top: Mapping[str, Any], text: Mapping[str, Any], architecture: str)
         raise
     except Exception as error:  # each model's code fails in its own way
         raise InputError(
-            f"transformers {transformers.__version__} cannot build this {config_class.model_type} model: "
+            f"transformers {transformers.__version__} cannot build this {top.get('model_type')} model: "
             f"{_cause(error, text)}"
         ) from None
     if not any(weight.is_head for weight in weights) and _is_headless(module, architecture):
@@ -64,13 +64,15 @@ def describe(top: Mapping[str, Any], text: Mapping[str, Any], architecture: str)
 @contextlib.contextmanager
 def _contained() -> Iterator[None]:
     """Some constructors log advice, look up a backbone on the hub, or load kernels from it."""
+    refuse = mock.Mock(side_effect=FileNotFoundError("code from the hub is never run"))
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     try:
         with (
             warnings.catch_warnings(action="ignore"),
             mock.patch("huggingface_hub.constants.HF_HUB_OFFLINE", True),
-            mock.patch.object(hub_kernels, "get_kernel", side_effect=FileNotFoundError, create=True),
+            mock.patch.object(hub_kernels, "get_kernel", refuse),
+            mock.patch("kernels.get_kernel", refuse) if find_spec("kernels") else contextlib.nullcontext(),
         ):
             yield
     finally:
@@ -106,8 +108,12 @@ def _named_class(architecture: str) -> Any:
 
 
 def _cleaned(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_cleaned(item) for item in value]
     if not isinstance(value, Mapping):
         return value
+    if "__float__" in value:  # how transformers saves an infinity
+        return float(value["__float__"])
     return {key: _cleaned(item) for key, item in value.items() if not _DROPPED.fullmatch(key)}
 
 
@@ -169,7 +175,8 @@ def _weights(model: Any, config: Any) -> list[Weight]:
     plan, weights = config.base_model_tp_plan or {}, []
     listed: dict[str, Weight] = {}
     modules = _text_modules(model)
-    for path, module in modules.items():
+    for full_path, module in modules.items():
+        path = re.sub(r"(?<=[a-z])\.linear$", "", full_path)  # its wrapper has the telling name
         for weight in _own_weights("lm_head" if module is model.get_output_embeddings() else path, module):
             if (stacked := _LISTED_EXPERT.sub("", path)) != path:
                 before = listed[stacked].experts if stacked in listed else 0
@@ -198,8 +205,14 @@ def _own_weights(path: str, module: Any) -> Iterator[Weight]:
         stacks = {name: shape for name, shape in own.items() if len(shape) == 3}
         up = next(shape for name, shape in stacks.items() if name != "down_proj")
         transposed = getattr(module, "is_transposed", up[2] != down[1])
-        for name, (experts, n, k) in stacks.items():
-            yield Weight(f"{path}.{name}", *((k, n) if transposed else (n, k)), experts=experts, bias=bias)
+        for name, (experts, *sides) in stacks.items():
+            n, k = sides[::-1] if transposed else sides
+            if "shared" not in path:
+                yield Weight(f"{path}.{name}", n, k, experts=experts, bias=bias)
+            elif name == "down_proj":  # every token meets all shared experts, so they make one wide one
+                yield Weight(f"{path}.{name}", n, k * experts, bias=bias)
+            else:
+                yield Weight(f"{path}.{name}", n * experts, k, bias=bias)
 
 
 def _with_heads(weight: Weight, parent: Any) -> list[Weight]:
@@ -213,8 +226,9 @@ def _with_heads(weight: Weight, parent: Any) -> list[Weight]:
         parts = {"q_proj": ratio * kv_heads, "k_proj": kv_heads, "v_proj": kv_heads}
         if sum(parts.values()) * width == weight.n:
             return [replace(weight, part=part, n=heads * width, heads=heads) for part, heads in parts.items()]
-    if weight.name in ("k_proj", "v_proj") and hasattr(parent, "k_proj"):
-        return [replace(weight, heads=parent.k_proj.weight.shape[0] // width)]
+    if weight.name in ("k_proj", "v_proj"):
+        keys = getattr(getattr(parent, "k_proj", None), "out_features", weight.n)
+        return [replace(weight, heads=keys // width)]
     if weight.name in ("q_proj", "q_b_proj"):
         # Gated attention doubles the queries' width, so the output's says how many heads there are.
         output = getattr(getattr(parent, "o_proj", None), "in_features", weight.n)
@@ -250,7 +264,7 @@ def _assumptions(
     respelt = _respelt_counts(config, text)
     notes = unread_keys(text, lambda key: key in words or key in respelt)
     # A width that no weight has is not in use, and a class's default is None where it derives a size.
-    widths = {width for weight in weights for width in (weight.n, weight.n / 2, weight.k)}
+    widths = [width for weight in weights for width in (weight.n, weight.n / 2, weight.k)]
     keys = [*_COUNTS, *(key for key in _WIDTHS if values.get(key) in widths)]
     keys += ["head_dim"] * ("kv_lora_rank" not in values)
     if any(weight.experts for weight in weights):

@@ -14,7 +14,7 @@ _ROUTED = ("mixtral", "qwen2_moe", "qwen3_moe", "qwen3_next", "qwen3_5_moe_text"
 MODEL_TYPES = frozenset((*_DENSE, *_GEMMA, *_GATED_ATTENTION, *_LATENT, *_ROUTED))
 """Configs of other types use the same keys for other things."""
 
-INSTALL = "pip install 'gemmbench[transformers]'"
+INSTALL = "pip install 'transformers>=5.17'"
 
 
 def describe(config: Mapping[str, Any], architecture: str) -> Model:

@@ -14,7 +14,7 @@ VOCABULARY_MULTIPLE = 64
 """vLLM and SGLang pad to it."""
 
 _FUSED = {
-    "qkv": ("q_proj", "k_proj", "v_proj", "query", "key", "value", "q_lin", "k_lin", "v_lin"),
+    "qkv": ("q_proj", "k_proj", "v_proj"),
     "gate_up": ("gate_proj", "up_proj", "w1", "w3"),
     "qkv_a": ("q_a_proj", "kv_a_proj_with_mqa", "kv_proj"),
     "in_qkvz": ("in_proj_qkv", "in_proj_z"),

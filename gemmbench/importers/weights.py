@@ -54,7 +54,7 @@ class Weight:
 
     @property
     def is_router(self) -> bool:
-        return self.name == "gate" or "router" in self.path.split(".")
+        return "router" in self.path.split(".") or (self.name == "gate" and "attn" not in self.parent)
 
     @property
     def stays_wide(self) -> bool:
