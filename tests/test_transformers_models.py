@@ -155,8 +155,10 @@ def test_a_mamba_config_as_transformers_saves_it(imported):
 
 
 def test_what_transformers_cannot_build(imported):
-    with pytest.raises(InputError, match=r"cannot build this gpt_oss model: .*hidden_size"):
-        imported(SIZES | {"model_type": "gpt_oss", "hidden_size": "wide"})
+    with pytest.raises(InputError, match=r"cannot build this gpt_oss model: .*head_dim"):
+        imported(SIZES | {"model_type": "gpt_oss", "head_dim": "wide"})
+    with pytest.raises(InputError, match="hidden_size must be a whole number from 1, not 0"):
+        imported(SIZES | {"model_type": "gpt_oss", "hidden_size": 0})
     made = imported(SIZES | {"model_type": "llama", "hidden_act": "novel"})
     assert layers(made)["down"] == (256, 512, 2)
     assert "own rules for llama" in made.warnings[0]

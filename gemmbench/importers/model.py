@@ -54,6 +54,7 @@ def read(
             layers = _stored_layers(model, config, sidecar, wide[0], gpus, notes)
         if any(layer.dtype not in (None, *wide) for layer in layers) or len(dtype) > len(wide):
             notes += [f"kept in {wide[0]}: {kept}" for kept in [_listing(layers, None)] if kept]
+            notes += [f"the backward GEMMs are in {wide[0]}"] * train
         for layer, count in layers.items():
             dtypes = wide if layer.dtype is None else tuple(dtype) or (layer.dtype,)
             for step in tokens:
@@ -72,6 +73,8 @@ def _describe(top: Mapping[str, Any], text: Mapping[str, Any]) -> Model:
         raise InputError("model_type is missing, so this is not a model's config.json")
     if size(text, "num_hidden_layers", 1) > MOST_LAYERS:
         raise InputError(f"num_hidden_layers is above the limit of {MOST_LAYERS:,}")
+    for key in ("hidden_size", "vocab_size"):  # transformers builds empty layers from a 0
+        size(text, key, default=1)
     has_rules = kind in model_plain.MODEL_TYPES
     is_unusual = any(text.get(key) not in (None, value) for key, value in USUAL.items())
     if find_spec("transformers") is None or (has_rules and is_unusual):
@@ -183,8 +186,6 @@ def _forward(
 def _backward(forward: Problem, wide: str, notes: list[str]) -> Iterator[tuple[str, Problem]]:
     """For y = x W': dx = dy W, and dW = dy' x."""
     m, n, k, batch = forward.m, forward.n, forward.k, forward.batch
-    if forward.dtype != wide:
-        notes.append(f"the backward GEMMs are in {wide}")
     yield "dgrad", Problem(m, k, n, wide, layout="nn", batch=batch, groups=forward.groups)
     if forward.groups:
         notes.append("the experts' wgrad is a batch over the experts in use, each with their mean row count")
