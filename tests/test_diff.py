@@ -17,7 +17,7 @@ from gemmbench.report.verdicts import Pair, between_run_noise, judge
 from gemmbench.store.table import COLUMNS, format_csv, row_key
 from helpers import ROOT, cli, edit_json, store_run
 
-REFERENCE = ROOT / "results/reference/h200"
+REFERENCE = ROOT / "results/reference/h200/repeat"
 ONE = Problem(1, 1, 1)
 
 
@@ -50,7 +50,7 @@ def slower(old, new, **options):
     }
 
 
-@pytest.mark.parametrize("names", [("decode", "decode-reversed"), ("decode-reversed", "decode")])
+@pytest.mark.parametrize("names", [("forward", "reversed"), ("reversed", "forward")])
 def test_two_real_runs_of_the_same_code_give_no_regression_in_either_order(names):
     runs = [REFERENCE / name for name in names]
     verdicts = gemmbench.diff(*runs)["verdict"]
@@ -62,7 +62,7 @@ def test_two_real_runs_of_the_same_code_give_no_regression_in_either_order(names
 
 def test_one_real_row_slowed_by_five_percent_is_the_one_regression(tmp_path):
     """It is drawn from the rows whose samples in both runs lie, but for outliers, within 1%."""
-    old, new = (load_run(REFERENCE / name) for name in ("decode", "decode-reversed"))
+    old, new = (load_run(REFERENCE / name) for name in ("forward", "reversed"))
     steady = {}
     for row in old.rows:
         if row["status"] == "ok":
@@ -75,7 +75,7 @@ def test_one_real_row_slowed_by_five_percent_is_the_one_regression(tmp_path):
 
 def test_no_real_row_slowed_by_five_percent_passes_for_the_same():
     """docs/reports.md quotes the share."""
-    old, new = (load_run(REFERENCE / name).samples for name in ("decode", "decode-reversed"))
+    old, new = (load_run(REFERENCE / name).samples for name in ("forward", "reversed"))
     pairs, found = [Pair(old[key], new[key], key[1]) for key in old], Counter()
     for index, pair in enumerate(pairs):
         rows = [replace(pair, new=[1.05 * us for us in pair.new]), *pairs[:index], *pairs[index + 1 :]]

@@ -1,32 +1,38 @@
 #!/usr/bin/env bash
 # Measure everything that the docs quote. Then run tools/update_docs.py.
 #
-#   tools/reference.sh results/reference/h200 [decode|method|unseen|tune-one|SUITE ...]
+#   tools/reference.sh results/reference/h200 [decode|repeat|method|unseen|tune-one|SUITE ...]
 #
 # ARGS holds extra flags for the SUITE runs.
 set -euo pipefail
 out=$1
 export GEMMBENCH_TUNING=/dev/null  # the reference is what a user gets without tuning
 shift
-[ $# -gt 0 ] || set -- decode method unseen tune-one prefill deepseek dtypes layouts sparse moe qwen3-8b
+[ $# -gt 0 ] || set -- decode repeat method unseen tune-one prefill deepseek dtypes layouts sparse moe qwen3-8b
+everyone=torch,cublaslt,deepgemm,flashinfer,tilelang,triton
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 empty_caches() {
     caches=$(mktemp -d -p "$scratch")
-    export TRITON_CACHE_DIR=$caches/triton TILELANG_CACHE_DIR=$caches/tilelang DG_JIT_CACHE_DIR=$caches/deepgemm
+    export TRITON_CACHE_DIR=$caches/triton TILELANG_CACHE_DIR=$caches/tilelang \
+        DG_JIT_CACHE_DIR=$caches/deepgemm TRTLLM_DG_CACHE_DIR=$caches/flashinfer
 }
 
 for part in "$@"; do
     case $part in
     decode)
         (
-            empty_caches  # so that the first run is cold and the second warm
-            time gemmbench run suites/decode.yaml --out "$out/decode" --overwrite
-            time gemmbench run suites/decode.yaml --out "$out/decode-reversed" --overwrite --no-plots \
-                --providers triton,tilelang,deepgemm,torch
+            empty_caches
+            time gemmbench run suites/decode.yaml --providers $everyone --out "$out/decode" --overwrite
             python tools/profiler_check.py "$out/decode"
         )
+        ;;
+    repeat)
+        gemmbench run suites/decode.yaml --providers torch,deepgemm,tilelang,triton \
+            --out "$out/repeat/forward" --overwrite --no-plots
+        gemmbench run suites/decode.yaml --providers triton,tilelang,deepgemm,torch \
+            --out "$out/repeat/reversed" --overwrite --no-plots
         ;;
     unseen)
         gemmbench tune suites/unseen.yaml --providers triton,tilelang --tuning "$scratch/tuning.jsonl" \
@@ -50,7 +56,7 @@ for part in "$@"; do
         ;;
     *)
         # shellcheck disable=SC2086
-        gemmbench run "suites/$part.yaml" --out "$out/$part" --overwrite ${ARGS:-}
+        gemmbench run "suites/$part.yaml" --providers $everyone --out "$out/$part" --overwrite ${ARGS:-}
         ;;
     esac
 done

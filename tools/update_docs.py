@@ -215,7 +215,7 @@ def methods() -> str:
 
 
 def repeatability() -> str:
-    first, second = reference("decode"), reference("decode-reversed")
+    first, second = reference("repeat/forward"), reference("repeat/reversed")
     times = [
         {row_key(row): row["latency_us"] for row in run.rows if row["status"] == "ok"}
         for run in (first, second)
@@ -223,7 +223,7 @@ def repeatability() -> str:
     gaps = [abs(times[1][key] / latency - 1) for key, latency in times[0].items()]
     rows = [
         [
-            f"Two decode runs ({gpu('decode')}), in opposite order: {name} of {len(gaps)} rows",
+            f"Two decode runs ({gpu('repeat/forward')}), in opposite order: {name} of {len(gaps)} rows",
             f"{np.percentile(gaps, share):.2%}",
         ]
         for name, share in (("median", 50), ("95th percentile", 95), ("largest", 100))
@@ -238,21 +238,18 @@ def repeatability() -> str:
 
 
 def cost() -> str:
-    rows = []
-    for title, name in (("cold", "decode"), ("warm", "decode-reversed")):
-        run = reference(name)
-        seconds, measured = run.manifest["seconds"], sum(row["status"] == "ok" for row in run.rows)
-        phases = (f"{seconds[phase]:.0f}" for phase in ("starting", "compiling", "measuring"))
-        rows.append([title, *phases, f"{seconds['measuring'] / measured:.2f}"])
+    run = reference("decode")
+    seconds, measured = run.manifest["seconds"], sum(row["status"] == "ok" for row in run.rows)
+    phases = {"starting": "starting", "compiling": "compiling", "measuring": "checking and timing"}
     return markdown(
+        ["GPU", *phases.values(), "each measured row"],
         [
-            f"compile caches ({gpu('decode')})",
-            "starting",
-            "compiling",
-            "checking and timing",
-            "each measured row",
+            [
+                gpu("decode"),
+                *(f"{seconds[phase]:.0f}" for phase in phases),
+                f"{seconds['measuring'] / measured:.2f}",
+            ]
         ],
-        rows,
     )
 
 
