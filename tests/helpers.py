@@ -10,18 +10,20 @@ import torch
 from hypothesis import strategies as st
 
 from devices import H100
-from gemmbench import Case, Settings, Unsupported, bind, load_run
+from gemmbench import Case, Settings, Unsupported, bind, load_run, torch_dtype
 from gemmbench.cli import invoke
 from gemmbench.measure.benchmarker import Benchmarker
 from gemmbench.measure.kernel import contenders
 from gemmbench.measure.outcome import Outcome
-from gemmbench.measure.values import empty_output
+from gemmbench.measure.values import empty_output, make_values
+from gemmbench.operands import as_bits
 from gemmbench.plugins.loading import Loaded
 from gemmbench.plugins.specs import Plugin, ProviderInfo
 from gemmbench.provider import Choice
 from gemmbench.runner.records import make_row, record
 from gemmbench.runner.selection import Candidate
 from gemmbench.store.writer import RunWriter
+from gemmbench.testing import check_call
 from processes import COMMAND
 
 ROOT = Path(__file__).parent.parent
@@ -67,6 +69,17 @@ def multiply(provider, problem, device, a, b, pins=None):
         return bind(provider, problem, pins, device=device)(a, b, out)
     except Unsupported:
         return None
+
+
+def assert_right_and_repeatable(provider, problem, device, pins):
+    """Whichever part of a split tile ends first, the bits are the same."""
+    assert check_call(provider, problem, device, pins) < (2**-3 if problem.out_dtype == "fp8" else 2**-7)
+    kernel, values = bind(provider, problem, pins, device=device), make_values(problem, device, 1)
+    a, b = kernel.pack(values.a, values.b)
+    outs = [as_bits(empty_output(problem, device)).zero_() for _ in range(20)]
+    for out in outs:
+        kernel.run(a, b, out.view(torch_dtype(problem.out_dtype, device)))
+    assert all(out.equal(outs[0]) for out in outs)
 
 
 def store_run(folder, results, label="", finished=True, **manifest):

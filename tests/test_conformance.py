@@ -11,9 +11,12 @@ from gemmbench.testing import check_conformance
 
 
 @pytest.mark.gpu
+@pytest.mark.slow
 @pytest.mark.parametrize("name", installed())
 def test_on_the_gpu(name):
-    rows = check_conformance(name, device="cuda")
+    # Inductor tunes each problem for about 20 s, so it gets one for each of the torch calls that it compiles.
+    subset = ["m=192", "k=512", "dtype=bf16,int8,fp8_row"] if name == "inductor" else []
+    rows = check_conformance(name, device="cuda", filter=subset)
     provider, gpu = load(installed()[name]).provider(), find_device("cuda")
     taken = [row for row in rows.to_dict("records") if not provider.unsupported(Problem.from_dict(row), gpu)]
     declined = [row for row in taken if row["status"] != "ok"]

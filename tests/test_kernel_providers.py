@@ -48,7 +48,7 @@ for provider in TritonProvider(), TileLangProvider():
         (TileLangProvider(), "tiled", "threads num_stages specialize group_m"),
         (TileLangProvider(), "decode", "threads num_stages specialize split_k"),
         (TileLangProvider(), "sparse", "threads num_stages specialize group_m operands"),
-        (TileLangProvider(), "persistent", "threads num_stages group_m multicast out_stages"),
+        (TileLangProvider(), "persistent", "threads num_stages group_m multicast out_stages split_k"),
     ],
 )
 def test_a_config_has_its_kernels_keys_in_the_order_of_stored_runs(provider, kernel, keys):

@@ -59,7 +59,7 @@ def stored_t(matrix):
             for dtype in ("bf16", "fp8_block")
             for kind in ("contiguous", "masked")
             for case in cases(
-                Problem(sum(rows), 128, 256, dtype, groups=Groups(rows, kind)), ["triton", "deepgemm"]
+                Problem(sum(rows), 128, 256, dtype, groups=Groups(rows, kind)), [*OURS, "deepgemm"]
             )
         ),
         *cases(Problem(133, 128, 128, groups=Groups((3, 0, 130))), ["torch"]),
@@ -196,7 +196,7 @@ def test_a_call_launches_only_its_own_backends_gemm(gpu, name, dtype):
             kernel.lower() for kernel, _ in device_activity(trial.timer.launch) if "Memset" not in kernel
         ]
     own = {"torch": ("nvjet", "cutlass", "xmma", "cublas"), "deepgemm": ("deep_gemm",)}.get(
-        name, ("tiled_gemm", "persistent_gemm")
+        name, ("specialized_gemm", "persistent_gemm")
     )
     assert kernels
     for kernel in kernels:  # so no cast, transpose or copy either

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from devices import A100, H100, RTX4090
-from gemmbench import Problem
+from gemmbench import Groups, Problem
 from gemmbench.problem import LAYOUTS
 from gemmbench.testing import check_call
 from gemmbench_tilelang import TileLangProvider
-from helpers import SIZES, chosen_config
+from helpers import SIZES, assert_right_and_repeatable, chosen_config
 
 
 def lowered(problem, device, pins):
@@ -25,13 +25,16 @@ def lowered(problem, device, pins):
     assert config.invalid(problem, device) is None
     target = tilelang.tvm.target.Target(launch.target(device))
     with tilelang.transform.PassContext(config=launcher.pass_configs(config)), target:
-        return tilelang.lower(launcher.program(problem, config), target=target).kernel_source
+        program = launcher.program(launcher.built_for(problem, config), device, config)
+        return tilelang.lower(program, target=target).kernel_source
 
 
 @pytest.mark.parametrize(
     ("problem", "device", "pins", "expected"),
     [
         (Problem(10, 1920, 13312, "bf16"), H100, {}, ["decode_gemm", "wgmma", "AtomicAddRet"]),
+        (Problem(96, 256, 32768), H100, {}, ["persistent_gemm", "AtomicAddRet", "AtomicLoad"]),
+        (Problem(133, 256, 256, groups=Groups((3, 0, 130))), H100, {}, ["persistent_gemm", "group_rows["]),
         (Problem(40, 13312, 8896, "fp8_block"), H100, {}, ["decode_gemm", "wgmma", "tma_load", "b_scale["]),
         (Problem(8192, 8192, 4096), H100, {}, ["persistent_gemm", "tma_load_multicast", "stmatrix"]),
         (Problem(764, 1920, 8896, "fp8_block"), H100, {}, ["persistent_gemm", "tma_load(b_scale_desc"]),
@@ -87,6 +90,10 @@ def test_the_tuner_is_offered_no_split_whose_parts_cannot_all_run_at_once():
         ("fp8_row", "bf16", {"block_m": 256, "block_n": 128}),
         ("fp8_block", "bf16", {"block_m": 128, "block_n": 96, "multicast": "a"}),
         ("fp8_block", "fp32", {"block_m": 256, "block_n": 128, "multicast": "b"}),
+        ("bf16", "bf16", {"block_m": 192, "block_n": 80, "threads": 384, "split_k": 7}),
+        ("int8", "int32", {"block_m": 256, "block_n": 64, "split_k": 2}),
+        ("fp8_row", "fp16", {"block_m": 64, "block_n": 48, "threads": 128, "split_k": 3}),
+        ("fp8_block", "bf16", {"block_m": 128, "block_n": 144, "split_k": 3}),
     ],
     ids=str,
 )
@@ -95,8 +102,29 @@ def test_the_persistent_kernel_on_ragged_edges(gpu, dtype, out_dtype, pins):
         pytest.skip("the persistent kernel needs Hopper")
     few_sms = replace(gpu, sm_count=7)  # so that a block takes several tiles, and one SM has no partner
     pins = {"threads": 256, "num_stages": 3, "out_stages": 2, "group_m": 4, "multicast": "none", **pins}
-    for shape in [(601, 1328, 1104), (3, 16, 16)]:
-        assert check_call(TileLangProvider, Problem(*shape, dtype, out_dtype), few_sms, pins) < 2**-3
+    two_tiles = (pins["block_m"] - 3, 2 * pins["block_n"] - 16, 4432)
+    for shape in [(601, 1328, 1104), (3, 16, 16), two_tiles]:
+        assert_right_and_repeatable(TileLangProvider, Problem(*shape, dtype, out_dtype), few_sms, pins)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "problem",
+    [Problem(5, 136, 2056, "fp16", layout="nn"), Problem(11, 136, 2064, "fp8_row", batch=3)],
+    ids=str,
+)
+def test_the_decode_kernel_in_layout_nn_and_on_batches(gpu, problem):
+    assert_right_and_repeatable(TileLangProvider, problem, gpu, {"kernel": "decode", "split_k": 2})
+
+
+def test_one_build_of_the_decode_kernel_serves_eight_values_of_m():
+    pytest.importorskip("tilelang")
+    problems = [Problem(m, 4096, 4096) for m in range(1, 33)]
+    configs = [TileLangProvider().candidates(problem, H100)[0] for problem in problems]
+    builds = {(c.launcher().built_for(problem, c), c) for problem, c in zip(problems, configs, strict=True)}
+    assert [(problem.m, config.kernel) for problem, config in sorted(builds, key=lambda b: b[0].m)] == [
+        (m, "decode") for m in (8, 16, 24, 32)
+    ]
 
 
 @given(

@@ -15,11 +15,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from devices import A100, B200, H100, MI300X, RTX4090
-from gemmbench import DTYPES, InputError, Problem, Scaled, Unsupported, load_suite
+from gemmbench import DTYPES, InputError, Problem, Scaled, Unsupported, bind, load_suite
 from gemmbench.problem import LAYOUTS
 from gemmbench.testing import check_call
 from gemmbench_triton import TritonProvider
-from helpers import SIZES
+from helpers import SIZES, assert_right_and_repeatable
 
 KEYS = ("block_m", "block_n", "block_k", "num_warps", "split_k")
 PINS = [
@@ -108,21 +108,32 @@ def test_each_kernel_on_ragged_edges(triton_device, dtype, pins):
     ("dtype", "out_dtype", "block_m", "block_n", "tail_pieces"),
     [
         ("bf16", "bf16", 128, 256, 4),
+        ("bf16", "bf16", 192, 160, 7),
         ("fp16", "fp32", 256, 128, 2),
         ("fp16", "fp16", 128, 64, 1),
+        ("fp16", "fp16", 64, 48, 7),
         ("int8", "int32", 256, 128, 4),
         ("int8", "fp16", 128, 128, 2),
+        ("fp8", "fp16", 64, 128, 3),
+        ("fp8_row", "bf16", 128, 144, 3),
         ("fp8_block", "bf16", 256, 128, 4),
+        ("fp8_block", "bf16", 128, 192, 2),
         ("fp8_block", "fp32", 128, 64, 1),
     ],
 )
 def test_the_specialized_kernel_on_ragged_edges(gpu, dtype, out_dtype, block_m, block_n, tail_pieces):
     if gpu.capability != 90:
         pytest.skip("the specialized kernel needs Hopper")
-    few_sms = replace(gpu, sm_count=7)  # so that a program takes several tiles, and the last wave is cut
+    few_sms = replace(gpu, sm_count=7)  # so that a program takes several tiles, and the last wave is split
     pins = {"block_m": block_m, "block_n": block_n, "tail_pieces": tail_pieces, "num_stages": 3, "group_m": 2}
-    for shape in [(601, 1328, 1104), (3, 16, 16)]:
-        assert check_call(TritonProvider, Problem(*shape, dtype, out_dtype), few_sms, pins) < 2**-7
+    for shape in [(601, 1328, 1104), (3, 16, 16), (block_m - 3, 2 * block_n - 16, 4432)]:
+        assert_right_and_repeatable(TritonProvider, Problem(*shape, dtype, out_dtype), few_sms, pins)
+
+
+@pytest.mark.parametrize("tma", [False, True])
+def test_the_decode_kernel_in_layout_nn(triton_device, tma):
+    pins = {"kernel": "decode", "split_k": 2, "tma": tma}
+    assert check_call(TritonProvider, Problem(5, 136, 520, "fp16", layout="nn"), triton_device, pins) < 2**-11
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -155,6 +166,16 @@ def test_the_tuner_is_offered_nothing_that_spills_or_splits_into_a_second_wave()
         assert config.block_m * config.block_n // (32 * config.num_warps) <= 128
 
 
+@pytest.mark.gpu
+def test_a_bound_kernel_takes_operands_of_another_alignment(gpu):
+    kernel = bind(TritonProvider, Problem(16, 256, 256, "fp16"), device=gpu)
+    memory = torch.randint(-3, 4, (16 * 256 + 1,), device=gpu.id).half()
+    b = torch.randint(-3, 4, (256, 256), device=gpu.id).half().T
+    for start in (0, 0, 1, 1, 0):
+        a = memory[start : start + 16 * 256].view(16, 256)
+        assert kernel(a, b).equal((a.float() @ b.float()).half())
+
+
 def test_pack_works_without_setup():
     pytest.importorskip("triton")
     a, b = Scaled(torch.ones(3, 256), torch.arange(6.0).view(3, 2), (1, 128)), torch.ones(256, 8)
@@ -169,10 +190,11 @@ def test_pins_choose_a_kernel_that_can_honour_them():
     assert provider.pin(decode, H100, {"block_m": 16})["kernel"] == "tiled"
     assert provider.pin(Problem(4096, 4096, 4096), H100, {"split_k": 2})["kernel"] == "tiled"
     large = Problem(1024, 13312, 4096)
-    assert provider.configs(large, H100)[0]["tail_pieces"] == 4
+    few_tiles = Problem(96, 256, 32768)
+    assert provider.pin(few_tiles, H100, {"kernel": "specialized"})["tail_pieces"] > 1
     assert provider.pin(large, H100, {"num_stages": 3})["kernel"] == "persistent"
     assert provider.pin(large, H100, {"out_stages": 1})["kernel"] == "specialized"
-    assert provider.pin(large, H100, {"kernel": "specialized", "block_n": 64})["tail_pieces"] == 1
+    assert provider.pin(few_tiles, H100, {"kernel": "specialized", "block_n": 64})["tail_pieces"] == 1
     with pytest.raises(InputError, match="did you mean 'block_m'"):
         provider.pin(decode, H100, {"blockm": 16})
     with pytest.raises(InputError, match="takes a value like"):

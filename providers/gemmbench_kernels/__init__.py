@@ -1,15 +1,40 @@
 """What the providers with kernels of their own share, whatever language the kernels are in."""
 
 from gemmbench_kernels.config import KernelConfig, Launcher
-from gemmbench_kernels.elements import CACHE_LINE_BITS, is_fp8, is_integer
+from gemmbench_kernels.cost import TUNED_TILINGS, Tile, ranked
+from gemmbench_kernels.elements import CACHE_LINE_BITS, is_fp8, is_integer, unswappable
 from gemmbench_kernels.provider import KernelProvider, missing_library
+from gemmbench_kernels.schedule import (
+    BAND_ROWS,
+    HEIGHTS,
+    MOST_PARTS,
+    MOST_STAGES,
+    SLAB,
+    Schedule,
+    deepest_pipeline,
+    misaligned_groups,
+    tile_rows,
+)
 
 __all__ = [
+    "BAND_ROWS",
     "CACHE_LINE_BITS",
+    "HEIGHTS",
+    "MOST_PARTS",
+    "MOST_STAGES",
+    "SLAB",
+    "TUNED_TILINGS",
     "KernelConfig",
     "KernelProvider",
     "Launcher",
+    "Schedule",
+    "Tile",
+    "deepest_pipeline",
     "is_fp8",
     "is_integer",
+    "misaligned_groups",
     "missing_library",
+    "ranked",
+    "tile_rows",
+    "unswappable",
 ]

@@ -66,7 +66,7 @@ class KernelConfig(ABC):
     def as_config(self, device: Device) -> dict[str, Any]:
         return {"kernel": self.kernel, **vars(self)}
 
-    def pinned(self, pins: Config, device: Device) -> Config:
+    def pinned(self, pins: Config, problem: Problem, device: Device) -> Config:
         """This config with the user's values in it."""
         return apply_pins(self.as_config(device), pins)
 

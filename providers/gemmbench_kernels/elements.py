@@ -1,6 +1,6 @@
 """What kernels ask about an element type."""
 
-from gemmbench import ELEMENTS
+from gemmbench import ELEMENTS, Problem
 
 CACHE_LINE_BITS = 8 * 128
 """The usual step along K: a full cache line from each row, and the widest shared-memory swizzle."""
@@ -12,3 +12,10 @@ def is_integer(element: str) -> bool:
 
 def is_fp8(element: str) -> bool:
     return ELEMENTS[element].bits == 8 and not is_integer(element)
+
+
+def unswappable(problem: Problem) -> str | None:
+    """Why a decode kernel cannot give the tensor cores B in A's place. They transpose only 16 bits."""
+    if problem.layout == "nt" or (problem.layout == "nn" and problem.recipe.b_format.bits == 16):
+        return None
+    return "the decode kernel needs layout nt, or nn with 16-bit weights"

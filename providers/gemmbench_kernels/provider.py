@@ -43,7 +43,9 @@ class KernelProvider(Provider):
         return [config.as_config(device) for config in self.candidates(problem, device)]
 
     def pin(self, problem: Problem, device: Device, pins: Config) -> Config:
-        return self._kernel_for(problem, device, pins).best_guess(problem, device).pinned(pins, device)
+        return (
+            self._kernel_for(problem, device, pins).best_guess(problem, device).pinned(pins, problem, device)
+        )
 
     def setup(self, problem: Problem, device: Device, config: Config) -> None:
         parsed = self.parse(config)

@@ -68,12 +68,12 @@ class TileLangConfig(KernelConfig):
             *(replace(self, block_k=size) for size in (self.block_k // 2, self.block_k * 2)),
         ]
 
-    def pinned(self, pins: Config, device: Device) -> Config:
+    def pinned(self, pins: Config, problem: Problem, device: Device) -> Config:
         """A sweep of one of these keys passes over the problems whose kernel lacks it."""
         for key in ("split_k", "operands", "group_m"):
             if key in pins and not hasattr(self, key):
                 raise Unsupported(f"the {self.kernel} kernel has no {key}")
-        return super().pinned(pins, device)
+        return super().pinned(pins, problem, device)
 
 
 @dataclass(frozen=True)
@@ -102,6 +102,8 @@ class PipelinedConfig(TileLangConfig):
     def invalid(self, problem: Problem, device: Device) -> str | None:
         if reason := super().invalid(problem, device):
             return reason
+        if problem.groups:
+            return "groups run only on the persistent kernel"
         if problem.recipe.b_scaling == "block" and (SCALE_BLOCK % self.block_n or SCALE_BLOCK % self.block_k):
             return f"with block scales, block_n and block_k must divide {SCALE_BLOCK}"
         down = cdiv(problem.n, self.block_n) if self.swapped else cdiv(problem.m, self.block_m)

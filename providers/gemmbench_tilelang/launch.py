@@ -18,12 +18,12 @@ class TileLangLauncher(ABC):
     def __init__(self, problem: Problem, device: Device, config: TileLangConfig) -> None:
         self.problem, self.buffers = problem, Buffers(problem, config)
         self.workspace: list[torch.Tensor | int] = []
-        self._kernel = _build(type(self), self.built_for(problem), device, config)
+        self._kernel = _build(type(self), self.built_for(problem, config), device, config)
         self._no_scale = torch.ones(problem.batch, 1, 1, device=device.id)
 
     @staticmethod
     @abstractmethod
-    def program(problem: Problem, config: Any) -> Any:
+    def program(problem: Problem, device: Device, config: Any) -> Any:
         """The kernel, as a `T.prim_func`."""
 
     @staticmethod
@@ -32,7 +32,7 @@ class TileLangLauncher(ABC):
         return {tilelang.PassConfigKey.TL_DISABLE_WARP_SPECIALIZED: not config.specialize}
 
     @staticmethod
-    def built_for(problem: Problem) -> Problem:
+    def built_for(problem: Problem, config: Any) -> Problem:
         """Problems for which this is equal share a build."""
         return problem
 
@@ -71,7 +71,9 @@ def target(device: Device) -> dict[str, str]:
 @functools.lru_cache(maxsize=64)
 def _build(launcher: type[TileLangLauncher], problem: Problem, device: Device, config: TileLangConfig) -> Any:
     return tilelang.compile(
-        launcher.program(problem, config), target=target(device), pass_configs=launcher.pass_configs(config)
+        launcher.program(problem, device, config),
+        target=target(device),
+        pass_configs=launcher.pass_configs(config),
     )
 
 

@@ -25,8 +25,10 @@ class TileLangProvider(KernelProvider):
     def unsupported(self, problem: Problem, device: Device) -> str | None:
         if problem.recipe.math == "fp32":
             return "TileLang's T.gemm runs fp32 operands as tf32"
-        if problem.groups:
-            return "this provider has no grouped kernel"
+        if problem.groups and (
+            reason := PersistentConfig.best_guess(problem, device).invalid(problem, device)
+        ):
+            return f"groups run only on the persistent kernel, and {reason}"
         if is_fp8(problem.recipe.b) and not device.has_fp8:
             return f"{device.name} has no fp8"
         if problem.sparse and problem.k % (2 * meta_word(problem)):

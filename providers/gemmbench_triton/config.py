@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from gemmbench import SCALE_BLOCK, Device, Problem, cdiv
-from gemmbench_kernels import CACHE_LINE_BITS, KernelConfig
+from gemmbench_kernels import CACHE_LINE_BITS, KernelConfig, tile_rows
 
 AMD_OPTIONS = ("matrix_instr_nonkdim", "kpack", "waves_per_eu")
 DECODE_ROWS = 64
@@ -53,12 +53,8 @@ class TritonConfig(KernelConfig):
         options = {key: values.pop(key) for key in AMD_OPTIONS}
         return values | options if device.vendor == "amd" else values
 
-    def tile_rows(self, problem: Problem) -> int:
-        """For groups this is a bound, since only the device knows how the rows are shared."""
-        return cdiv(problem.m, self.block_m) + (problem.groups.count - 1 if problem.groups else 0)
-
     def tiles(self, problem: Problem) -> int:
-        return problem.batch * self.tile_rows(problem) * cdiv(problem.n, self.block_n)
+        return problem.batch * tile_rows(problem, self.block_m) * cdiv(problem.n, self.block_n)
 
     def stage_bytes(self, problem: Problem) -> int:
         recipe = problem.recipe

@@ -1,6 +1,7 @@
 """What the Triton launchers share: the call itself, and the arguments that several kernels take."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +18,9 @@ class TritonLauncher(ABC):
 
     def __init__(self, problem: Problem, device: Device, config: TritonConfig) -> None:
         self.problem = problem
-        self.grid = (config.programs(problem, device),)
+        self.grid = (config.programs(problem, device), 1, 1)
+        self._compiled: dict[tuple[Any, ...], Callable[..., None]] = {}
+        self._arguments: dict[str, Any] = {}
         # The arguments that are the same in every call. Triton's default for fusion depends on its version.
         self.fixed: dict[str, Any] = {
             "M": problem.stored_rows,
@@ -34,12 +37,28 @@ class TritonLauncher(ABC):
         """The arguments that depend on the call's tensors."""
 
     def __call__(self, a: Any, b: Any, out: torch.Tensor) -> None:
+        """Triton's dispatch costs the host more than a launch, so a compiled kernel is called directly."""
+        operands = self.operands(a, b, out)
+        key = tuple(map(_specialised_on, operands.values()))
+        if launch := self._compiled.get(key):
+            launch(*(self._arguments | operands).values())
+            return
         try:
-            self.kernel[self.grid](**self.fixed, **self.operands(a, b, out))
+            compiled = self.kernel[self.grid](**self.fixed, **operands)
         except OutOfResources as error:
             raise Unsupported(
                 f"the config needs {error.required} of {error.name}; the limit is {error.limit}"
             ) from None
+        if compiled is not None:  # the interpreter compiles nothing
+            self._arguments = {name: self.fixed.get(name) for name in self.kernel.arg_names}
+            self._compiled[key] = compiled[self.grid]
+
+
+def _specialised_on(operand: Any) -> Any:
+    """What would need another build if it differed between calls. A descriptor's type is the config's."""
+    if isinstance(operand, torch.Tensor):
+        return operand.dtype, operand.data_ptr() % 16
+    return operand if isinstance(operand, int) else None
 
 
 def scales_m_major(a: Any) -> Any:

@@ -52,4 +52,4 @@ class TritonProvider(KernelProvider):
     def _keeps(self, best: KernelConfig, problem: Problem, device: Device, pins: Config) -> bool:
         """Only if it can run with the pinned values."""
         has_keys = pins.keys() <= best.as_config(device).keys()
-        return has_keys and not self.parse(best.pinned(pins, device)).invalid(problem, device)
+        return has_keys and not self.parse(best.pinned(pins, problem, device)).invalid(problem, device)

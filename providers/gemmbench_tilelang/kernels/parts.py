@@ -69,14 +69,20 @@ def fetch_scales(
 
 
 def finish(
-    problem: Problem, value: Any, a_scale: Any, b_scale: Any, out: Any, place: tuple[Any, Any, Any]
+    problem: Problem,
+    value: Any,
+    a_scale: Any,
+    b_scale: Any,
+    out: Any,
+    place: tuple[Any, Any, Any],
+    group: Any = 0,
 ) -> Any:
     """One accumulator as it is stored: scales that do not change along K, the old output, and saturation."""
     item, row, column = place
     if problem.recipe.a_scaling == "tensor":
-        value *= a_scale[item, 0, 0] * b_scale[item, 0, 0]
+        value *= a_scale[item, 0, 0] * b_scale[item + group, 0, 0]
     elif problem.recipe.a_scaling == "row":
-        value *= a_scale[item, 0, row] * b_scale[item, column, 0]
+        value *= a_scale[item, 0, row] * b_scale[item + group, column, 0]
     integer_out = is_integer(problem.out_dtype)
     if problem.accumulate:
         wide = "int32" if integer_out else "float32"

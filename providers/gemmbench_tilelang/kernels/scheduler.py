@@ -7,6 +7,8 @@ from typing import Any
 
 import tilelang.language as T
 
+_ROUND = 256
+
 
 def locate_tile(tile: Any, tiles_m: Any, tiles_n: Any, group_m: int) -> tuple[Any, Any]:
     """Walk the output in bands of group_m tile rows, so that tiles in flight share operands in L2."""
@@ -31,3 +33,45 @@ def collect(partials: Any, tile: Any, row: Any, column: Any) -> Any:
     """Sum an element's parts in a fixed order, as one expression, so that all the loads are in flight."""
     terms = [partials[tile, part, row, column] for part in range(int(partials.shape[1]))]
     return sum(terms[1:], terms[0])
+
+
+def share_of_tile(item: Any, whole_tiles: Any, parts: Any) -> tuple[Any, Any, Any]:
+    """A persistent block's item, as a tile, its part of K and the number of parts.
+
+    The first `whole_tiles` items fill whole waves. The later tiles are split, for all SMs to share.
+    """
+    tail = T.max(item - whole_tiles, 0)
+    tile = T.min(item, whole_tiles) + T.truncdiv(tail, parts)
+    return tile, T.truncmod(tail, parts), T.Select(item < whole_tiles, 1, parts)
+
+
+@T.macro
+def walk_groups(tile: Any, cursor: Any, counts: Any, tiles_n: Any, block_m: int) -> tuple[Any, Any, Any]:
+    """The group that holds `tile`, its number within that group, and the group's rows; past the last, none.
+
+    `cursor` keeps the next group, the first tile of the one before it, and that one's rows.
+    """
+    while cursor[0] < counts.shape[0] and tile >= cursor[1] + T.ceildiv(cursor[2], block_m) * tiles_n:
+        cursor[1] += T.ceildiv(cursor[2], block_m) * tiles_n
+        cursor[2] = counts[cursor[0]]
+        cursor[0] += 1
+    inside = tile < cursor[1] + T.ceildiv(cursor[2], block_m) * tiles_n
+    return cursor[0] - 1, T.Select(inside, tile - cursor[1], 0), T.Select(inside, cursor[2], 0)
+
+
+@T.macro
+def meet(counters: Any, index: Any, part: Any, parts: Any) -> None:
+    """Wait until this warp of each part has stored its rows. The parts are neighbours, and so run together.
+
+    Together they add `_ROUND` to the counter, which so never needs resetting.
+    """
+    T.assume(0 <= index < counters.shape[0])
+    T.sync_warp()
+    if T.get_thread_binding() % 32 == 0:
+        seen = T.alloc_local((2,), "int32")
+        step = T.Select(part == 0, _ROUND - (parts - 1), 1)
+        seen[0] = T.atomic_add(counters[index], step, memory_order="acq_rel", return_prev=True)
+        seen[1] = seen[0] + step
+        while (seen[0] ^ seen[1]) & -_ROUND == 0:
+            seen[1] = T.atomic_load(counters[index], memory_order="acquire")
+    T.sync_warp()

@@ -46,3 +46,32 @@ def collect(places: tl.tensor, mask: tl.tensor, arrivals: tl.tensor, PARTS: tl.c
         total += tl.load(places + part * places.numel, mask=mask, other=0, cache_modifier=".cg")
     tl.store(arrivals, 0)
     return total
+
+
+@triton.jit
+def share_of_tile(item: tl.tensor, whole_tiles: tl.tensor, parts: tl.tensor) -> tuple[tl.tensor, ...]:
+    """A persistent program's item, as a tile, its part of K and the number of parts.
+
+    The first `whole_tiles` items fill whole waves. The later tiles are split, for all SMs to share.
+    """
+    tail, split = tl.maximum(item - whole_tiles, 0), item >= whole_tiles
+    return tl.minimum(item, whole_tiles) + tail // parts, tail % parts, 1 + split.to(tl.int32) * (parts - 1)
+
+
+@triton.jit
+def walk_groups(
+    tile: tl.tensor,
+    group: tl.tensor,
+    first_tile: tl.tensor,
+    counts: tl.tensor,
+    groups: tl.tensor,
+    tiles_n: tl.tensor,
+    BLOCK_M: tl.constexpr,
+) -> tuple[tl.tensor, ...]:
+    """Move from `group`, which starts at `first_tile`, to the one with `tile`; past the last, no rows."""
+    rows = tl.load(counts + tl.minimum(group, groups - 1))
+    while (group < groups) & (tile >= first_tile + tl.cdiv(rows, BLOCK_M) * tiles_n):
+        first_tile += tl.cdiv(rows, BLOCK_M) * tiles_n
+        group += 1
+        rows = tl.load(counts + tl.minimum(group, groups - 1))
+    return group, first_tile, rows * (group < groups)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from gemmbench import Device, Problem, cdiv
+from gemmbench_kernels import unswappable
 from gemmbench_tilelang.config import DECODE_ROWS, PipelinedConfig, line_of_k
 
 
@@ -17,9 +18,10 @@ class DecodeConfig(PipelinedConfig):
     def invalid(self, problem: Problem, device: Device) -> str | None:
         if reason := super().invalid(problem, device) or self.not_positive("split_k"):
             return reason
-        mixed = problem.recipe.a != problem.recipe.b
-        if problem.layout != "nt" or problem.m > self.block_m or problem.batch > 1 or mixed:
-            return "the decode kernel needs layout nt, M <= block_m, one batch item and like operand types"
+        if problem.m > self.block_m or problem.recipe.a != problem.recipe.b:
+            return "the decode kernel needs M <= block_m, and like operand types"
+        if reason := unswappable(problem):
+            return reason
         if self.block_n % (self.threads // 2):
             return "the decode kernel needs 64 columns for each 128 threads"
         return None
@@ -30,7 +32,11 @@ class DecodeConfig(PipelinedConfig):
 
     @classmethod
     def heuristic(cls, problem: Problem, device: Device) -> Self:
-        sms, tiles, narrow = device.sm_count, cdiv(problem.n, 64), problem.recipe.b_format.bits == 8
+        sms, tiles, narrow = (
+            device.sm_count,
+            problem.batch * cdiv(problem.n, 64),
+            problem.recipe.b_format.bits == 8,
+        )
         # From 16 up, only multiples of 16 make a single MMA.
         block_m = 8 if problem.m <= 8 else cdiv(problem.m, 16) * 16
         # K is split only where SMs would stand idle. One block waits for each of its MMAs, so it takes

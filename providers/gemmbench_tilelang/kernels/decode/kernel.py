@@ -1,4 +1,4 @@
-"""A few rows times a large K-major weight matrix: the time is that of reading the weights.
+"""A few rows times a large weight matrix: the time is that of reading the weights.
 
 It computes the transpose, so that N fills the MMA's long side and M is padded only to a
 multiple of 8. K is split to fill the SMs; the last block to finish a tile sums its parts in a fixed
@@ -9,32 +9,34 @@ from typing import Any
 
 import tilelang.language as T
 
-from gemmbench import Problem, cdiv
+from gemmbench import Device, Problem, cdiv
 from gemmbench_tilelang.kernels.decode.config import DecodeConfig
 from gemmbench_tilelang.kernels.parts import Buffers, fetch_scales, finish
 from gemmbench_tilelang.kernels.scheduler import collect, hand_in
 
 
-def decode(problem: Problem, config: DecodeConfig) -> Any:
-    p, m, n = Buffers(problem, config), problem.m, problem.n
+def decode(problem: Problem, device: Device, config: DecodeConfig) -> Any:
+    """M is an argument. The problem's M is the most that this build takes, and the rows that TMA loads."""
+    p, m, n, batch = Buffers(problem, config), T.dynamic("m"), problem.n, problem.batch
     block_m, block_n, block_k, parts = config.block_m, config.block_n, config.block_k, config.split_k
     tiles, steps = cdiv(n, block_n), cdiv(problem.k, block_k * parts)
     rows = config.loaded_rows(problem)
+    a_scale_shape = (batch, 1, m) if problem.recipe.a_scaling == "row" else p.a_scale
     scaled, policy = problem.recipe.scaled, T.GemmWarpPolicy.FullRow
 
     @T.prim_func
     def decode_gemm(
-        a: T.Tensor(p.a, p.a_type),
+        a: T.Tensor((batch, m, problem.k), p.a_type),
         b: T.Tensor(p.b, p.b_type),
-        a_scale: T.Tensor(p.a_scale, "float32"),
+        a_scale: T.Tensor(a_scale_shape, "float32"),
         b_scale: T.Tensor(p.b_scale, "float32"),
-        out: T.Tensor(p.out, p.out_type),
-        partials: T.Tensor((tiles, parts, m, block_n), p.acc_type),
-        arrivals: T.Tensor((tiles,), "int32"),
+        out: T.Tensor((batch, m, n), p.out_type),
+        partials: T.Tensor((batch * tiles, parts, problem.m, block_n), p.acc_type),
+        arrivals: T.Tensor((batch * tiles,), "int32"),
     ) -> None:
-        with T.Kernel(parts, tiles, threads=config.threads) as (part, tile):
+        with T.Kernel(parts, tiles, batch, threads=config.threads) as (part, tile, item):
             inputs = T.alloc_shared((block_m, block_k), p.a_type)
-            weights = T.alloc_shared((block_n, block_k), p.b_type)
+            weights = T.alloc_shared(p.of_b(block_k, block_n), p.b_type)
             acc = T.alloc_fragment((block_n, block_m), p.acc_type)
             T.disable_warp_group_reg_alloc()  # it would claim the whole register file, and so the SM
             if scaled:
@@ -42,38 +44,42 @@ def decode(problem: Problem, config: DecodeConfig) -> Any:
                 scale_tile = T.alloc_shared((block_m,), "float32")
                 scale = T.alloc_fragment((block_m,), "float32")
 
+            T.assume(problem.m - 8 < m <= problem.m)
+            if device.capability >= 90:  # letting the next kernel start early too would slow these reads
+                T.pdl_sync()
             T.clear(acc)
             for step in T.Pipelined(steps, num_stages=config.num_stages):
                 k = (part * steps + step) * block_k
-                T.copy(b[0, tile * block_n, k], weights)
-                T.copy(a[0, 0:rows, k : k + block_k], inputs[0:rows, :])
+                T.copy(b[item, *p.of_b(k, tile * block_n)], weights)
+                T.copy(a[item, 0:rows, k : k + block_k], inputs[0:rows, :])
                 if scaled:
-                    fetch_scales(problem, a_scale, b_scale, scale_tile, scale, (0, 0, tile * block_n), k)
-                    T.gemm(weights, inputs, product, transpose_B=True, policy=policy, clear_accum=True)
+                    fetch_scales(problem, a_scale, b_scale, scale_tile, scale, (item, 0, tile * block_n), k)
+                    T.gemm(weights, inputs, product, not p.b_transposed, True, policy, clear_accum=True)
                     for j, i in T.Parallel(block_n, block_m):
                         acc[j, i] += product[j, i] * scale[i]
                 else:
-                    T.gemm(weights, inputs, acc, transpose_B=True, policy=policy)
+                    T.gemm(weights, inputs, acc, not p.b_transposed, True, policy)
 
             if parts == 1:
                 for j, i in T.Parallel(block_n, block_m):
                     if i < m:
-                        place = (0, i, tile * block_n + j)
+                        place = (item, i, tile * block_n + j)
                         out[place] = finish(problem, acc[j, i], a_scale, b_scale, out, place)
             else:
+                shared = item * tiles + tile
                 arrived = T.alloc_shared((1,), "int32")
                 total = T.alloc_fragment((block_m, block_n), p.acc_type)
                 for j, i in T.Parallel(block_n, block_m):
-                    if i < m:
-                        partials[tile, part, i, j] = acc[j, i]
-                hand_in(arrivals, tile, arrived)
+                    if i < problem.m:
+                        partials[shared, part, i, j] = acc[j, i]
+                hand_in(arrivals, shared, arrived)
                 if arrived[0] == parts - 1:
                     for i, j in T.Parallel(block_m, block_n):
-                        total[i, j] = collect(partials, tile, T.min(i, m - 1), j)
+                        total[i, j] = collect(partials, shared, T.min(i, problem.m - 1), j)
                     for i, j in T.Parallel(block_m, block_n):
                         if i < m:
-                            place = (0, i, tile * block_n + j)
+                            place = (item, i, tile * block_n + j)
                             out[place] = finish(problem, total[i, j], a_scale, b_scale, out, place)
-                    arrivals[tile] = 0
+                    arrivals[shared] = 0
 
     return decode_gemm

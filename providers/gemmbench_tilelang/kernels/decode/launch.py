@@ -1,5 +1,7 @@
 """The decode kernel's workspace for split-K."""
 
+from dataclasses import replace
+
 import torch
 
 from gemmbench import Device, Problem, cdiv, torch_dtype
@@ -13,10 +15,14 @@ class DecodeLauncher(TileLangLauncher):
 
     def __init__(self, problem: Problem, device: Device, config: DecodeConfig) -> None:
         super().__init__(problem, device, config)
-        tiles, accumulator = cdiv(problem.n, config.block_n), torch_dtype(problem.recipe.accumulator, device)
+        rows = self.built_for(problem, config).m
+        tiles, accumulator = config.tiles(problem), torch_dtype(problem.recipe.accumulator, device)
         self.workspace = [
-            torch.empty(
-                tiles, config.split_k, problem.m, config.block_n, dtype=accumulator, device=device.id
-            ),
+            torch.empty(tiles, config.split_k, rows, config.block_n, dtype=accumulator, device=device.id),
             torch.zeros(tiles, dtype=torch.int32, device=device.id),
         ]
+
+    @staticmethod
+    def built_for(problem: Problem, config: DecodeConfig) -> Problem:
+        """One build serves eight values of M. With more, TMA would be slow to fill the missing rows."""
+        return replace(problem, m=cdiv(problem.m, 8) * 8)

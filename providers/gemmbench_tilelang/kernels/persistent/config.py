@@ -1,17 +1,36 @@
 """The persistent kernel's keys, constraints and heuristic."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
-from gemmbench import ELEMENTS, SCALE_BLOCK, Device, Problem, cdiv
-from gemmbench_kernels import CACHE_LINE_BITS
+from gemmbench import ELEMENTS, SCALE_BLOCK, Config, Device, Problem, cdiv
+from gemmbench_kernels import (
+    BAND_ROWS,
+    HEIGHTS,
+    MOST_PARTS,
+    MOST_STAGES,
+    SLAB,
+    TUNED_TILINGS,
+    Schedule,
+    Tile,
+    deepest_pipeline,
+    misaligned_groups,
+    ranked,
+    tile_rows,
+)
 from gemmbench_tilelang.config import DECODE_ROWS, TileLangConfig, line_of_k
 
-SLAB = 64
-"""The rows of one wgmma."""
-_MOST_ACCUMULATORS = 192  # of a thread's 232 registers; with more, ptxas runs the wgmmas one at a time
+# In a thread's registers, by the threads. With more, ptxas runs the wgmmas one at a time.
+_MOST_ACCUMULATORS = {128: 192, 256: 192, 384: 128}
 _PAIRS = {"none": (1, 1), "a": (1, 2), "b": (2, 1)}
+
+
+def _threads(rows: int) -> int:
+    """A warpgroup for each slab, or for two of them."""
+    return rows if rows > 3 * SLAB else 2 * rows
 
 
 @dataclass(frozen=True)
@@ -24,6 +43,8 @@ class PersistentConfig(TileLangConfig):
     """The operand, a or b, that two blocks share."""
     out_stages: int = 2
     """The buffers for the output, each 128 bytes wide."""
+    split_k: int = 1
+    """Into how many parts, at most, K is split for the tiles of a part-empty last wave."""
 
     @property
     def pair(self) -> tuple[int, int]:
@@ -43,16 +64,26 @@ class PersistentConfig(TileLangConfig):
     def tiles(self, problem: Problem) -> int:
         """With multicast, an odd tile out gets a partner past the edge."""
         down, across = self.pair
-        clusters = cdiv(problem.m, down * self.block_m) * cdiv(problem.n, across * self.block_n)
-        return problem.batch * clusters * down * across
+        return (
+            tile_rows(problem, down * self.block_m) * cdiv(problem.n, across * self.block_n) * down * across
+        )
+
+    def can_split(self, problem: Problem) -> bool:
+        return not problem.groups and self.multicast == "none"
+
+    def schedule(self, problem: Problem, device: Device) -> Schedule:
+        """In clusters, where there are any."""
+        cluster, most_parts = math.prod(self.pair), self.split_k if self.can_split(problem) else 1
+        steps = cdiv(problem.k, self.block_k)
+        return Schedule.of(self.tiles(problem) // cluster, steps, device.sm_count // cluster, most_parts)
 
     def blocks(self, problem: Problem, device: Device) -> int:
         """The size of the grid."""
-        return min(self.tiles(problem), device.sm_count - device.sm_count % math.prod(self.pair))
+        return self.schedule(problem, device).programs * math.prod(self.pair)
 
     def shared_bytes(self, problem: Problem) -> int:
         row_scales = cdiv(self.num_stages * self.scale_bytes(problem), 1024) * 1024
-        column_scales = 1024 if row_scales else 0
+        column_scales = cdiv(self.num_stages * 128, 1024) * 1024 if row_scales else 0
         output = self.out_stages * self.threads // 2 * 128
         return self.num_stages * self.stage_bytes(problem) + row_scales + column_scales + output + 1024
 
@@ -68,68 +99,75 @@ class PersistentConfig(TileLangConfig):
             return f"the persistent kernel does not take {problem.dtype}"
         if self.multicast not in _PAIRS:
             return f"multicast must be none, a or b, not {self.multicast}"
-        if not (1 <= self.out_stages <= 8 and 2 <= self.num_stages <= 8):
-            return "the persistent kernel needs out_stages from 1 to 8, and num_stages from 2 to 8"
-        if self.threads not in (128, 256) or self.block_m % (self.threads // 2) or self.block_m > 256:
+        if not (1 <= self.out_stages <= 8 and 2 <= self.num_stages <= MOST_STAGES):
+            return f"out_stages must be from 1 to 8, and num_stages from 2 to {MOST_STAGES}"
+        if self.threads > 384 or self.block_m % (self.threads // 2) or self.block_m > 256:
             return (
-                "the persistent kernel needs 128 or 256 threads, and up to 256 rows, a multiple of half that"
+                "the persistent kernel needs up to 384 threads, and up to 256 rows, a multiple of half that"
             )
         if self.block_k != line_of_k(problem):
             return "the persistent kernel takes 128 bytes of K at a time"
-        narrowest = CACHE_LINE_BITS // ELEMENTS[problem.out_dtype].bits
+        narrowest = 512 // ELEMENTS[problem.out_dtype].bits
         if self.block_n % 16 or not narrowest <= self.block_n <= 256:
             return f"block_n must be a multiple of 16 from {narrowest} to 256"
         slabs = self.block_m // (self.threads // 2) + recipe.scaled
-        if slabs * self.block_n // 2 > _MOST_ACCUMULATORS:
+        if slabs * self.block_n // 2 > _MOST_ACCUMULATORS[self.threads] or (
+            self.threads == 384 and self.block_n > 192
+        ):
             return "the tile's accumulators do not fit in the registers"
-        return problem.misaligned()
+        if not 1 <= self.split_k <= (MOST_PARTS if self.can_split(problem) else 1):
+            return f"split_k must be from 1 to {MOST_PARTS}, and 1 with multicast or groups"
+        return misaligned_groups(problem) or problem.misaligned()
 
     @classmethod
     def suits(cls, problem: Problem, device: Device) -> bool:
-        return not problem.sparse and problem.m > DECODE_ROWS
+        return not problem.sparse and (problem.m > DECODE_ROWS or bool(problem.groups))
 
     @classmethod
     def heuristic(cls, problem: Problem, device: Device) -> Self:
-        # Any multiple of 16 is one wgmma, so the width can be fitted to the last wave.
-        if problem.recipe.scaled:  # a second accumulator takes registers
-            sizes = [(64, 64), *((128, width) for width in range(64, 193, 32)), (256, 128)]
-        else:
-            sizes = [(64, 64), (64, 128), *((128, width) for width in range(64, 257, 16))]
-        # A wave of tiles in a band of 2048 rows is about square, and so reads least.
-        options = [
-            cls(m, n, line_of_k(problem), threads=min(256, 2 * m), num_stages=2, group_m=2048 // m)
-            for m, n in sizes
-        ]
-        valid = [config for config in options if not config.invalid(problem, device)]
-        best = min(valid or options, key=lambda config: config.cost(problem, device))
+        best = next(cls.by_cost(problem, device), cls(SLAB, SLAB, line_of_k(problem)))
         # Multicast ties two SMs to one pace, which only the power saved in a long run makes up for.
-        paired = replace(best, multicast="a" if best.block_m > best.block_n else "b")
+        paired = replace(best, multicast="a" if best.block_m > best.block_n else "b", split_k=1)
         waves = [cdiv(config.tiles(problem), device.sm_count) for config in (best, paired)]
-        best = paired if 10 <= waves[0] == waves[1] else best
-        # As many stages as fit; a second buffer for the output comes after that.
-        depths = [
-            replace(best, num_stages=stages, out_stages=out) for stages in range(8, 1, -1) for out in (2, 1)
-        ]
-        return next(
-            (config for config in depths if config.shared_bytes(problem) <= device.shared_memory), best
-        )
+        return paired if not problem.groups and 10 <= waves[0] == waves[1] else best
 
-    def cost(self, problem: Problem, device: Device) -> float:
-        """In proportion to the time of a step along K, over all waves."""
-        # Scaled types wait in each step, which only two warpgroups can hide.
-        overhead = 7000 if problem.recipe.scaled else 3000
-        # Idle SMs leave their power to the others, so a part-empty wave is not all loss.
-        waves = self.tiles(problem) / device.sm_count
-        return (2 * math.ceil(waves) + waves) * (self.block_m * self.block_n + overhead)
+    @classmethod
+    def by_cost(cls, problem: Problem, device: Device) -> Iterator[Self]:
+        """Every tile and split of K, in the cost model's order. Any multiple of 16 is one wgmma."""
+        sizes = (
+            cls(m, n, line_of_k(problem), _threads(m), num_stages=2, group_m=BAND_ROWS // m)
+            for m in HEIGHTS
+            for n in range(32, 257, 16)
+        )
+        valid = {Tile(c.block_m, (c.block_n,)): c for c in sizes if not c.invalid(problem, device)}
+        for tile, parts in ranked(problem, device, valid):
+            yield replace(valid[tile], split_k=parts).fitted(problem, device)
+
+    def fitted(self, problem: Problem, device: Device) -> Self:
+        def fits(stages: int, buffers: int) -> bool:
+            config = replace(self, num_stages=stages, out_stages=buffers)
+            return config.shared_bytes(problem) <= device.shared_memory
+
+        stages, buffers = deepest_pipeline(fits)
+        return replace(self, num_stages=stages, out_stages=buffers)
 
     def tuning_candidates(self, problem: Problem, device: Device) -> list[Self]:
-        tall = replace(self, block_m=256, threads=256, out_stages=1, group_m=8)
         return [
-            *super().tuning_candidates(problem, device),
-            *(replace(self, multicast=operand) for operand in _PAIRS),
-            *(replace(self, block_n=self.block_n + change) for change in (-32, -16, 16, 32)),
-            *(replace(tall, block_n=n, num_stages=stages) for n, stages in ((128, 4), (160, 4), (192, 3))),
+            *itertools.islice(self.by_cost(problem, device), TUNED_TILINGS),
+            *(replace(self, multicast=operand, split_k=1) for operand in _PAIRS),
+            replace(self, num_stages=max(2, self.num_stages * 2 // 3)),
         ]
+
+    def pinned(self, pins: Config, problem: Problem, device: Device) -> Config:
+        """A pinned tile gets threads and a pipeline of its own, and not the split that suited another."""
+        asked: dict[str, Any] = dict(super().pinned(pins, problem, device))
+        config = replace(self, multicast="none") if "split_k" in pins else self
+        if pins.keys() & {"block_m", "block_n", "threads", "multicast"}:
+            rows = max(asked["block_m"], asked["threads"] // 2) if "threads" in pins else asked["block_m"]
+            threads = pins.get("threads", _threads(rows))
+            config = replace(config, block_m=rows, block_n=asked["block_n"], threads=int(threads), split_k=1)
+            config = config.fitted(problem, device)
+        return config.as_config(device) | dict(pins)
 
     @staticmethod
     def launcher() -> type:

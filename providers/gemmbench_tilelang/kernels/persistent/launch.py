@@ -1,4 +1,4 @@
-"""The persistent kernel's grid, compiler options and layout of scales."""
+"""The persistent kernel's grid, workspace, compiler options and layout of scales."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from tilelang import PassConfigKey
 
-from gemmbench import SCALE_BLOCK, Device, Problem, cdiv
+from gemmbench import SCALE_BLOCK, Device, Grouped, Groups, Problem, cdiv, data_and_scale, torch_dtype
 from gemmbench_tilelang.kernels.persistent.config import PersistentConfig
 from gemmbench_tilelang.kernels.persistent.kernel import persistent
 from gemmbench_tilelang.launch import TileLangLauncher
@@ -16,16 +16,21 @@ class PersistentLauncher(TileLangLauncher):
     program = staticmethod(persistent)
 
     def __init__(self, problem: Problem, device: Device, config: PersistentConfig) -> None:
-        super().__init__(problem, device, config)
-        self.config, self.workspace = config, [config.blocks(problem, device)]
-        p = self.buffers
-        p.a, p.b, p.out = p.a[1:], p.b[1:], p.out[1:]  # it has no batch dimension
-        if problem.recipe.b_scaling == "block":
-            p.b_scale = (
-                1,
-                cdiv(problem.k, SCALE_BLOCK),
-                cdiv(problem.n, config.block_n) * config.scale_slots,
-            )
+        # The number of parts is an argument too.
+        super().__init__(problem, device, replace(config, split_k=min(config.split_k, 2)))
+        self.config, schedule = config, config.schedule(problem, device)
+        blocks = config.blocks(problem, device)
+        splitting, groups = blocks if schedule.parts > 1 else 1, problem.groups.count if problem.groups else 1
+        accumulator = torch_dtype(problem.recipe.accumulator, device)
+        self.workspace = [
+            torch.empty(
+                splitting, config.block_m // 16, 16 * config.block_n, dtype=accumulator, device=device.id
+            ),
+            torch.zeros(splitting * 12 * 8, dtype=torch.int32, device=device.id),
+            *(blocks, schedule.items, schedule.whole_tiles, schedule.parts),
+        ]
+        self._no_scales = self._no_scale, self._no_scale.repeat(groups, 1, 1)
+        self._no_groups = [torch.zeros(1, dtype=torch.int32, device=device.id)] * 2
 
     @staticmethod
     def pass_configs(config: PersistentConfig) -> dict[str, bool]:
@@ -37,14 +42,27 @@ class PersistentLauncher(TileLangLauncher):
         }
 
     @staticmethod
-    def built_for(problem: Problem) -> Problem:
-        """The sizes are arguments."""
-        return replace(problem, m=1, n=1, k=1)
+    def built_for(problem: Problem, config: PersistentConfig) -> Problem:
+        """The sizes are arguments. TMA is slow to fill rows that do not exist, so a lone tile loads fewer."""
+        rows = min(config.block_m, cdiv(problem.stored_rows, 16) * 16)
+        return replace(problem, m=rows, n=1, k=1, groups=problem.groups and Groups((rows,)))
 
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
-        if self.problem.recipe.b_scaling == "block":
-            b = replace(b, scale=b.scale[:, self._scale_columns().to(b.scale.device)].T)
-        return super().pack(a, b)
+        (a_data, a_scale), (b_data, b_scale) = data_and_scale(a), data_and_scale(b)
+        routing = [a.starts, a.rows] if isinstance(a, Grouped) else []
+        scales: tuple[Any, Any] = (None, None)
+        if a_scale is not None and b_scale is not None:
+            b_scale = b_scale.mT.reshape(-1, *b_scale.mT.shape[-2:])  # [groups, N blocks, K blocks]
+            if self.problem.recipe.b_scaling == "block":
+                a_scale = torch.nn.functional.pad(a_scale, (0, 0, 0, -len(a_scale) % self.config.block_m))
+                b_scale = b_scale[:, self._scale_columns().to(b_scale.device)].flatten(0, 1).T[None]
+            scales = _dense(a_scale.T[None]), _dense(b_scale)
+        return (a_data, scales[0], routing), (b_data.mT.flatten(0, -2), scales[1])
+
+    def __call__(self, a: Any, b: Any, out: torch.Tensor) -> None:
+        (a_data, a_scale, routing), (b_data, b_scale) = a, b
+        scales = self._no_scales if a_scale is None else (a_scale, b_scale)
+        self._kernel(a_data, b_data, *scales, out, *(routing or self._no_groups), *self.workspace)
 
     def _scale_columns(self) -> torch.Tensor:
         """For each slot of each tile, the block of B whose scale it holds."""
@@ -52,3 +70,8 @@ class PersistentLauncher(TileLangLauncher):
         starts = torch.arange(0, n, config.block_n)[:, None]
         columns = starts + config.scale_span * torch.arange(config.scale_slots)
         return columns.flatten().clamp(max=n - 1) // SCALE_BLOCK
+
+
+def _dense(tensor: torch.Tensor) -> torch.Tensor:
+    """With the strides that TileLang expects, on dimensions of size 1 too."""
+    return tensor.flatten().view(tensor.shape)

@@ -5,12 +5,12 @@ from typing import Any
 import tilelang.language as T
 from tilelang.layout import make_swizzled_layout
 
-from gemmbench import Problem, cdiv
+from gemmbench import Device, Problem, cdiv
 from gemmbench_tilelang.kernels.parts import Buffers, store_tile
 from gemmbench_tilelang.kernels.sparse.config import SparseConfig, meta_word
 
 
-def sparse(problem: Problem, config: SparseConfig) -> Any:
+def sparse(problem: Problem, device: Device, config: SparseConfig) -> Any:
     p = Buffers(problem, config)
     block_m, block_n, block_k = config.block_m, config.block_n, config.block_k
     a_in_registers, b_in_registers = (letter == "r" for letter in config.operands)

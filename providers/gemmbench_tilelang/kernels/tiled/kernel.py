@@ -4,12 +4,12 @@ from typing import Any
 
 import tilelang.language as T
 
-from gemmbench import Problem, cdiv
+from gemmbench import Device, Problem, cdiv
 from gemmbench_tilelang.kernels.parts import Buffers, fetch_scales, store_tile
 from gemmbench_tilelang.kernels.tiled.config import TiledConfig
 
 
-def tiled(problem: Problem, config: TiledConfig) -> Any:
+def tiled(problem: Problem, device: Device, config: TiledConfig) -> Any:
     p, recipe = Buffers(problem, config), problem.recipe
     block_m, block_n, block_k = config.block_m, config.block_n, config.block_k
     grid = (cdiv(problem.n, block_n), cdiv(problem.m, block_m), problem.batch)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from gemmbench import Device, Problem, cdiv
+from gemmbench_kernels import unswappable
 from gemmbench_triton.config import (
     DECODE_ROWS,
     SplitKConfig,
@@ -25,8 +26,10 @@ class DecodeConfig(SplitKConfig):
     def invalid(self, problem: Problem, device: Device) -> str | None:
         if reason := super().invalid(problem, device) or self._batched_or_grouped(problem):
             return reason
-        if problem.layout != "nt" or problem.m > self.block_m:
-            return "the decode kernel needs layout nt and M <= block_m"
+        if problem.m > self.block_m:
+            return "the decode kernel needs M <= block_m"
+        if reason := unswappable(problem):
+            return reason
         if (problem.n + self.block_n) * self.block_m * self.split_k >= 2**31:
             return "the output is too large for the decode kernel's 32-bit offsets"
         return needs_tma(problem, device, output=False) if self.tma else None

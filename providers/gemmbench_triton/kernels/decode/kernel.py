@@ -1,4 +1,4 @@
-"""A few rows times a large K-major weight matrix: the time is that of reading the weights.
+"""A few rows times a large weight matrix: the time is that of reading the weights.
 
 K is split only where there are too few tiles of N for the SMs, since the reduction costs a microsecond.
 Whoever finishes a shared tile last sums its parts, so there is one launch and nothing to zero.
@@ -6,6 +6,7 @@ Whoever finishes a shared tile last sums its parts, so there is one launch and n
 
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_wait
 
 from gemmbench_triton.kernels.parts import block_scales, multiply_add, outer_scales, store_tile
 from gemmbench_triton.kernels.scheduler import collect, hand_in
@@ -21,12 +22,15 @@ def _load(
     LINES: tl.constexpr,
     BLOCK_K: tl.constexpr,
     TMA: tl.constexpr,
+    K_MAJOR: tl.constexpr,
 ) -> tl.tensor:
+    """[LINES, BLOCK_K] of a matrix that is stored as [lines, K], or else as [K, lines]."""
     if TMA:
-        tile = matrix.load([first, k])
+        tile = matrix.load([first, k]) if K_MAJOR else matrix.load([k, first]).T
     else:
         line, depth = first + tl.arange(0, LINES)[:, None], k + tl.arange(0, BLOCK_K)[None, :]
-        tile = tl.load(matrix + line.to(tl.int64) * K + depth, mask=(line < lines) & (depth < K), other=0.0)
+        offsets = line.to(tl.int64) * K + depth if K_MAJOR else depth.to(tl.int64) * lines + line
+        tile = tl.load(matrix + offsets, mask=(line < lines) & (depth < K), other=0.0)
     return tile
 
 
@@ -49,6 +53,8 @@ def decode_gemm(
     STAGES: tl.constexpr,
     SWAP: tl.constexpr,
     TMA: tl.constexpr,
+    K_MAJOR: tl.constexpr,
+    PDL: tl.constexpr,
     SCALING: tl.constexpr,
     PRECISION: tl.constexpr,
     ACCUMULATE: tl.constexpr,
@@ -60,11 +66,13 @@ def decode_gemm(
     row = rows[None, :] if SWAP else rows[:, None]
     offset = across[:, None] if SWAP else across[None, :]
 
+    if PDL:  # letting the next kernel start early too would slow this one's reads
+        gdc_wait()
     acc = tl.zeros((row + offset).shape, partials.dtype.element_ty)
     # With num_stages on the loop itself, the scales are pipelined along with the operands.
     for step in tl.range(part * STEPS // SPLIT_K, (part + 1) * STEPS // SPLIT_K, num_stages=STAGES):
-        weights = _load(b, tile * BLOCK_N, step * BLOCK_K, N, K, BLOCK_N, BLOCK_K, TMA)
-        inputs = _load(a, 0, step * BLOCK_K, M, K, BLOCK_M, BLOCK_K, TMA)
+        weights = _load(b, tile * BLOCK_N, step * BLOCK_K, N, K, BLOCK_N, BLOCK_K, TMA, K_MAJOR)
+        inputs = _load(a, 0, step * BLOCK_K, M, K, BLOCK_M, BLOCK_K, TMA, True)
         scale = block_scales(a_scale, b_scale, rows, rows < M, tile * BLOCK_N, step * BLOCK_K, M, K, SCALING)
         if SWAP:
             acc = multiply_add(acc, weights, inputs.T, scale[None, :], SCALING, PRECISION)

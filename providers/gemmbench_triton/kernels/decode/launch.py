@@ -22,12 +22,16 @@ class DecodeLauncher(TritonLauncher):
             "STAGES": config.num_stages,
             "SWAP": config.swap,
             "TMA": config.tma,
+            "K_MAJOR": problem.layout[1] == "t",
+            "PDL": device.capability >= 90,
             "ACCUMULATE": problem.accumulate,
         }
+        if self.fixed["PDL"]:  # other backends do not know the option
+            self.fixed["launch_pdl"] = True
 
     def operands(self, a: Any, b: Any, out: torch.Tensor) -> dict[str, Any]:
         (a, a_scale), (b, b_scale), config = data_and_scale(a), data_and_scale(b), self.config
         if config.tma:
             a = tma_descriptor(a, "n", config.block_m, config.block_k)
-            b = tma_descriptor(b, "t", config.block_k, config.block_n)
+            b = tma_descriptor(b, self.problem.layout[1], config.block_k, config.block_n)
         return {"a": a, "b": b, "out": out, "a_scale": a_scale, "b_scale": b_scale}

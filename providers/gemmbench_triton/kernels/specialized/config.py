@@ -1,15 +1,27 @@
 """The specialized kernel's keys, constraints and heuristic."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from gemmbench import ELEMENTS, Config, Device, Problem, cdiv
-from gemmbench_kernels import CACHE_LINE_BITS
-from gemmbench_triton.config import DECODE_ROWS, Step, TritonConfig, line_of_k, uses_tensor_cores
+from gemmbench_kernels import (
+    BAND_ROWS,
+    CACHE_LINE_BITS,
+    HEIGHTS,
+    MOST_PARTS,
+    SLAB,
+    TUNED_TILINGS,
+    Schedule,
+    Tile,
+    deepest_pipeline,
+    misaligned_groups,
+    ranked,
+)
+from gemmbench_triton.config import DECODE_ROWS, TritonConfig, line_of_k, next_power_of_2, uses_tensor_cores
 
-_STEP_OVERHEAD = 6000  # what a step along K costs beside its products, in elements of a tile
-_BAND_ROWS = 2048  # a wave of tiles is then about square, and so reads least
-_CUTS = (1, 2, 4)
+_WIDTHS = (16, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256)
 
 
 @dataclass(frozen=True)
@@ -19,87 +31,89 @@ class SpecializedConfig(TritonConfig):
 
     group_m: int = 8
     tail_pieces: int = 1
-    """Into how many each tile of a part-empty last wave is cut."""
+    """Into how many parts, at most, K is split for the tiles of a part-empty last wave."""
     out_stages: int = 2
-    """The buffers for the output, each 128 bytes wide."""
+    """Each warpgroup's buffers for the output, each 128 bytes wide."""
 
-    def piece(self) -> tuple[int, int]:
-        """The size of a piece of the last wave. Two warpgroups need 128 rows."""
-        rows = max(128, self.block_m // self.tail_pieces)
-        return rows, self.block_m * self.block_n // (self.tail_pieces * rows)
+    @property
+    def consumers(self) -> int:
+        return 2 if self.block_m == 4 * SLAB else self.block_m // SLAB
 
-    def waves(self, problem: Problem, device: Device) -> tuple[int, int]:
-        """The tiles that are computed whole, and the pieces of the others."""
-        tail = self.tiles(problem) % device.sm_count if self.tail_pieces > 1 else 0
-        return self.tiles(problem) - tail, tail * self.tail_pieces
+    def strips(self, problem: Problem) -> tuple[int, ...]:
+        """The width in powers of two. An 8-bit wgmma is at most 128 wide, as is a block scale."""
+        widest = 128 if self.consumers == 3 else 16 * problem.recipe.a_format.bits
+        first = min(1 << self.block_n.bit_length() - 1, widest)
+        return (first, self.block_n - first) if self.block_n > first else (first,)
+
+    def schedule(self, problem: Problem, device: Device) -> Schedule:
+        most_parts = 1 if problem.groups else self.tail_pieces
+        return Schedule.of(self.tiles(problem), cdiv(problem.k, self.block_k), device.sm_count, most_parts)
 
     def programs(self, problem: Problem, device: Device) -> int:
-        return min(max(self.waves(problem, device)), device.sm_count)
+        return self.schedule(problem, device).programs
 
     def fits(self, problem: Problem, device: Device) -> bool:
         """Gluon allocates just what the kernel asks for."""
-        stage = self.stage_bytes(problem) + 4 * self.block_m * problem.recipe.scaled
-        return self.num_stages * stage + self.out_stages * 128 * 128 <= device.shared_memory - 512
+        scales = 4 * next_power_of_2(self.block_m) * (problem.recipe.a_scaling == "block")
+        output = self.out_stages * self.consumers * SLAB * 128
+        return self.num_stages * (self.stage_bytes(problem) + scales) + output <= device.shared_memory - 512
 
     def invalid(self, problem: Problem, device: Device) -> str | None:
         recipe = problem.recipe
-        if reason := (
-            super().invalid(problem, device)
-            or self.not_positive("group_m")
-            or self._batched_or_grouped(problem)
-        ):
-            return reason
         if device.capability != 90:
             return "the specialized kernel needs sm_90"
-        if problem.layout != "nt" or problem.accumulate:
-            return "the specialized kernel needs layout nt, and cannot accumulate"
-        operands = (
-            recipe.a == recipe.b and recipe.a_format.bits <= 16 and recipe.a_scaling in ("none", "block")
-        )
-        if not operands or ELEMENTS[problem.out_dtype].bits < 16:
-            return "the specialized kernel takes fp16, bf16, int8 and fp8_block, with 16- or 32-bit outputs"
+        if problem.layout != "nt" or problem.accumulate or problem.batch > 1:
+            return "the specialized kernel needs layout nt and one batch item, and cannot accumulate"
+        if recipe.a != recipe.b or recipe.a_format.bits > 16 or ELEMENTS[problem.out_dtype].bits < 16:
+            return "the specialized kernel takes like operands of 8 or 16 bits, with 16- or 32-bit outputs"
         if self.block_k * recipe.a_format.bits != CACHE_LINE_BITS:
             return "the specialized kernel takes 128 bytes of K at a time"
-        if self.block_m not in (128, 256) or self.block_m * self.block_n > 128 * 256:
-            return "the specialized kernel's tile has 128 or 256 rows, and at most 32768 elements"
-        if recipe.math == "int8" and self.block_n > 128:
-            return "Triton's int8 wgmma is at most 128 wide"
-        if self.tail_pieces not in _CUTS or self.piece()[1] < 64:
-            return "tail_pieces must be 1, 2 or 4, and leave pieces of at least 128x64"
-        if not 1 <= self.out_stages <= 8:
-            return "out_stages must be from 1 to 8"
-        return problem.misaligned()
+        if self.block_m not in HEIGHTS:
+            return "the specialized kernel's tile has 64, 128, 192 or 256 rows"
+        if self.block_n not in _WIDTHS:
+            return "block_n must be a power of two from 16 to 256, or the sum of two"
+        slabs = self.block_m // (SLAB * self.consumers) + recipe.scaled
+        if slabs * self.block_n // 2 > (128 if self.consumers == 3 else 192):
+            return "the tile's accumulators do not fit in the registers"
+        if not 1 <= self.tail_pieces <= MOST_PARTS:
+            return f"tail_pieces must be from 1 to {MOST_PARTS}"
+        if not (1 <= self.out_stages <= 8 and self.num_stages >= 2):
+            return "out_stages must be from 1 to 8, and num_stages at least 2"
+        return self.not_positive("group_m") or misaligned_groups(problem) or problem.misaligned()
 
     @classmethod
     def suits(cls, problem: Problem, device: Device) -> bool:
-        # With fewer tiles than this, the tiled kernel wins by splitting K.
-        enough_tiles = cdiv(problem.m, 128) * cdiv(problem.n, 64) >= device.sm_count // 3
-        return uses_tensor_cores(problem) and problem.m > DECODE_ROWS and enough_tiles
+        return uses_tensor_cores(problem) and (problem.m > DECODE_ROWS or bool(problem.groups))
 
     @classmethod
     def heuristic(cls, problem: Problem, device: Device) -> Self:
-        # An 8-bit wgmma is at most 128 wide: fp8 by its scales, int8 in Triton.
-        large = (256, 128) if problem.recipe.a_format.bits == 8 else (128, 256)
-        # With scales to stage, a further stage is worth more than a second buffer for the output.
-        base = cls(*large, line_of_k(problem), num_stages=8, out_stages=2 - problem.recipe.scaled)
-        options = [replace(base, block_m=128, block_n=width) for width in (64, 128)]
-        options += [replace(base, tail_pieces=pieces) for pieces in _CUTS]
-        best = min(options, key=lambda config: config.cost(problem, device))
-        return replace(best, group_m=_BAND_ROWS // best.block_m)
+        return next(cls.by_cost(problem, device), cls(SLAB, SLAB, line_of_k(problem)))
 
-    def cost(self, problem: Problem, device: Device) -> int:
-        """The busiest SM's work in a step along K, in elements of a tile."""
-        whole, pieces = (cdiv(count, device.sm_count) for count in self.waves(problem, device))
-        area = self.block_m * self.block_n
-        return whole * (area + _STEP_OVERHEAD) + pieces * (area // self.tail_pieces + _STEP_OVERHEAD)
+    @classmethod
+    def by_cost(cls, problem: Problem, device: Device) -> Iterator[Self]:
+        """Every tile and split of K, in the cost model's order."""
+        sizes = (cls(m, n, line_of_k(problem), group_m=BAND_ROWS // m) for m in HEIGHTS for n in _WIDTHS[1:])
+        valid = {Tile(c.block_m, c.strips(problem)): c for c in sizes if not c.invalid(problem, device)}
+        for tile, parts in ranked(problem, device, valid):
+            yield replace(valid[tile], tail_pieces=parts).fitted(problem, device)
 
-    def steps(self) -> list[Step]:
-        return [*super().steps(), *({"tail_pieces": pieces} for pieces in _CUTS)]
+    def fitted(self, problem: Problem, device: Device) -> Self:
+        stages, buffers = deepest_pipeline(
+            lambda stages, buffers: replace(self, num_stages=stages, out_stages=buffers).fits(problem, device)
+        )
+        return replace(self, num_stages=stages, out_stages=buffers)
 
-    def pinned(self, pins: Config, device: Device) -> Config:
-        if pins.keys() & {"block_m", "block_n"}:  # the heuristic's cut was for its own tile
-            pins = {"tail_pieces": 1, **pins}
-        return super().pinned(pins, device)
+    def tuning_candidates(self, problem: Problem, device: Device) -> Iterator[Self]:
+        yield from itertools.islice(self.by_cost(problem, device), TUNED_TILINGS)
+        yield replace(self, num_stages=max(2, self.num_stages * 2 // 3))
+
+    def pinned(self, pins: Config, problem: Problem, device: Device) -> Config:
+        """A pinned tile gets a pipeline of its own, and not the split that suited another."""
+        config = super().pinned(pins, problem, device)
+        if not pins.keys() & {"block_m", "block_n"}:
+            return config
+        tile: dict[str, Any] = {key: config[key] for key in ("block_m", "block_n")}
+        return replace(self, **tile, tail_pieces=1).fitted(problem, device).as_config(device) | dict(pins)
 
     @staticmethod
     def launcher() -> type:

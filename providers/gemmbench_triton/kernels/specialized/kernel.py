@@ -1,230 +1,245 @@
-"""Large K-major problems on Hopper, in Gluon, Triton's dialect with explicit layouts and barriers.
+"""K-major problems on Hopper, in Gluon, Triton's dialect with explicit layouts and barriers.
 
-One warp feeds a ring of stages by TMA. Two warpgroups multiply, each at its own pace, so that one's
-scaling and storing run under the other's wgmmas. The tiles of a part-empty last wave are
-cut into smaller ones, which more SMs can share.
+One program stays on each SM and walks over tiles, or over the tiles of a grouped problem's experts. One warp
+feeds a ring of stages by TMA. Up to three warpgroups multiply, each at its own pace, so that one's scaling
+and storing run under another's wgmmas. Where the last wave has few tiles, their K is split, and the parts
+share the reduction.
 """
 
 # Gluon has no annotations for the tuples that a kernel grows as it is traced.
-# mypy: disable-error-code="assignment"
+# mypy: disable-error-code="assignment,misc"
 
 import triton.language as tl
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from gemmbench_triton.kernels.parts import SCALE_BLOCK
-from gemmbench_triton.kernels.scheduler import locate_tile
-
-SLAB = gl.constexpr(64)
-"""The rows of one wgmma. The two warpgroups take a tile's slabs in turn."""
-
-# These were renamed after Triton 3.6.
-_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
-_send = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
-_barrier = getattr(gl, "barrier", None) or gl.thread_barrier
+from gemmbench_triton.kernels.specialized import epilogue
+from gemmbench_triton.kernels.specialized.multiply import accumulate, promote, skip
+from gemmbench_triton.kernels.specialized.parts import SLAB, locate, next_stage, tma_load
 
 
 @gluon.jit
-def _corner(
-    item: tl.tensor, first: tl.tensor, sizes: tl.tuple, whole: tl.tuple, part: tl.tuple, GROUP_M: gl.constexpr
-) -> tl.tuple:
-    """Where piece `item` lies, when the `whole` tiles from `first` on are cut to the size of `part`."""
-    BLOCK_M: gl.constexpr = whole[0].block_shape[0]
-    BLOCK_N: gl.constexpr = whole[1].block_shape[0]
-    DOWN: gl.constexpr = BLOCK_M // part[0].block_shape[0]
-    ACROSS: gl.constexpr = BLOCK_N // part[1].block_shape[0]
-    tile = first + item // (DOWN * ACROSS)
-    tile_m, tile_n = locate_tile(tile, gl.cdiv(sizes[0], BLOCK_M), gl.cdiv(sizes[1], BLOCK_N), GROUP_M)
-    return (
-        tile_m * BLOCK_M + item % DOWN * (BLOCK_M // DOWN),
-        tile_n * BLOCK_N + item // DOWN % ACROSS * (BLOCK_N // ACROSS),
-    )
-
-
-@gluon.jit
-def _next(stage: tl.tensor, lap: tl.tensor, STAGES: gl.constexpr) -> tl.tuple:
-    wraps = stage == STAGES - 1
-    return gl.where(wraps, 0, stage + 1), lap ^ wraps.to(gl.int32)
-
-
-@gluon.jit
-def _produce(
-    phases: tl.tuple, scales: tl.tuple, sizes: tl.tuple, ring: tl.tuple, GROUP_M: gl.constexpr
-) -> None:
+def _produce(a: tl.tuple, b: tl.tuple, block_scales: tl.tuple, work: tl.tuple, ring: tl.tuple) -> None:
     a_tiles, b_tiles, scale_tiles, filled, emptied = ring
+    N, items = work[1], work[5]
+    OTHER_BYTES: gl.constexpr = (
+        b[0].block_type.nbytes
+        + (b[1].block_type.nbytes if len(b) > 1 else 0)
+        + (block_scales[0].block_type.nbytes if len(block_scales) else 0)
+    )
     stage, lap = gl.to_tensor(0), gl.to_tensor(1)  # the first lap finds every stage free
-    SCALE_BYTES: gl.constexpr = scales[0].block_type.nbytes if len(scales) else 0
-    for phase in gl.static_range(len(phases)):
-        a, b, first, items = phases[phase]
-        for item in range(gl.program_id(0), items, gl.num_programs(0)):
-            row, column = _corner(item, first, sizes, phases[0], phases[phase], GROUP_M)
-            for step in range(gl.cdiv(sizes[2], a.block_shape[1])):
-                k, done = step * a.block_shape[1], filled.index(stage)
-                mbarrier.wait(emptied.index(stage), lap)
-                mbarrier.expect(done, a.block_type.nbytes + b.block_type.nbytes + SCALE_BYTES)
-                _load(a, [row, k], done, a_tiles.index(stage).slice(0, a.block_shape[0]))
-                _load(b, [column, k], done, b_tiles.index(stage).slice(0, b.block_shape[0]))
-                if len(scales):
-                    _load(scales[0], [step * sizes[3] + row], done, scale_tiles.index(stage))
-                stage, lap = _next(stage, lap, a_tiles.shape[0])
+    cursor = (gl.to_tensor(0), gl.to_tensor(0))
+    for item in range(gl.program_id(0), items, gl.num_programs(0)):
+        place, share, cursor = locate(item, cursor, work, b, len(a) * SLAB)
+        row, end, columns, group = place
+        slabs = gl.minimum(gl.cdiv(end - row, SLAB), len(a))  # the others hold only padding
+        for step in range(share[0], share[1]):
+            k, done = step * b[0].block_shape[1], filled.index(stage)
+            mbarrier.wait(emptied.index(stage), lap)
+            for slab in gl.static_range(len(a)):
+                mbarrier.expect(
+                    done,
+                    OTHER_BYTES + slab * a[0].block_type.nbytes + a[slab].block_type.nbytes,
+                    slabs == slab + 1,
+                )
+            for strip in gl.static_range(len(b)):
+                tma_load(b[strip], [group * N + columns[strip], k], done, b_tiles[strip].index(stage))
+            for slab in gl.static_range(len(a)):
+                box = a_tiles[slab].index(stage).slice(0, a[slab].block_shape[0])
+                tma_load(a[slab], [row + slab * SLAB, k], done, box, slab < slabs)
+            if len(block_scales):
+                tma_load(block_scales[0], [step * block_scales[1] + row], done, scale_tiles.index(stage))
+            stage, lap = next_stage(stage, lap, filled.shape[0])
 
 
 @gluon.jit
-def _multiply(
-    a: tl.tensor_descriptor,
-    b: tl.tensor_descriptor,
-    b_scale: tl.tensor,
-    K: tl.tensor,
-    ring: tl.tuple,
-    stage: tl.tensor,
-    lap: tl.tensor,
-    HALF: gl.constexpr,
-    SCALED: gl.constexpr,
+def _compute(
+    slabs: tl.tuple,
+    place: tl.tuple,
+    share: tl.tuple,
+    state: tl.tuple,
+    shared: tl.tuple,
+    staged: tl.tensor,
+    CONSUMER: gl.constexpr,
+    SCALING: gl.constexpr,
 ) -> tl.tuple:
-    """This warpgroup's slabs of one tile."""
-    a_tiles, b_tiles, scale_tiles, filled, emptied = ring
-    SLABS: gl.constexpr = a.block_shape[0] // (2 * SLAB)
-    WIDTH: gl.constexpr = b.block_shape[0]
-    LAYOUT: gl.constexpr = gl.NVMMADistributedLayout(
-        [3, 0], [4, 1], [16, WIDTH, 256 // a.dtype.primitive_bitwidth]
-    )
-    zero = gl.zeros((SLAB, WIDTH), gl.int32 if a.dtype == gl.int8 else gl.float32, LAYOUT)
-    accs = ()
-    for _ in gl.static_range(SLABS):
-        accs += (zero,)
-    steps = gl.cdiv(K, a.block_shape[1])
-    if SCALED:
-        coming = gl.load(b_scale)
-    for step in range(steps):
-        if SCALED:  # loaded a step ahead; sent through the ring by TMA, it costs 6%
-            column_scale, coming = coming, gl.load(b_scale + gl.minimum(step + 1, steps - 1))
-        mbarrier.wait(filled.index(stage), lap)
-        right = b_tiles.index(stage).slice(0, WIDTH).permute((1, 0))
-        updated = ()
-        for slab in gl.static_range(SLABS):
-            left = a_tiles.index(stage).slice((2 * slab + HALF) * SLAB, SLAB)
-            if SCALED:  # each step's product is scaled, and added in fp32
-                pending = hopper.warpgroup_mma(left, right, zero, use_acc=False, is_async=True)
-                row_scales = scale_tiles.index(stage).slice((2 * slab + HALF) * SLAB, SLAB)
-                scale = row_scales.load(gl.SliceLayout(1, LAYOUT)) * column_scale
-            else:
-                pending = hopper.warpgroup_mma(left, right, accs[slab], is_async=True)
-            product = hopper.warpgroup_mma_wait(0, deps=(pending,))
-            if slab == SLABS - 1:
-                mbarrier.arrive(emptied.index(stage))
-            if SCALED:
-                product = accs[slab] + product * scale[:, None]
-                if slab < SLABS - 1:
-                    # Two waits that pass at once. The first keeps LLVM, and the second ptxas, from moving
-                    # the sum under the next product, for which there are not the registers.
-                    product = hopper.warpgroup_mma_wait(0, deps=(product,))
-                    mbarrier.wait(filled.index(stage), lap)
-            updated += (product,)
-        accs = updated
-        stage, lap = _next(stage, lap, a_tiles.shape[0])
-    return accs, stage, lap
-
-
-@gluon.jit
-def _store(
-    values: tl.tensor,
-    out: tl.tensor_descriptor,
-    row: tl.tensor,
-    column: tl.tensor,
-    staged: tl.tensor,
-    slot: tl.tensor,
-) -> tl.tensor:
-    """Halve a slab until a piece fits one of the output's buffers, and send the pieces off in turn."""
-    WIDTH: gl.constexpr = values.shape[1]
-    if out.block_shape[1] < WIDTH:
-        left, right = values.reshape(SLAB, 2, WIDTH // 2).permute(0, 2, 1).split()
-        slot = _store(left, out, row, column, staged, slot)
-        slot = _store(right, out, row, column + WIDTH // 2, staged, slot)
+    """Some slabs of one tile, from the first step to the output."""
+    b, scales, out, split, work, ring = shared
+    row, end, columns, group = place
+    stage, lap, slot = state
+    N, steps = work[1], work[2]
+    b_scales = ()
+    if SCALING == "block":
+        for strip in gl.static_range(len(b)):
+            block = group * gl.cdiv(N, SCALE_BLOCK) + gl.minimum(columns[strip], N - 1) // SCALE_BLOCK
+            b_scales += (scales[1] + block * steps,)
+    elif SCALING == "tensor":
+        scales = (scales[0], scales[1] + group)
+    elif SCALING == "row":
+        scales = (scales[0], scales[1] + group * N)
+        epilogue.prefetch(scales[0], row, end, 256)
+        for strip in gl.static_range(len(b)):
+            epilogue.prefetch(scales[1], columns[strip], N, b[strip].block_shape[0])
+    if SCALING == "none":
+        accs, stage, lap = accumulate(slabs, share, ring, stage, lap)
     else:
-        tma.store_wait(staged.shape[0] - 1)
-        _barrier()  # only the thread that sent the buffer off knows that it is free
-        staged.index(slot).store(values)
-        hopper.fence_async_shared()
-        _barrier()
-        _send(out, [row, column], staged.index(slot))
-        slot = gl.where(slot == staged.shape[0] - 1, 0, slot + 1)
-    return slot
+        accs, stage, lap = promote(slabs, share, b_scales, ring, stage, lap)
+
+    FIRST_WIDTH: gl.constexpr = b[0].block_shape[0]
+    WIDTH: gl.constexpr = FIRST_WIDTH + (b[1].block_shape[0] if len(b) > 1 else 0)
+    TILE: gl.constexpr = len(ring[0]) * SLAB * WIDTH
+    part, parts = share[2], share[3]
+    for slab in gl.static_range(len(slabs)):
+        top = row + slabs[slab] * SLAB
+        for strip in gl.static_range(len(b)):
+            acc, corner = accs[slab * len(b) + strip], (top, columns[strip])
+            if SCALING == "tensor" or SCALING == "row":
+                acc = epilogue.scale_outer(acc, scales, corner, (end, N), SCALING == "row")
+            if len(split) == 0 or parts == 1:
+                slot = epilogue.store(acc.to(out[0].dtype), out, corner, (end, N), staged, slot)
+            else:
+                offset = gl.program_id(0) * TILE + (slabs[slab] * WIDTH + strip * FIRST_WIDTH) * SLAB
+                epilogue.hand_in(acc, split[0] + offset, end - top)
+    if len(split) > 0 and parts > 1:
+        partials, counters = split
+        leader = gl.program_id(0) - part
+        epilogue.meet(counters + (leader * 4 + CONSUMER) * 8, part, parts)  # a sector for each counter
+        for slab in gl.static_range(len(slabs)):
+            first = partials + leader * TILE + slabs[slab] * WIDTH * SLAB
+            top = row + slabs[slab] * SLAB
+            epilogue.collect(first, TILE, share, out[1], top, columns, (end, N), FIRST_WIDTH, WIDTH, 4)
+    return stage, lap, slot
 
 
 @gluon.jit
-def _consume(
-    phases: tl.tuple,
-    scales: tl.tuple,
-    sizes: tl.tuple,
-    ring: tl.tuple,
-    out: tl.tensor_descriptor,
-    staged: tl.tensor,
-    HALF: gl.constexpr,
-    GROUP_M: gl.constexpr,
-) -> None:
-    stage, lap, slot = gl.to_tensor(0), gl.to_tensor(0), gl.to_tensor(0)
-    for phase in gl.static_range(len(phases)):
-        a, b, first, items = phases[phase]
-        for item in range(gl.program_id(0), items, gl.num_programs(0)):
-            row, column = _corner(item, first, sizes, phases[0], phases[phase], GROUP_M)
-            b_scale = None
-            if len(scales):
-                b_scale = scales[1] + gl.minimum(column, sizes[1] - 1) // SCALE_BLOCK * gl.cdiv(
-                    sizes[2], SCALE_BLOCK
-                )
-            accs, stage, lap = _multiply(a, b, b_scale, sizes[2], ring, stage, lap, HALF, len(scales) > 0)
-            for slab in gl.static_range(len(accs)):
-                slot = _store(
-                    accs[slab].to(out.dtype), out, row + (2 * slab + HALF) * SLAB, column, staged, slot
-                )
+def _consume(shared: tl.tuple, staged: tl.tensor, CONSUMER: gl.constexpr, SCALING: gl.constexpr) -> None:
+    """A warpgroup takes the slab of its own number, and in a tile of four slabs the next but one too."""
+    b, _, _, _, work, ring = shared
+    SLABS: gl.constexpr = len(ring[0])
+    state = (gl.to_tensor(0), gl.to_tensor(0), gl.to_tensor(0))
+    cursor = (gl.to_tensor(0), gl.to_tensor(0))
+    for item in range(gl.program_id(0), work[5], gl.num_programs(0)):
+        place, share, cursor = locate(item, cursor, work, b, SLABS * SLAB)
+        rows = place[1] - place[0]
+        if rows <= CONSUMER * SLAB:
+            stage, lap = skip(share, ring, state[0], state[1])
+            state = (stage, lap, state[2])
+        elif SLABS < 4 or rows <= (CONSUMER + 2) * SLAB:
+            state = _compute((CONSUMER,), place, share, state, shared, staged, CONSUMER, SCALING)
+        else:
+            state = _compute((CONSUMER, CONSUMER + 2), place, share, state, shared, staged, CONSUMER, SCALING)
     tma.store_wait(0)
 
 
-@gluon.jit(do_not_specialize=["M", "N", "K", "scale_stride", "whole_tiles", "pieces"])
+@gluon.jit
+def _stages(boxes: tl.tensor_descriptor, STAGES: gl.constexpr, ROWS: gl.constexpr) -> tl.tensor:
+    return gl.allocate_shared_memory(boxes.dtype, [STAGES, ROWS, boxes.block_shape[1]], boxes.layout)
+
+
+@gluon.jit(
+    do_not_specialize=[
+        "M",
+        "N",
+        "steps",
+        "tiles_n",
+        "group_m",
+        "items",
+        "whole_tiles",
+        "parts",
+        "groups",
+        "scale_stride",
+    ]
+)
 def specialized_gemm(
     a: tl.tensor_descriptor,
+    a_last: tl.tensor_descriptor,
     b: tl.tensor_descriptor,
-    a_piece: tl.tensor_descriptor,
-    b_piece: tl.tensor_descriptor,
-    out: tl.tensor_descriptor,
-    a_scale: tl.tensor_descriptor,
+    b_second: tl.tensor_descriptor,
+    out_boxes: tl.tensor_descriptor,
+    out: tl.tensor,
+    a_scale: tl.tensor,
     b_scale: tl.tensor,
+    group_starts: tl.tensor,
+    group_rows: tl.tensor,
+    partials: tl.tensor,
+    counters: tl.tensor,
     M: tl.tensor,
     N: tl.tensor,
-    K: tl.tensor,
-    scale_stride: tl.tensor,
+    steps: tl.tensor,
+    tiles_n: tl.tensor,
+    group_m: tl.tensor,
+    items: tl.tensor,
     whole_tiles: tl.tensor,
-    pieces: tl.tensor,
-    GROUP_M: gl.constexpr,
+    parts: tl.tensor,
+    groups: tl.tensor,
+    scale_stride: tl.tensor,
+    SLABS: gl.constexpr,
     STAGES: gl.constexpr,
     OUT_STAGES: gl.constexpr,
-    CUT: gl.constexpr,
+    SCALING: gl.constexpr,
 ) -> None:
-    a_tiles = gl.allocate_shared_memory(a.dtype, [STAGES, a.block_shape[0], a.block_shape[1]], a.layout)
-    b_tiles = gl.allocate_shared_memory(b.dtype, [STAGES, b.block_shape[0], b.block_shape[1]], b.layout)
-    first_staged = gl.allocate_shared_memory(out.dtype, [OUT_STAGES, SLAB, out.block_shape[1]], out.layout)
-    second_staged = gl.allocate_shared_memory(out.dtype, [OUT_STAGES, SLAB, out.block_shape[1]], out.layout)
+    CONSUMERS: gl.constexpr = 2 if SLABS == 4 else SLABS
+    slabs, a_tiles = (), ()
+    for slab in gl.static_range(SLABS):
+        slabs += (a_last if slab == SLABS - 1 and a_last is not None else a,)
+        a_tiles += (_stages(a, STAGES, SLAB),)
+    strips, b_tiles = (b,), (_stages(b, STAGES, b.block_shape[0]),)
+    if b_second is not None:
+        strips += (b_second,)
+        b_tiles += (_stages(b_second, STAGES, b_second.block_shape[0]),)
+    scales, block_scales, scale_tiles = (), (), ()
+    if SCALING == "block":
+        scales, block_scales = (b_scale, b_scale), (a_scale, scale_stride)
+        scale_tiles = gl.allocate_shared_memory(gl.float32, [STAGES, a_scale.block_shape[0]], a_scale.layout)
+    elif SCALING != "none":
+        scales = (a_scale, b_scale)
     filled = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
     emptied = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
     for stage in gl.static_range(STAGES):
         mbarrier.init(filled.index(stage), count=1)
-        mbarrier.init(emptied.index(stage), count=2)
-    scales, scale_tiles = (), ()
-    if a_scale is not None:
-        scales = (a_scale, b_scale)
-        scale_tiles = gl.allocate_shared_memory(gl.float32, [STAGES, a.block_shape[0]], a_scale.layout)
-    phases = ((a, b, gl.to_tensor(0), whole_tiles),)
-    if CUT:
-        phases += ((a_piece, b_piece, whole_tiles, pieces),)
-    sizes, ring = (M, N, K, scale_stride), (a_tiles, b_tiles, scale_tiles, filled, emptied)
-    gl.warp_specialize(
-        [
-            (_consume, (phases, scales, sizes, ring, out, first_staged, gl.constexpr(0), GROUP_M)),
-            (_consume, (phases, scales, sizes, ring, out, second_staged, gl.constexpr(1), GROUP_M)),
-            (_produce, (phases, scales, sizes, ring, GROUP_M)),
-        ],
-        [4, 1],  # the warps of the second and third parts
-        [240, 24],  # and their registers
-    )
+        mbarrier.init(emptied.index(stage), count=CONSUMERS)
+    routing = () if group_rows is None else (group_starts, group_rows, groups)
+    split = (partials, counters) if group_rows is None else ()
+    work = (M, N, steps, tiles_n, group_m, items, whole_tiles, parts, routing)
+    ring = (a_tiles, b_tiles, scale_tiles, filled, emptied)
+    shared = (strips, scales, (out_boxes, out), split, work, ring)
+    staged = ()
+    for _ in gl.static_range(CONSUMERS):
+        staged += (_stages(out_boxes, OUT_STAGES, SLAB),)
+
+    gdc_wait()
+    gdc_launch_dependents()
+    # The lists give the warps and the registers of each part after the first.
+    if CONSUMERS == 1:
+        gl.warp_specialize(
+            [
+                (_consume, (shared, staged[0], gl.constexpr(0), SCALING)),
+                (_produce, (slabs, strips, block_scales, work, ring)),
+            ],
+            [1],
+            [40],
+        )
+    elif CONSUMERS == 2:
+        gl.warp_specialize(
+            [
+                (_consume, (shared, staged[0], gl.constexpr(0), SCALING)),
+                (_consume, (shared, staged[1], gl.constexpr(1), SCALING)),
+                (_produce, (slabs, strips, block_scales, work, ring)),
+            ],
+            [4, 1],
+            [232, 40],
+        )
+    else:
+        gl.warp_specialize(
+            [
+                (_consume, (shared, staged[0], gl.constexpr(0), SCALING)),
+                (_consume, (shared, staged[1], gl.constexpr(1), SCALING)),
+                (_consume, (shared, staged[2], gl.constexpr(2), SCALING)),
+                (_produce, (slabs, strips, block_scales, work, ring)),
+            ],
+            [4, 4, 1],
+            [160, 160, 32],
+        )

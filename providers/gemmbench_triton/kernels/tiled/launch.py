@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from gemmbench import Device, Grouped, Problem, data_and_scale
+from gemmbench_kernels import tile_rows
 from gemmbench_triton.kernels.tiled.config import TiledConfig
 from gemmbench_triton.kernels.tiled.kernel import tiled_gemm
 from gemmbench_triton.launch import TritonLauncher, pipeline_arguments, split_k_arguments
@@ -18,7 +19,7 @@ class TiledLauncher(TritonLauncher):
         self.fixed |= {
             **pipeline_arguments(problem, device, config),
             **split_k_arguments(problem, device, config, config.split_k),
-            "tiles_m": config.tile_rows(problem),
+            "tiles_m": tile_rows(problem, config.block_m),
             "GROUP_M": config.group_m,
             "GROUPS": problem.groups.count if problem.groups else 0,
             "K_TAIL": problem.k % config.block_k != 0,

@@ -1,0 +1,57 @@
+"""How a persistent kernel shares its tiles among the SMs."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gemmbench import Problem, cdiv
+
+SLAB = 64
+"""The rows of one wgmma."""
+HEIGHTS = (SLAB, 2 * SLAB, 3 * SLAB, 4 * SLAB)
+MOST_PARTS = 128
+MOST_STAGES = 12
+BAND_ROWS = 2048
+"""A wave of tiles in a band of this many rows is about square, and so reads least."""
+
+
+class Schedule(NamedTuple):
+    """Whole tiles fill whole waves. Each tile of the last wave is split along K into `parts`."""
+
+    programs: int
+    whole_tiles: int
+    split_tiles: int
+    parts: int
+
+    @classmethod
+    def of(cls, tiles: int, steps: int, sms: int, most_parts: int) -> "Schedule":
+        """The parts of a tile wait for each other, so there are never more of them than run at once."""
+        tail = tiles % sms
+        parts = min(most_parts, steps, sms // tail) if tail else 1
+        tail *= parts > 1
+        return cls(min(sms, tiles + tail * (parts - 1)), tiles - tail, tail, parts)
+
+    @property
+    def items(self) -> int:
+        return self.whole_tiles + self.split_tiles * self.parts
+
+
+def deepest_pipeline(fits: Callable[[int, int], bool]) -> tuple[int, int]:
+    """The stages of the operands and of the output that `fits` allows. The first five come before a second
+    buffer for the output, and that before the rest."""
+    with_one, with_two = (
+        next((stages for stages in range(MOST_STAGES, 2, -1) if fits(stages, buffers)), 2)
+        for buffers in (1, 2)
+    )
+    return (with_two, 2) if with_two >= min(with_one, 5) else (with_one, 1)
+
+
+def tile_rows(problem: Problem, block_m: int) -> int:
+    """For groups this is a bound, since only the device knows how the rows are shared."""
+    return cdiv(problem.m, block_m) + (problem.groups.count - 1 if problem.groups else 0)
+
+
+def misaligned_groups(problem: Problem) -> str | None:
+    """Slabs are stored whole, so they must not reach into the next group."""
+    if problem.groups and problem.groups.kind == "packed":
+        return "packed groups can start within a tile, which only the tiled kernel allows"
+    return None

@@ -1,0 +1,156 @@
+"""What a thread block of the persistent kernel works with, and what each of its consumer warpgroups does."""
+
+import math
+from typing import Any, NamedTuple
+
+import tilelang.language as T
+from tilelang.layout import make_swizzled_layout
+
+from gemmbench import ELEMENTS, Problem
+from gemmbench_kernels import SLAB
+from gemmbench_tilelang.kernels.parts import finish
+from gemmbench_tilelang.kernels.persistent.config import PersistentConfig
+from gemmbench_tilelang.kernels.scheduler import locate_tile, share_of_tile, walk_groups
+
+
+class Arguments(NamedTuple):
+    a: Any
+    b: Any
+    a_scale: Any
+    b_scale: Any
+    out: Any
+    group_starts: Any
+    group_rows: Any
+    partials: Any
+    counters: Any
+    blocks: Any
+    items: Any
+    whole_tiles: Any
+    parts: Any
+
+
+class Item(NamedTuple):
+    """A tile, or one part of its K."""
+
+    row: Any
+    end: Any
+    """Of the real rows."""
+    tile_n: Any
+    group: Any
+    first_step: Any
+    last_step: Any
+    part: Any
+    parts: Any
+
+
+class Block:
+    def __init__(self, problem: Problem, config: PersistentConfig, arguments: Arguments, index: Any) -> None:
+        self.problem, self.config, self.args, self.index = problem, config, arguments, index
+        self.cluster = math.prod(config.pair)
+        self.splits = config.split_k > 1
+        self.thread = T.get_thread_binding()
+        self.m, self.n = arguments.out.shape
+        self.steps = T.ceildiv(arguments.a.shape[1], config.block_k)
+        self._first, self._stride = index // self.cluster, arguments.blocks // self.cluster
+        self.turns = _cdiv(arguments.items - self._first, self._stride)
+
+        stages = config.num_stages
+        self.a_tiles = T.alloc_shared((stages, config.block_m, config.block_k), arguments.a.dtype)
+        self.b_tiles = T.alloc_shared((stages, config.block_n, config.block_k), arguments.b.dtype)
+        self.block_scaled = problem.recipe.a_scaling == "block"
+        if self.block_scaled:
+            self.row_scales = T.alloc_shared((stages, config.block_m), "float32")
+            # TMA writes to multiples of 128 bytes.
+            self.column_scales = T.alloc_shared((stages, 32), "float32")
+        self.filled = T.alloc_barrier([1] * stages)
+        self.emptied = T.alloc_barrier([self.cluster * config.threads // 32] * stages)
+
+    def item(self, turn: Any, cursor: Any) -> Item:
+        """What this block takes in a turn. The blocks of a cluster walk the output together."""
+        config, args, (down, across) = self.config, self.args, self.config.pair
+        tile, part, parts = self._first + turn * self._stride, 0, 1
+        top, rows, group, steps = 0, self.m, 0, self.steps
+        (tiles_n,) = _kept(_cdiv(self.n, across * config.block_n))
+        if self.problem.groups:
+            group, tile, rows = _kept(
+                *walk_groups(tile, cursor, args.group_rows, tiles_n, down * config.block_m)
+            )
+            top, steps = _kept(args.group_starts[group], T.Select(rows > 0, steps, 0))
+        elif self.splits:
+            tile, part, parts = _kept(*share_of_tile(tile, args.whole_tiles, args.parts))
+        (tiles_m,) = _kept(T.max(_cdiv(rows, down * config.block_m), 1))
+        tile_m, tile_n = locate_tile(tile, tiles_m, tiles_n, max(1, config.group_m // down))
+        rank = self.index % self.cluster
+        row, end, tile_n, first, last = _kept(
+            top + (tile_m * down + rank % down) * config.block_m,
+            top + rows,
+            tile_n * across + rank % across,
+            T.truncdiv(part * steps, parts),
+            T.truncdiv((part + 1) * steps, parts),
+        )
+        return Item(row, end, tile_n, group, first, last, part, parts)
+
+    def finished(self, value: Any, item: Item, row: Any, column: Any) -> Any:
+        args = self.args
+        return finish(self.problem, value, args.a_scale, args.b_scale, args.out, (0, row, column), item.group)
+
+
+class Consumer:
+    """The warpgroups take a tile's slabs of 64 rows in turn."""
+
+    def __init__(self, block: Block, index: int) -> None:
+        self.block, config, problem, out = block, block.config, block.problem, block.args.out
+        self.thread = block.thread - 128 * index
+        self.tops = range(index * SLAB, config.block_m, config.threads // 128 * SLAB)
+        shape, acc_type = (SLAB, config.block_n), ELEMENTS[problem.recipe.accumulator].torch_name
+        self.accs = [T.alloc_fragment(shape, acc_type) for _ in self.tops]
+        if problem.recipe.scaled:
+            self.product = T.alloc_fragment(shape, acc_type)
+        if block.block_scaled:
+            self.row_scale = T.alloc_fragment((SLAB,), "float32")
+            self.column_scale = T.alloc_local((config.block_n // config.scale_span,), "float32")
+        self.ring = T.alloc_local((2,), "int32")
+
+        self.width = min(1024 // out.dtype.bits, 1 << config.block_n.bit_length() - 1)
+        self.chunk = T.alloc_fragment((SLAB, self.width), out.dtype)
+        # A width that is no multiple of the buffers' has its last chunk overlap the one before.
+        lefts = [min(left, config.block_n - self.width) for left in range(0, config.block_n, self.width)]
+        self.chunks = [(slab, left) for slab in range(len(self.tops)) for left in lefts]
+        self.staged = [T.alloc_shared(self.chunk.shape, out.dtype) for _ in self.chunks[: config.out_stages]]
+        T.annotate_layout({buffer: make_swizzled_layout(buffer) for buffer in self.staged})
+
+    def multiply(self, stage: Any, slab: int, into: Any, clear: Any) -> Any:
+        top, block = self.tops[slab], self.block
+        rows, columns = block.a_tiles[stage, top : top + SLAB, :], block.b_tiles[stage, :, :]
+        return T.wgmma_gemm(rows, columns, into, False, True, T.GemmWarpPolicy.FullRow, clear)
+
+    def scale_of_column(self, column: Any) -> Any:
+        """Written as a choice among constant places, which the unrolled loop resolves."""
+        span, last = self.block.config.scale_span, int(self.column_scale.shape[0]) - 1
+        scale = self.column_scale[last]
+        for part in reversed(range(last)):
+            scale = T.Select(column < (part + 1) * span, self.column_scale[part], scale)
+        return scale
+
+
+def each(macro: Any, count: int, *arguments: Any) -> None:
+    """Expand a macro once for each index, since registers can be named only by constants."""
+    for index in range(count):
+        macro(*arguments, index)
+
+
+def _cdiv(a: Any, b: Any) -> Any:
+    """For values that are not negative, which T.ceildiv cannot know."""
+    return T.truncdiv(a + b - 1, b)
+
+
+def _kept(*values: Any) -> list[Any]:
+    """Work values out here, or their divisions would be repeated at each use."""
+    kept = T.alloc_local((len(values),), "int32")
+    each(_keep, len(values), kept, values)
+    return [kept[index] for index in range(len(values))]
+
+
+@T.macro
+def _keep(kept: Any, values: tuple[Any, ...], index: int) -> None:
+    kept[index] = values[index]

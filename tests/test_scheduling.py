@@ -1,0 +1,81 @@
+"""How the warp-specialised kernels share their work, and what the cost model chooses."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from devices import H100
+from gemmbench import Groups, Problem
+from gemmbench_kernels import Schedule
+from gemmbench_tilelang import TileLangProvider
+from gemmbench_triton import TritonProvider
+from helpers import assert_right_and_repeatable
+
+KERNELS = {TritonProvider: "specialized", TileLangProvider: "persistent"}
+each_provider = pytest.mark.parametrize("provider", KERNELS, ids=lambda provider: provider.name)
+
+
+@given(st.integers(1, 600), st.integers(1, 300), st.integers(1, 150), st.integers(1, 128))
+def test_each_tile_is_scheduled_once_and_its_parts_run_together(tiles, steps, sms, most_parts):
+    schedule = Schedule.of(tiles, steps, sms, most_parts)
+    assert schedule.whole_tiles + schedule.split_tiles == tiles
+    assert schedule.programs <= min(sms, schedule.items)
+    assert 1 <= schedule.parts <= min(steps, most_parts)
+    if schedule.split_tiles:  # all in the last turn, or a part would wait for one that cannot start
+        assert schedule.whole_tiles % schedule.programs == 0
+        assert schedule.split_tiles * schedule.parts <= schedule.programs
+
+
+@each_provider
+@given(
+    m=st.integers(65, 4096),
+    n=st.integers(8, 512).map(lambda size: 64 * size),
+    k=st.integers(32, 256).map(lambda size: 128 * size),
+    dtype=st.sampled_from(["bf16", "fp8_block", "fp8_row"]),
+)
+def test_the_choice_keeps_most_sms_at_work(provider, m, n, k, dtype):
+    problem = Problem(m, n, k, dtype)
+    best = provider().candidates(problem, H100)[0]
+    assert best.kernel == KERNELS[provider]
+    assert best.block_m < m + 64
+    assert best.schedule(problem, H100).items >= H100.sm_count // 3
+
+
+@each_provider
+def test_the_tuner_is_offered_other_tiles_and_splits(provider):
+    problem = Problem(200, 2560, 12288)
+    offered = [c for c in provider().candidates(problem, H100) if c.kernel == KERNELS[provider]]
+    assert len({(config.block_m, config.block_n) for config in offered}) >= 5
+    assert len({config.schedule(problem, H100).parts for config in offered}) >= 2
+
+
+@each_provider
+def test_a_pinned_tile_gets_a_pipeline_that_fits(provider):
+    problem, pins = Problem(100, 1024, 1024), {"kernel": KERNELS[provider], "block_m": 128, "block_n": 256}
+    config = provider().parse(provider().pin(problem, H100, pins))
+    assert (config.num_stages, config.invalid(problem, H100)) == (4, None)
+
+
+@each_provider
+def test_the_choice_for_groups_ignores_how_the_rows_are_shared(provider):
+    """Only the device knows that."""
+    even, skewed = (Problem(900, 2048, 2048, groups=Groups.spread(900, 8, skewed=s)) for s in (False, True))
+    assert provider().configs(even, H100)[0] == provider().configs(skewed, H100)[0]
+    assert provider().configs(even, H100)[0]["kernel"] == KERNELS[provider]
+
+
+@pytest.mark.gpu
+@each_provider
+@pytest.mark.parametrize(
+    ("dtype", "kind", "block_m"),
+    [("bf16", "contiguous", 256), ("fp8_row", "masked", 64), ("fp8_block", "contiguous", 128)],
+)
+def test_groups_with_empty_and_ragged_experts(gpu, provider, dtype, kind, block_m):
+    if gpu.capability != 90:
+        pytest.skip("these kernels need Hopper")
+    rows = (0, 0, 3, 300, 0, 64, 129, 0)
+    problem = Problem(sum(rows), 336, 400, dtype, groups=Groups(rows, kind))
+    pins = {"kernel": KERNELS[provider], "block_m": block_m, "block_n": 96}
+    assert_right_and_repeatable(provider, problem, replace(gpu, sm_count=7), pins)
