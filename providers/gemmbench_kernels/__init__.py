@@ -1,7 +1,7 @@
 """What the providers with kernels of their own share, whatever language the kernels are in."""
 
 from gemmbench_kernels.config import KernelConfig, Launcher
-from gemmbench_kernels.cost import TUNED_TILINGS, Tile, ranked
+from gemmbench_kernels.cost import DECODE_ROWS, TUNED_TILINGS, Tile, beyond_decode, ranked
 from gemmbench_kernels.elements import CACHE_LINE_BITS, is_fp8, is_integer, unswappable
 from gemmbench_kernels.provider import KernelProvider, missing_library
 from gemmbench_kernels.schedule import (
@@ -19,6 +19,7 @@ from gemmbench_kernels.schedule import (
 __all__ = [
     "BAND_ROWS",
     "CACHE_LINE_BITS",
+    "DECODE_ROWS",
     "HEIGHTS",
     "MOST_PARTS",
     "MOST_STAGES",
@@ -29,6 +30,7 @@ __all__ = [
     "Launcher",
     "Schedule",
     "Tile",
+    "beyond_decode",
     "deepest_pipeline",
     "is_fp8",
     "is_integer",

@@ -38,6 +38,11 @@ class KernelConfig(ABC):
         """Whether the kernel is worth trying. Where it is not, it can still be pinned."""
 
     @classmethod
+    def leads(cls, problem: Problem, device: Device) -> bool:
+        """Whether it goes before the provider's earlier kernels. If not, only the tuner tries it."""
+        return True
+
+    @classmethod
     @abstractmethod
     def heuristic(cls, problem: Problem, device: Device) -> Self:
         """A config from the problem's shape. Each step states its hardware reason."""

@@ -1,22 +1,40 @@
-"""The cost model of the warp-specialised kernels on Hopper, which both languages lay out alike."""
+"""The cost model of the warp-specialised kernels on Hopper, which both languages lay out alike.
 
+Its constants are a least-squares fit to some 10,000 timings of tiles and splits on an H200, over 12 weight
+shapes. It is meant to rank configs: the times themselves are good to about 10%.
+"""
+
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gemmbench import Device, Problem, cdiv
+from gemmbench import GROUP_ALIGNMENT, Device, Problem, cdiv
 from gemmbench_kernels.elements import CACHE_LINE_BITS
 from gemmbench_kernels.schedule import MOST_PARTS, SLAB, Schedule
 
 TUNED_TILINGS = 12
 """How many of the model's best the tuner tries."""
+DECODE_ROWS = 64
+"""Up to this M, the time is that of reading the weights."""
 
 _CLOCKS_PER_US = 1860
+_LAUNCH_US = 2.45
+_SHARE_OF_PEAK_BANDWIDTH = 0.84
+_USUAL_GBPS = 3352  # for a Hopper card whose name is not known
+_TILE_ELEMENTS = 128 * 128  # the size to which the times of the epilogue and the reduction refer
 
 
 class Tile(NamedTuple):
     rows: int
     strips: tuple[int, ...]
     """The width of each wgmma across the tile."""
+    direct_stores: bool = False
+    """Whether a strip is too narrow to leave by TMA."""
+    mma_slowdown: float = 1
+
+    @property
+    def width(self) -> int:
+        return sum(self.strips)
 
 
 def ranked(problem: Problem, device: Device, tiles: Iterable[Tile]) -> list[tuple[Tile, int]]:
@@ -24,41 +42,95 @@ def ranked(problem: Problem, device: Device, tiles: Iterable[Tile]) -> list[tupl
     options = [
         (tile, parts)
         for tile in tiles
-        if tile.rows - SLAB < problem.m
+        if tile.rows - SLAB < problem.m and (not problem.groups or _suits_groups(problem, tile))
         for parts in _splits(problem, device, tile)
     ]
-    return sorted(options, key=lambda option: estimate_us(problem, device, *option))
+    estimate = _grouped_us if problem.groups else _dense_us
+    return sorted(options, key=lambda option: estimate(problem, device, *option))
+
+
+def beyond_decode(problem: Problem, device: Device) -> bool:
+    """Whether a decode kernel, with its 64 columns a block and at most 16 parts, would be the slower."""
+    blocks = cdiv(problem.n, 64)
+    leaves_sms_idle = 16 * blocks < 0.7 * device.sm_count and problem.k > 16 * 1024
+    # With many rows, an SM holds three of its blocks at most, and a second wave leaves the memory idle.
+    second_wave = problem.m > DECODE_ROWS // 2 and blocks > 3 * device.sm_count
+    return problem.m > DECODE_ROWS or bool(problem.groups) or leaves_sms_idle or second_wave
+
+
+def _suits_groups(problem: Problem, tile: Tile) -> bool:
+    """Odd sizes serve to fill the last wave, and with groups the number of tiles is not known."""
+    return GROUP_ALIGNMENT % tile.rows == 0 and tile.width % 64 == 0 and tile.width >= min(128, problem.n)
 
 
 def _steps(problem: Problem) -> int:
     return cdiv(problem.k * problem.recipe.a_format.bits, CACHE_LINE_BITS)
 
 
-def _tiles(problem: Problem, tile: Tile) -> int:
-    groups = problem.groups.count if problem.groups else 1
-    return groups * cdiv(problem.m, groups * tile.rows) * cdiv(problem.n, sum(tile.strips))
+def _schedule(problem: Problem, device: Device, tile: Tile, parts: int) -> Schedule:
+    tiles = cdiv(problem.m, tile.rows) * cdiv(problem.n, tile.width)
+    return Schedule.of(tiles, _steps(problem), device.sm_count, parts)
 
 
 def _splits(problem: Problem, device: Device, tile: Tile) -> list[int]:
-    if problem.groups:
-        return [1]
-    most = Schedule.of(_tiles(problem, tile), _steps(problem), device.sm_count, MOST_PARTS).parts
+    most = 1 if problem.groups else _schedule(problem, device, tile, MOST_PARTS).parts
+    # After whole waves, finer parts cost more in their reduction than they take off the tail.
+    if cdiv(problem.m, tile.rows) * cdiv(problem.n, tile.width) > device.sm_count:
+        most = min(most, 16)
     return sorted({min(most, parts) for parts in (1, 2, 3, 4, 8, 16, 32, most)})
 
 
-def estimate_us(problem: Problem, device: Device, tile: Tile, parts: int) -> float:
-    groups = problem.groups.count if problem.groups else 1
-    width, rows, steps = sum(tile.strips), min(tile.rows, cdiv(problem.m, groups)), _steps(problem)
-    slabs, scaled = cdiv(rows, SLAB), problem.recipe.scaled
-    schedule = Schedule.of(_tiles(problem, tile), steps, device.sm_count, parts)
-    clocks = max(
-        2 * slabs * width * (1.44 if scaled else 1),
-        0.93 * (slabs * (SLAB * len(tile.strips) + width) + rows + width),
-        2 * width + (300 if scaled else 130),
-    )
-    waves = cdiv(schedule.whole_tiles, device.sm_count)
-    busy = waves * steps + (cdiv(steps, schedule.parts) if schedule.split_tiles else 0)
-    area = rows * width / 16384
-    reduction = 0.85 + 3.9 * area + 0.09 * schedule.parts if schedule.split_tiles else 0
-    main = busy * clocks / _CLOCKS_PER_US + max(0, waves - 1) * 0.9 * area
-    return 2.7 + max(main, problem.bytes_moved / 3.95e6) + 0.9 * area + reduction
+def _overlapped(*times: float) -> float:
+    """Work that runs side by side takes the longest time, and somewhat more where others come close."""
+    return sum(time**4 for time in times) ** 0.25
+
+
+def _step_us(problem: Problem, tile: Tile, rows: int, busy_share: float) -> float:
+    """128 bytes of K, for a tile that has `rows` real rows."""
+    slabs, width = cdiv(rows, SLAB), tile.width
+    tensor_cores = 2 * slabs * width * tile.mma_slowdown
+    # Each wgmma reads its slab of A and its strip of B, and TMA writes the stage.
+    shared_memory = 0.91 * (slabs * (SLAB * len(tile.strips) + width) + rows + width)
+    # With scales, a warpgroup waits for each product before it starts the next.
+    own_warpgroup = 2 * width + 215 * problem.recipe.scaled
+    l2 = 1.72 * (rows + width) * busy_share
+    return _overlapped(tensor_cores, shared_memory, own_warpgroup, l2) / _CLOCKS_PER_US
+
+
+def _store_us(tile: Tile, rows: int) -> float:
+    return rows * tile.width / _TILE_ELEMENTS + 0.32 * tile.direct_stores * cdiv(rows, SLAB)
+
+
+def _memory_us(size: float, device: Device) -> float:
+    return size / (_SHARE_OF_PEAK_BANDWIDTH * 1e3 * (device.peaks.gbps if device.peaks else _USUAL_GBPS))
+
+
+def _dense_us(problem: Problem, device: Device, tile: Tile, parts: int) -> float:
+    schedule = _schedule(problem, device, tile, parts)
+    rows, steps = min(tile.rows, problem.m), _steps(problem)
+    waves, store = cdiv(schedule.whole_tiles, device.sm_count), _store_us(tile, rows)
+    if schedule.split_tiles:
+        busiest, earlier_tiles = waves * steps + cdiv(steps, schedule.parts), waves
+        last = 1.22 + 3.26 * rows * tile.width / _TILE_ELEMENTS + 0.054 * schedule.parts  # the reduction
+    else:
+        busiest, earlier_tiles, last = waves * steps, waves - 1, 0.76 * store
+    step = _step_us(problem, tile, rows, schedule.programs / device.sm_count)
+    work = busiest * step + earlier_tiles * store
+    # Cold weights that several SMs ask for arrive more slowly than those with one reader.
+    sharing = 1 if problem.m <= tile.rows else 1.29 if tile.rows == SLAB else 1.2
+    memory = _memory_us(sharing * problem.input_bytes + problem.output_bytes, device)
+    return _LAUNCH_US + _overlapped(work, memory) + last
+
+
+def _grouped_us(problem: Problem, device: Device, tile: Tile, _parts: int) -> float:
+    """Only the device knows each group's rows, so this is for rows that are shared out at random."""
+    assert problem.groups
+    count = problem.groups.count
+    used = count * -math.expm1(-problem.m / count)
+    mean = problem.m / used
+    tile_rows = used * max(1, mean / tile.rows + 0.5)  # a group's last tile is half full
+    rows = min(tile.rows, math.ceil(2 * mean))
+    each = _steps(problem) * _step_us(problem, tile, rows, 1) + _store_us(tile, rows)
+    work = each * tile_rows * cdiv(problem.n, tile.width) / device.sm_count
+    memory = _memory_us(used * problem.recipe.b_format.data_bytes(problem.n, problem.k), device)
+    return _LAUNCH_US + _overlapped(work, memory) + each / 2  # the SMs end at different times

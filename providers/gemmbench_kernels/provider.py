@@ -34,10 +34,11 @@ class KernelProvider(Provider):
     def candidates(self, problem: Problem, device: Device) -> list[KernelConfig]:
         """The suitable kernels' best guesses, then their tuning candidates; one guess if none is valid."""
         suitable = [kernel for kernel in reversed(self.kernels) if kernel.suits(problem, device)]
+        suitable.sort(key=lambda kernel: not kernel.leads(problem, device))
         guesses = [kernel.best_guess(problem, device) for kernel in suitable]
         others = [other for guess in guesses for other in guess.tuning_candidates(problem, device)]
         valid = [config for config in dict.fromkeys(guesses + others) if not config.invalid(problem, device)]
-        return valid or guesses[-1:]
+        return valid or guesses[:1]
 
     def configs(self, problem: Problem, device: Device) -> Sequence[Config]:
         return [config.as_config(device) for config in self.candidates(problem, device)]

@@ -7,8 +7,6 @@ from typing import ClassVar, Self
 from gemmbench import SCALE_BLOCK, Config, Device, Problem, Unsupported, cdiv
 from gemmbench_kernels import CACHE_LINE_BITS, KernelConfig
 
-DECODE_ROWS = 64
-"""Up to this M, the time is that of reading the weights."""
 _MOST_BLOCKS = 65535  # along a grid's second and third dimensions
 
 

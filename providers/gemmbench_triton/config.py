@@ -10,8 +10,6 @@ from gemmbench import SCALE_BLOCK, Device, Problem, cdiv
 from gemmbench_kernels import CACHE_LINE_BITS, KernelConfig, tile_rows
 
 AMD_OPTIONS = ("matrix_instr_nonkdim", "kpack", "waves_per_eu")
-DECODE_ROWS = 64
-"""Up to this M, the time is that of reading the weights."""
 _MOST_PARTS = 64
 _OTHER_REGISTERS = 32  # the least that a thread needs beside its accumulators
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from gemmbench import Device, Problem, cdiv
-from gemmbench_kernels import unswappable
-from gemmbench_tilelang.config import DECODE_ROWS, PipelinedConfig, line_of_k
+from gemmbench_kernels import DECODE_ROWS, unswappable
+from gemmbench_tilelang.config import PipelinedConfig, line_of_k
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any, Self
 from gemmbench import ELEMENTS, SCALE_BLOCK, Config, Device, Problem, cdiv
 from gemmbench_kernels import (
     BAND_ROWS,
+    DECODE_ROWS,
     HEIGHTS,
     MOST_PARTS,
     MOST_STAGES,
@@ -16,12 +17,13 @@ from gemmbench_kernels import (
     TUNED_TILINGS,
     Schedule,
     Tile,
+    beyond_decode,
     deepest_pipeline,
     misaligned_groups,
     ranked,
     tile_rows,
 )
-from gemmbench_tilelang.config import DECODE_ROWS, TileLangConfig, line_of_k
+from gemmbench_tilelang.config import TileLangConfig, line_of_k
 
 # In a thread's registers, by the threads. With more, ptxas runs the wgmmas one at a time.
 _MOST_ACCUMULATORS = {128: 192, 256: 192, 384: 128}
@@ -67,6 +69,11 @@ class PersistentConfig(TileLangConfig):
         return (
             tile_rows(problem, down * self.block_m) * cdiv(problem.n, across * self.block_n) * down * across
         )
+
+    def tile(self, problem: Problem) -> Tile:
+        # A warpgroup with two slabs waits twice in a step for a product to scale.
+        waits_twice = problem.recipe.scaled and self.block_m > self.threads // 2
+        return Tile(self.block_m, (self.block_n,), mma_slowdown=1.17 if waits_twice else 1)
 
     def can_split(self, problem: Problem) -> bool:
         return not problem.groups and self.multicast == "none"
@@ -121,7 +128,12 @@ class PersistentConfig(TileLangConfig):
 
     @classmethod
     def suits(cls, problem: Problem, device: Device) -> bool:
-        return not problem.sparse and (problem.m > DECODE_ROWS or bool(problem.groups))
+        return not problem.sparse
+
+    @classmethod
+    def leads(cls, problem: Problem, device: Device) -> bool:
+        # In the decode kernel each thread scales a column for every four rows, which tells with many rows.
+        return beyond_decode(problem, device) or (problem.m > DECODE_ROWS // 2 and problem.recipe.scaled)
 
     @classmethod
     def heuristic(cls, problem: Problem, device: Device) -> Self:
@@ -139,7 +151,7 @@ class PersistentConfig(TileLangConfig):
             for m in HEIGHTS
             for n in range(32, 257, 16)
         )
-        valid = {Tile(c.block_m, (c.block_n,)): c for c in sizes if not c.invalid(problem, device)}
+        valid = {config.tile(problem): config for config in sizes if not config.invalid(problem, device)}
         for tile, parts in ranked(problem, device, valid):
             yield replace(valid[tile], split_k=parts).fitted(problem, device)
 

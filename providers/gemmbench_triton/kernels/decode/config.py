@@ -4,9 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from gemmbench import Device, Problem, cdiv
-from gemmbench_kernels import unswappable
+from gemmbench_kernels import DECODE_ROWS, unswappable
 from gemmbench_triton.config import (
-    DECODE_ROWS,
     SplitKConfig,
     line_of_k,
     needs_tma,

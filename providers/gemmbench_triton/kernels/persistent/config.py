@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from gemmbench import ELEMENTS, Device, Problem, cdiv
-from gemmbench_triton.config import DECODE_ROWS, PipelinedConfig, line_of_k, needs_tma, uses_tensor_cores
+from gemmbench_kernels import DECODE_ROWS
+from gemmbench_triton.config import PipelinedConfig, line_of_k, needs_tma, uses_tensor_cores
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,19 @@ from gemmbench import ELEMENTS, Config, Device, Problem, cdiv
 from gemmbench_kernels import (
     BAND_ROWS,
     CACHE_LINE_BITS,
+    DECODE_ROWS,
     HEIGHTS,
     MOST_PARTS,
     SLAB,
     TUNED_TILINGS,
     Schedule,
     Tile,
+    beyond_decode,
     deepest_pipeline,
     misaligned_groups,
     ranked,
 )
-from gemmbench_triton.config import DECODE_ROWS, TritonConfig, line_of_k, next_power_of_2, uses_tensor_cores
+from gemmbench_triton.config import TritonConfig, line_of_k, next_power_of_2, uses_tensor_cores
 
 _WIDTHS = (16, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256)
 
@@ -44,6 +46,10 @@ class SpecializedConfig(TritonConfig):
         widest = 128 if self.consumers == 3 else 16 * problem.recipe.a_format.bits
         first = min(1 << self.block_n.bit_length() - 1, widest)
         return (first, self.block_n - first) if self.block_n > first else (first,)
+
+    def tile(self, problem: Problem) -> Tile:
+        strips = self.strips(problem)
+        return Tile(self.block_m, strips, strips[-1] * ELEMENTS[problem.out_dtype].bits < CACHE_LINE_BITS)
 
     def schedule(self, problem: Problem, device: Device) -> Schedule:
         most_parts = 1 if problem.groups else self.tail_pieces
@@ -83,7 +89,15 @@ class SpecializedConfig(TritonConfig):
 
     @classmethod
     def suits(cls, problem: Problem, device: Device) -> bool:
-        return uses_tensor_cores(problem) and (problem.m > DECODE_ROWS or bool(problem.groups))
+        return uses_tensor_cores(problem)
+
+    @classmethod
+    def leads(cls, problem: Problem, device: Device) -> bool:
+        # The decode kernel's lone block sums a split tile, which tells with many rows and little to read.
+        splits = cdiv(problem.n, 64) < device.sm_count // 2
+        return beyond_decode(problem, device) or (
+            problem.m > DECODE_ROWS // 2 and problem.recipe.scaled and splits
+        )
 
     @classmethod
     def heuristic(cls, problem: Problem, device: Device) -> Self:
@@ -93,7 +107,7 @@ class SpecializedConfig(TritonConfig):
     def by_cost(cls, problem: Problem, device: Device) -> Iterator[Self]:
         """Every tile and split of K, in the cost model's order."""
         sizes = (cls(m, n, line_of_k(problem), group_m=BAND_ROWS // m) for m in HEIGHTS for n in _WIDTHS[1:])
-        valid = {Tile(c.block_m, c.strips(problem)): c for c in sizes if not c.invalid(problem, device)}
+        valid = {config.tile(problem): config for config in sizes if not config.invalid(problem, device)}
         for tile, parts in ranked(problem, device, valid):
             yield replace(valid[tile], tail_pieces=parts).fitted(problem, device)
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from gemmbench import Device, Problem, cdiv
-from gemmbench_triton.config import DECODE_ROWS, SplitKConfig, line_of_k, next_power_of_2, uses_tensor_cores
+from gemmbench_kernels import DECODE_ROWS
+from gemmbench_triton.config import SplitKConfig, line_of_k, next_power_of_2, uses_tensor_cores
 
 
 @dataclass(frozen=True)
