@@ -1,14 +1,15 @@
 #!/usr/bin/env bash
 # Measure everything that the docs quote. Then run tools/update_docs.py.
 #
-#   tools/reference.sh results/reference/h200 [decode|repeat|method|unseen|tune-one|SUITE ...]
+#   tools/reference.sh results/reference/h200 [decode|inductor|repeat|method|unseen|tune-one|SUITE ...]
 #
-# ARGS holds extra flags for the SUITE runs.
+# ARGS holds extra flags for the decode and SUITE runs.
 set -euo pipefail
 out=$1
 export GEMMBENCH_TUNING=/dev/null  # the reference is what a user gets without tuning
 shift
-[ $# -gt 0 ] || set -- decode repeat method unseen tune-one prefill deepseek dtypes layouts sparse moe qwen3-8b
+[ $# -gt 0 ] || set -- decode inductor repeat method unseen tune-one \
+    prefill deepseek dtypes layouts sparse moe qwen3-8b
 everyone=torch,cublaslt,deepgemm,flashinfer,tilelang,triton
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -24,9 +25,15 @@ for part in "$@"; do
     decode)
         (
             empty_caches
-            time gemmbench run suites/decode.yaml --providers $everyone --out "$out/decode" --overwrite
+            # shellcheck disable=SC2086
+            time gemmbench run suites/decode.yaml --providers $everyone --out "$out/decode" --overwrite ${ARGS:-}
             python tools/profiler_check.py "$out/decode"
         )
+        ;;
+    inductor)
+        # It tunes afresh in the measuring process, so compiling ahead would only add time.
+        gemmbench run suites/method.yaml --providers torch,cublaslt,deepgemm,inductor --jobs 1 \
+            --out "$out/inductor" --overwrite --no-plots
         ;;
     repeat)
         gemmbench run suites/decode.yaml --providers torch,deepgemm,tilelang,triton \
