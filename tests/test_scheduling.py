@@ -79,3 +79,19 @@ def test_groups_with_empty_and_ragged_experts(gpu, provider, dtype, kind, block_
     problem = Problem(sum(rows), 336, 400, dtype, groups=Groups(rows, kind))
     pins = {"kernel": KERNELS[provider], "block_m": block_m, "block_n": 96}
     assert_right_and_repeatable(provider, problem, replace(gpu, sm_count=7), pins)
+
+
+@each_provider
+@pytest.mark.parametrize(
+    ("problem", "decode"),
+    [
+        (Problem(16, 4096, 4096), True),
+        (Problem(48, 8192, 4096), True),
+        (Problem(33, 72, 262144), False),
+        (Problem(48, 32768, 4096), False),
+        (Problem(65, 4096, 4096), False),
+    ],
+    ids=str,
+)
+def test_the_decode_kernel_gives_way_where_it_would_leave_the_card_idle(provider, problem, decode):
+    assert (provider().candidates(problem, H100)[0].kernel == "decode") == decode

@@ -35,7 +35,7 @@ def lowered(problem, device, pins):
         (Problem(10, 1920, 13312, "bf16"), H100, {}, ["decode_gemm", "wgmma", "AtomicAddRet"]),
         (Problem(96, 256, 32768), H100, {}, ["persistent_gemm", "AtomicAddRet", "AtomicLoad"]),
         (Problem(133, 256, 256, groups=Groups((3, 0, 130))), H100, {}, ["persistent_gemm", "group_rows["]),
-        (Problem(40, 13312, 8896, "fp8_block"), H100, {}, ["decode_gemm", "wgmma", "tma_load", "b_scale["]),
+        (Problem(30, 13312, 8896, "fp8_block"), H100, {}, ["decode_gemm", "wgmma", "tma_load", "b_scale["]),
         (Problem(8192, 8192, 4096), H100, {}, ["persistent_gemm", "tma_load_multicast", "stmatrix"]),
         (Problem(764, 1920, 8896, "fp8_block"), H100, {}, ["persistent_gemm", "tma_load(b_scale_desc"]),
         (Problem(4096, 4096, 4096, layout="nn"), H100, {}, ["tiled_gemm", "wgmma", "tma_load"]),
@@ -73,7 +73,7 @@ def test_pins_take_the_persistent_kernel_only_when_they_ask_for_it():
 
 def test_the_tuner_is_offered_no_split_whose_parts_cannot_all_run_at_once():
     offered = (TileLangProvider().configs(Problem(16, n, 8192), H100) for n in (1920, 32768))
-    splits = [{config.get("split_k", 1) for config in configs} for configs in offered]
+    splits = [{c.get("split_k", 1) for c in configs if c["kernel"] != "persistent"} for configs in offered]
     assert splits == [{1, 2, 4}, {1}]
 
 

@@ -160,8 +160,12 @@ def test_the_heuristics_have_a_valid_config_for_anything(m, n, k, dtype, layout,
 
 
 def test_the_tuner_is_offered_nothing_that_spills_or_splits_into_a_second_wave():
-    assert {t.split_k for t in TritonProvider().candidates(Problem(16, 65536, 8192), H100)} == {1}
-    assert max(t.split_k for t in TritonProvider().candidates(Problem(16, 1920, 8192), H100)) > 4
+    def splits(n):  # the specialized kernel's schedule has its own test
+        offered = TritonProvider().candidates(Problem(16, n, 8192), H100)
+        return {config.split_k for config in offered if config.kernel != "specialized"}
+
+    assert splits(65536) == {1}
+    assert max(splits(1920)) > 4
     for config in TritonProvider().candidates(Problem(4096, 4096, 4096, layout="nn"), H100):
         assert config.block_m * config.block_n // (32 * config.num_warps) <= 128
 
