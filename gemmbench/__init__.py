@@ -19,7 +19,16 @@ if TYPE_CHECKING:
     from gemmbench.importers.formats import import_suite
     from gemmbench.nightly_job import nightly
     from gemmbench.observer import Observer
-    from gemmbench.operands import Grouped, Scaled, Sparse, data_and_scale, torch_dtype
+    from gemmbench.operands import (
+        Biased,
+        Grouped,
+        Packed,
+        Scaled,
+        Sparse,
+        data_and_scale,
+        matrix_and_bias,
+        torch_dtype,
+    )
     from gemmbench.problem import Problem
     from gemmbench.provider import Config, Provider, Unsupported, apply_pins
     from gemmbench.report.comparison import geometric_means
@@ -38,7 +47,7 @@ _HOMES = {
     "dtypes": "DTYPES ELEMENTS SCALE_BLOCK cdiv",
     "errors": "GemmbenchError InputError NothingMeasuredError",
     "groups": "GROUP_ALIGNMENT Groups",
-    "operands": "Grouped Scaled Sparse data_and_scale torch_dtype",
+    "operands": "Biased Grouped Packed Scaled Sparse data_and_scale matrix_and_bias torch_dtype",
     "problem": "Problem",
     "provider": "Config Provider Unsupported apply_pins",
     "report.comparison": "geometric_means",
@@ -54,6 +63,7 @@ __all__ = [
     "ELEMENTS",
     "GROUP_ALIGNMENT",
     "SCALE_BLOCK",
+    "Biased",
     "Case",
     "Config",
     "Device",
@@ -63,6 +73,7 @@ __all__ = [
     "InputError",
     "NothingMeasuredError",
     "Observer",
+    "Packed",
     "Problem",
     "Provider",
     "Run",
@@ -85,6 +96,7 @@ __all__ = [
     "import_suite",
     "load_run",
     "load_suite",
+    "matrix_and_bias",
     "merge",
     "nightly",
     "providers",

@@ -1,6 +1,6 @@
 """Dtypes as data: a dtype is two operand formats and an accumulator, and a format is made of elements."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 SCALE_BLOCK = 128
@@ -59,6 +59,8 @@ class Format:
     """Whether each scale has an integer zero point beside it."""
     global_scale: bool = False
     """Whether one fp32 scale lies over the others."""
+    scale_blocks: tuple[int, ...] = ()
+    """Where a problem can choose how much of K a scale covers: the choices."""
 
     @property
     def bits(self) -> int:
@@ -129,12 +131,24 @@ class DType:
         a = self.a_format
         return a == self.b_format and a.bits in (8, 16) and a.scaling in ("none", "tensor")
 
+    def has(self, field: str) -> bool:
+        """Whether a field of `Problem` means anything for this dtype."""
+        only_some = {"quantize": self.a_scaling != "none", "scale_block": bool(self.b_format.scale_blocks)}
+        return only_some.get(field, True)
+
+    def with_scale_block(self, k: int) -> "DType":
+        return replace(self, b_format=replace(self.b_format, block=(self.b_format.block[0], k)))
+
 
 _FP32, _FP16, _BF16, _INT8 = (Format(element) for element in ("fp32", "fp16", "bf16", "int8"))
 _FP8, _FP8_E5M2 = Format("fp8", "fp32"), Format("fp8_e5m2", "fp32")
 _FP8_ROW = Format("fp8", "fp32", (1, None))
 _FP8_1X128 = Format("fp8", "fp32", (1, SCALE_BLOCK))
 _FP8_128X128 = Format("fp8", "fp32", (SCALE_BLOCK, SCALE_BLOCK))
+_INT8_ROW = Format("int8", "fp32", (1, None))
+_INT4 = Format("uint4", "bf16", (1, SCALE_BLOCK), zero_point=True, scale_blocks=(SCALE_BLOCK, 64, 32))
+_MXFP4 = Format("e2m1", "e8m0", (1, 32))
+_NVFP4 = Format("e2m1", "fp8", (1, 16), global_scale=True)
 _WIDE = ("bf16", "fp16", "fp32")
 
 DTYPES = {
@@ -148,6 +162,11 @@ DTYPES = {
     "fp8_row": DType(_FP8_ROW, _FP8_ROW, _WIDE, "fp8"),
     "fp8_block": DType(_FP8_1X128, _FP8_128X128, _WIDE, "fp8"),
     "bf16_fp8": DType(_BF16, _FP8_128X128, ("bf16",), "bf16"),
+    "int8_row": DType(_INT8_ROW, _INT8_ROW, ("bf16", "fp16"), "int8", accumulator="int32"),
+    "bf16_int4": DType(_BF16, _INT4, ("bf16",), "bf16"),
+    "fp16_int4": DType(_FP16, replace(_INT4, scale="fp16"), ("fp16",), "fp16"),
+    "bf16_mxfp4": DType(_BF16, _MXFP4, ("bf16",), "bf16"),
+    "bf16_nvfp4": DType(_BF16, _NVFP4, ("bf16",), "bf16"),
 }
 
 _SPELLINGS = {
@@ -159,6 +178,8 @@ _SPELLINGS = {
     "int32": ("i32", "s32"),
     "fp8": ("e4m3", "fp8_e4m3", "fp8_e4m3fn", "float8_e4m3", "float8_e4m3fn", "float8_e4m3fnuz"),
     "fp8_e5m2": ("e5m2", "float8_e5m2", "float8_e5m2fnuz"),
+    "int8_row": ("w8a8",),
+    "bf16_int4": ("w4a16",),
 }
 CANONICAL = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings}
 

@@ -1,11 +1,12 @@
-"""The records in which scaled, sparse and grouped operands reach a provider."""
+"""The records in which scaled, sparse, grouped and biased operands reach a provider."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from gemmbench.device import Device
-from gemmbench.dtypes import ELEMENTS
+from gemmbench.dtypes import ELEMENTS, Format
 
 
 def torch_dtype(element: str, device: Device) -> torch.dtype:
@@ -36,6 +37,22 @@ class Scaled:
     """uint8, with the shape of `scale`."""
     global_scale: torch.Tensor | None = None
     """float32, [1, 1] for each matrix."""
+
+    @classmethod
+    def quantize(cls, matrix: torch.Tensor, format: Format, dtype: torch.dtype) -> "Scaled":
+        """What `quantize` asks of a timed call: A in its dtype's `format`, with elements of `dtype`.
+
+        A block's scale is its largest magnitude over the largest element, and elements round to nearest.
+        """
+        rows, k = matrix.shape[-2:]
+        block = format.block_of(rows, k)
+        padded = torch.nn.functional.pad(matrix.float(), (0, -k % block[1], 0, -rows % block[0]))
+        blocks = padded.unflatten(-1, (-1, block[1])).unflatten(-3, (-1, block[0]))
+        largest = (torch.finfo if dtype.is_floating_point else torch.iinfo)(dtype).max
+        scale = (blocks.abs().amax((-3, -1), keepdim=True) / largest).clamp(min=1e-30)
+        data = (blocks / scale).flatten(-2).flatten(-3, -2)[..., :rows, :k]
+        data = data if dtype.is_floating_point else data.round()
+        return cls(data.to(dtype).contiguous(), scale[..., 0, :, 0], block)
 
     def elements(self, dtype: torch.dtype = torch.float32) -> torch.Tensor:
         """The stored numbers, before zero points and scales."""
@@ -134,11 +151,26 @@ class Grouped:
     """int32 [stored rows]: each row's group, -1 for padding."""
 
 
-Operand = torch.Tensor | Scaled | Sparse | Grouped
+@dataclass(frozen=True)
+class Biased:
+    """The B of a problem with `bias`."""
+
+    matrix: torch.Tensor | Scaled
+    """What B would be without one."""
+    bias: torch.Tensor
+    """[N] in the output's type; [G, N] or [batch, N] where B is several matrices."""
+
+
+Operand = torch.Tensor | Scaled | Sparse | Grouped | Biased
+
+
+def matrix_and_bias(b: Any) -> tuple[Any, torch.Tensor | None]:
+    """Any B without its bias, and the bias if it has one."""
+    return (b.matrix, b.bias) if isinstance(b, Biased) else (b, None)
 
 
 def data_and_scale(operand: Operand) -> tuple[torch.Tensor, torch.Tensor | None]:
     """The stored matrix of any operand, and its scales if it has some."""
-    if isinstance(operand, Grouped):
+    if isinstance(operand, Grouped | Biased):
         return data_and_scale(operand.matrix)
     return (operand, None) if isinstance(operand, torch.Tensor) else (operand.data, operand.scale)

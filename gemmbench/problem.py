@@ -1,16 +1,32 @@
 """One GEMM, described without tensors."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
-from gemmbench.dtypes import DTYPES, ELEMENTS, DType, canonical_dtype, cdiv
+from gemmbench.dtypes import DTYPES, ELEMENTS, DType, Format, canonical_dtype, cdiv
 from gemmbench.errors import InputError
 from gemmbench.fields import fields_of, option
 from gemmbench.groups import Groups
 
 LAYOUTS = ("nn", "nt", "tn", "tt")
 SPARSITIES = ("dense", "2:4")
+ACTIVATIONS = {"none": 1, "gelu": 1, "swiglu": 2}
+"""How many columns of the product make one column of the output."""
+UNQUANTIZED = "bf16"
+"""The element in which A arrives with `quantize`."""
+
+_with_scale_block = cache(DType.with_scale_block)
+
+
+def _either(choices: Iterable[Any]) -> str:
+    *others, last = map(str, choices)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def _dtypes_where(test: Callable[[DType], bool]) -> str:
+    return _either(name for name, recipe in DTYPES.items() if test(recipe))
 
 
 def _spell_sparsity(text: str) -> str:
@@ -24,7 +40,7 @@ def _describe_groups(groups: Groups) -> str:
 
 @dataclass(frozen=True)
 class Problem:
-    """out[m, n] = a[m, k] @ b[k, n].
+    """out = activation(a[m, k] @ b[k, n] + bias[n]).
 
     `layout` has a letter for A and one for B: n is row-major, t is the transpose of a row-major matrix.
     With `groups`, m counts the real rows of all groups together.
@@ -65,29 +81,68 @@ class Problem:
         None, "The groups of --shape: 8, or masked:4*64.", "G", kind=Groups, trait=_describe_groups
     )
     accumulate: bool = option(False, "Makes --shape add to its output.")
+    scale_block: int = option(0, "How much of K one int4 scale of --shape covers. Default: 128.", "N")
+    bias: bool = option(False, "Makes --shape add a bias.")
+    activation: str = option(
+        "none", "The activations of --shape: none, gelu or swiglu.", "F", choices=ACTIVATIONS, listed=True
+    )
+    quantize: bool = option(False, "Makes --shape quantise a bf16 A in the timed call.")
 
     def __post_init__(self) -> None:
         for name, field in FIELDS.items():
             field.check(getattr(self, name))
-        outputs = self.recipe.outputs
-        object.__setattr__(self, "out_dtype", self.out_dtype or outputs[0])
-        if self.out_dtype not in outputs:
+        for name, usual in self._chosen_by_dtype().items():
+            object.__setattr__(self, name, getattr(self, name) or usual)
+        if self.out_dtype not in (outputs := DTYPES[self.dtype].outputs):
             raise InputError(f"{self.dtype} gives out_dtype {' or '.join(outputs)}, not {self.out_dtype!r}")
-        if conflict := self._conflict():
+        if conflict := self._format_conflict() or self._epilogue_conflict() or self._conflict():
             raise InputError(conflict)
 
-    def _conflict(self) -> str | None:
-        if self.accumulate and ELEMENTS[self.out_dtype].bits <= 8:
-            return f"accumulate needs an output wider than {self.out_dtype}"
+    def _chosen_by_dtype(self) -> dict[str, Any]:
+        """The fields whose default depends on the dtype."""
+        recipe = DTYPES[self.dtype]
+        return {"out_dtype": recipe.outputs[0], "scale_block": next(iter(recipe.b_format.scale_blocks), 0)}
+
+    def _format_conflict(self) -> str | None:
+        recipe = DTYPES[self.dtype]
+        if name := next((name for name in self.unusual if not recipe.has(name)), ""):
+            return f"{name} goes with {_dtypes_where(lambda other: other.has(name))}, not {self.dtype}"
+        if self.scale_block not in (0, *(choices := recipe.b_format.scale_blocks)):
+            return f"{self.dtype} takes a scale_block of {_either(choices)}, not {self.scale_block}"
         if (weights := self.recipe.b_format).bits < 8:
             if self.layout[1] != "t":
                 return f"{self.dtype} packs B along K, so it needs layout nt or tt"
             if self.k % (multiple := weights.block[1] or 8 // weights.bits):
-                return f"{self.dtype} needs k to be a multiple of {multiple}, not {self.k}"
+                fitting = [block for block in choices if self.k % block == 0]
+                hint = f"; a scale_block of {_either(fitting)} would fit" if fitting else ""
+                return f"{self.dtype} needs k to be a multiple of {multiple}, not {self.k}{hint}"
+        if self.quantize and (self.sparse or self.layout[0] == "t"):
+            return "quantize cannot be combined with 2:4 sparsity or a transposed A"
+        return None
+
+    def _epilogue_conflict(self) -> str | None:
+        if not self.has_epilogue:
+            return None
+        what = "bias" if self.bias else self.activation
+        if self.recipe.exact:
+            return f"{what} needs floating-point results, which {self.dtype} has only with scales"
+        if ELEMENTS[self.out_dtype].bits <= 8:
+            return f"{what} needs an output wider than {self.out_dtype}"
+        if self.accumulate or self.sparse:
+            return f"{what} cannot be combined with accumulate or 2:4 sparsity"
+        if self.n % ACTIVATIONS[self.activation]:
+            return (
+                f"{self.activation} needs an even n, half for the gate and half for its values, not {self.n}"
+            )
+        return None
+
+    def _conflict(self) -> str | None:
+        if self.accumulate and ELEMENTS[self.out_dtype].bits <= 8:
+            return f"accumulate needs an output wider than {self.out_dtype}"
         if self.sparse:
             if not self.recipe.has_sparse_form:
-                *others, last = (name for name, recipe in DTYPES.items() if recipe.has_sparse_form)
-                return f"2:4 sparsity goes with {', '.join(others)} or {last}, not {self.dtype}"
+                dtypes = _dtypes_where(lambda recipe: recipe.has_sparse_form)
+                return f"2:4 sparsity goes with {dtypes}, not {self.dtype}"
             if self.k % 16:
                 return f"2:4 sparsity needs k to be a multiple of 16, not {self.k}"
             if self.batch > 1 or self.groups:
@@ -101,22 +156,44 @@ class Problem:
 
     @property
     def recipe(self) -> DType:
-        return DTYPES[self.dtype]
+        """The dtype's formats, with this problem's `scale_block`."""
+        recipe = DTYPES[self.dtype]
+        return _with_scale_block(recipe, self.scale_block) if self.scale_block else recipe
 
     @property
     def sparse(self) -> bool:
         return self.sparsity != "dense"
 
     @property
+    def has_epilogue(self) -> bool:
+        return self.bias or self.activation != "none"
+
+    @property
+    def unusual(self) -> dict[str, Any]:
+        """The fields that set this problem apart from a default one of its shape and dtype."""
+        usual = {"dtype": self.dtype, **self._chosen_by_dtype()}
+        values = ((name, getattr(self, name), field.default) for name, field in OPTIONS.items())
+        return {name: value for name, value, default in values if value != usual.get(name, default)}
+
+    @property
     def features(self) -> frozenset[str]:
         """What a provider must know to be offered this problem: its dtype, and the fields that it sets."""
-        chosen = (name for name, field in OPTIONS.items() if getattr(self, name) != field.default)
-        return frozenset([self.dtype, *chosen]) - {"dtype"}
+        return frozenset([self.dtype, *self.unusual])
 
     @property
     def stored_rows(self) -> int:
         """The rows of `a` and `out`: m, plus any padding between groups."""
         return sum(self.groups.room) if self.groups else self.m
+
+    @property
+    def out_columns(self) -> int:
+        """The columns of `out`: n, or half of it with swiglu."""
+        return self.n // ACTIVATIONS[self.activation]
+
+    @property
+    def a_format(self) -> Format:
+        """How A arrives."""
+        return Format(UNQUANTIZED) if self.quantize else self.recipe.a_format
 
     @property
     def flops(self) -> int:
@@ -125,19 +202,20 @@ class Problem:
 
     @property
     def input_bytes(self) -> int:
-        """What any kernel must read of A, B and their scales. An empty group's B is never read."""
-        a_format, b_format = self.recipe.a_format, self.recipe.b_format
+        """What any kernel must read of A, B, scales and bias. An empty group's B is never read."""
+        a_format, b_format = self.a_format, self.recipe.b_format
         a = a_format.data_bytes(self.m, self.k)
         if self.sparse:
             a = a // 2 + self.m * self.k // 8
         a += a_format.scale_bytes(self.m, self.k)
         b = b_format.data_bytes(self.n, self.k) + b_format.scale_bytes(self.n, self.k)
+        b += self.bias * self.n * ELEMENTS[self.out_dtype].bits // 8
         used = sum(map(bool, self.groups.rows)) if self.groups else 1
         return self.batch * (a + used * b)
 
     @property
     def output_bytes(self) -> int:
-        return cdiv(self.batch * self.m * self.n * ELEMENTS[self.out_dtype].bits, 8)
+        return cdiv(self.batch * self.m * self.out_columns * ELEMENTS[self.out_dtype].bits, 8)
 
     @property
     def bytes_moved(self) -> int:
@@ -154,6 +232,8 @@ class Problem:
         ]
         for matrix, element, side in rows:
             multiple = 8 * alignment // ELEMENTS[element].bits
+            if matrix == "the output":
+                multiple *= ACTIVATIONS[self.activation]
             if getattr(self, side) % multiple:
                 return (
                     f"rows of {matrix} must be {alignment}-byte aligned: "
@@ -163,13 +243,8 @@ class Problem:
 
     @property
     def traits(self) -> str:
-        """What sets this problem apart from a default one of its shape and dtype."""
-        usual = {"dtype": self.dtype, "out_dtype": self.recipe.outputs[0]}
-        return " ".join(
-            field.describe(getattr(self, name))
-            for name, field in OPTIONS.items()
-            if getattr(self, name) != usual.get(name, field.default)
-        )
+        """`unusual`, in words."""
+        return " ".join(OPTIONS[name].describe(value) for name, value in self.unusual.items())
 
     def __str__(self) -> str:
         return f"{self.m}x{self.n}x{self.k} {self.dtype} {self.traits}".strip()

@@ -12,13 +12,14 @@ from gemmbench.measure.values import make_values
 from gemmbench.problem import LAYOUTS
 
 sizes = st.integers(2, 300)
+whole_bytes = [name for name, recipe in DTYPES.items() if recipe.b_format.bits >= 8]
 kinds = st.sampled_from(GROUP_KINDS)
 groups = st.builds(
     Groups, st.lists(st.integers(0, 300), min_size=1, max_size=9).filter(any).map(tuple), kinds
 )
 
 
-@given(sizes, sizes, sizes, st.sampled_from(list(DTYPES)), st.sampled_from(LAYOUTS), st.integers(1, 3))
+@given(sizes, sizes, sizes, st.sampled_from(whole_bytes), st.sampled_from(LAYOUTS), st.integers(1, 3))
 def test_operands_have_the_shapes_strides_and_bytes_of_their_problem(m, n, k, dtype, layout, batch):
     problem = Problem(m, n, k, dtype, layout=layout, batch=batch)
     values = make_values(problem, CPU, 0)

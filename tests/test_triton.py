@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from devices import A100, B200, H100, MI300X, RTX4090
 from gemmbench import DTYPES, InputError, Problem, Scaled, Unsupported, bind, load_suite
 from gemmbench.problem import LAYOUTS
+from gemmbench.provider import BASE_FEATURES
 from gemmbench.testing import check_call
 from gemmbench_triton import TritonProvider
 from helpers import SIZES, assert_right_and_repeatable
@@ -146,7 +147,7 @@ def test_the_persistent_kernel_in_every_layout(triton_device, layout):
     SIZES,
     SIZES,
     SIZES,
-    st.sampled_from(list(DTYPES)),
+    st.sampled_from([name for name in DTYPES if name in BASE_FEATURES]),
     st.sampled_from(LAYOUTS),
     st.sampled_from([A100, RTX4090, H100, B200, MI300X]),
 )

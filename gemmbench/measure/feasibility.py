@@ -11,7 +11,7 @@ from gemmbench.measure.hardware import free_memory
 from gemmbench.measure.outcome import Outcome
 from gemmbench.measure.rotation import SPREAD_BYTES, RotationPlan
 from gemmbench.operands import torch_dtype
-from gemmbench.problem import Problem
+from gemmbench.problem import ACTIVATIONS, Problem
 from gemmbench.settings import Settings
 
 _CALLS_AT_LEAST = 14  # checks, warm-up and the fewest samples, over two copies
@@ -23,15 +23,17 @@ def memory_needed(problem: Problem, copies: int) -> int:
         problem.batch * problem.stored_rows,
         problem.groups.count if problem.groups else problem.batch,
     )
-    inputs = recipe.a_format.data_bytes(rows, problem.k)
+    inputs = problem.a_format.data_bytes(rows, problem.k)
     inputs += matrices * recipe.b_format.data_bytes(problem.n, problem.k)
     out_size = ELEMENTS[problem.out_dtype].size
     reference = 4 if recipe.exact else 12 if out_size == 4 else 8
-    panels = 24 * problem.k * (min(rows, 4096) + min(problem.n, 4096))
-    pruning = 16 * rows * problem.k if problem.sparse else 0
+    columns = min(problem.out_columns, 4096) * ACTIVATIONS[problem.activation]
+    unpacking = 16 * problem.k * columns if recipe.b_format.bits < 8 else 0
+    panels = 24 * problem.k * (min(rows, 4096) + columns) + unpacking
+    drawing = rows * problem.k * (16 if problem.sparse else 28 if problem.quantize else 0)
     # Beside the rotation stand two sets of original inputs, and a snapshot of the output or an addend.
-    outputs = rows * problem.n * ((copies + 1 + problem.accumulate) * out_size + reference)
-    return (copies + 2) * inputs + outputs + panels + pruning
+    outputs = rows * problem.out_columns * ((copies + 1 + problem.accumulate) * out_size + reference)
+    return (copies + 2) * inputs + outputs + panels + drawing
 
 
 def _planned_memory(problem: Problem, plan: RotationPlan) -> int:

@@ -9,8 +9,8 @@ import torch
 
 from gemmbench.device import Device
 from gemmbench.dtypes import ELEMENTS, Format, cdiv
-from gemmbench.operands import Grouped, Operand, Packed, Scaled, Sparse, as_bits, torch_dtype
-from gemmbench.problem import Problem
+from gemmbench.operands import Biased, Grouped, Operand, Packed, Scaled, Sparse, as_bits, torch_dtype
+from gemmbench.problem import UNQUANTIZED, Problem
 
 _CHUNK = 2**25
 _FP8_SPREAD = 32.0  # seven deviations fit in the narrowest encoding, e4m3fnuz
@@ -27,7 +27,7 @@ class Values:
 
 
 def output_shape(problem: Problem) -> tuple[int, ...]:
-    return (*_batch(problem), problem.stored_rows, problem.n)
+    return (*_batch(problem), problem.stored_rows, problem.out_columns)
 
 
 def empty_output(problem: Problem, device: Device, where: str | None = None) -> torch.Tensor:
@@ -42,11 +42,19 @@ def _batch(problem: Problem) -> tuple[int, ...]:
 def make_values(problem: Problem, device: Device, seed: int) -> Values:
     draw = _Draw(problem, device, seed)
     recipe, groups = problem.recipe, problem.groups
-    a = draw.matrix((*_batch(problem), problem.stored_rows, problem.k), recipe.a, problem.layout[0])
+    a = draw.matrix(
+        (*_batch(problem), problem.stored_rows, problem.k), problem.a_format.element, problem.layout[0]
+    )
     b_shape = (*((groups.count,) if groups else _batch(problem)), problem.k, problem.n)
-    b = draw.scaled(draw.matrix(b_shape, recipe.b, problem.layout[1]), recipe.b_format, is_a=False)
-    addend = draw.addend() if problem.accumulate else None
-    scaled_a = draw.scaled(a, recipe.a_format, is_a=True)
+    matrix = draw.scaled(draw.matrix(b_shape, recipe.b, problem.layout[1]), recipe.b_format, is_a=False)
+    addend = draw.offsets(output_shape(problem), math.sqrt(problem.k)) if problem.accumulate else None
+    scaled_a = draw.unquantized(a) if problem.quantize else draw.scaled(a, recipe.a_format, is_a=True)
+    size = math.sqrt(problem.k)  # of the product
+    if problem.activation != "none":  # far from zero every activation is a ReLU, and swiglu overflows fp16
+        shrunk = scaled_a.scale if isinstance(scaled_a, Scaled) else scaled_a
+        shrunk /= 2 ** round(math.log2(size))
+        size = 1.0
+    b = Biased(matrix, draw.offsets((*b_shape[:-2], problem.n), size)) if problem.bias else matrix
     if problem.sparse:
         scale = scaled_a.scale if isinstance(scaled_a, Scaled) else None
         return Values(replace(draw.pruned(a), scale=scale), b, addend)
@@ -124,12 +132,28 @@ class _Draw:
         if ELEMENTS[problem.out_dtype].bits == 8:
             scale /= problem.k**0.25  # keeps the result inside fp8's range
         if format.zero_point:
-            zero = self._codes(shape, 2**format.bits // 4, 2**format.bits * 3 // 4)
+            zero = self._codes(shape, 0, 2**format.bits)
         scale = scale.to(torch_dtype(format.scale, self.device))
         if is_a:
             return Scaled(data, scale, block, zero, global_scale)
         parts = (data, scale.mT, block[::-1], None if zero is None else zero.mT, global_scale)
         return Packed(*parts, element=format.element) if format.bits < 8 else Scaled(*parts)
+
+    def unquantized(self, normal: torch.Tensor) -> torch.Tensor:
+        """An A from which every correct quantiser gets the same operand, and which differs from that.
+
+        Each scale comes out as a power of two, and each value lies within a quarter step of an element.
+        """
+        format = self.problem.recipe.a_format
+        quantized = Scaled.quantize(normal, format, torch_dtype(format.element, self.device))
+        elements = quantized.elements()
+        unrounded = replace(quantized, data=normal, scale=1 / quantized.scale).dense()
+        near = unrounded.lerp_(elements, 0.5)
+        # Below a power of two the steps are finer, and the next element nearer.
+        near = torch.where(near.frexp().exponent == elements.frexp().exponent, near, elements)
+        exponent = quantized.scale.log2() + self._uniform(*quantized.scale.shape) * 4 - 2
+        scale = torch.ldexp(torch.ones_like(exponent), exponent.round_().int())
+        return Scaled(near, scale, quantized.block).dense().to(torch_dtype(UNQUANTIZED, self.device))
 
     def pruned(self, matrix: torch.Tensor) -> Sparse:
         m, k = matrix.shape
@@ -139,9 +163,9 @@ class _Draw:
         data = sparse.data.contiguous() if self.problem.layout[0] == "n" else sparse.data.mT.contiguous().mT
         return replace(sparse, data=data)
 
-    def addend(self) -> torch.Tensor:
-        # As large as the product, so that neither can go missing in the other's rounding.
-        values = self._normal(*output_shape(self.problem)) * math.sqrt(self.problem.k)
+    def offsets(self, shape: tuple[int, ...], size: float) -> torch.Tensor:
+        """An addend or a bias: as large as the product, so that neither is lost in the other's rounding."""
+        values = self._normal(*shape) * size
         if self.problem.recipe.exact:
             values.round_()
         return values.to(torch_dtype(self.problem.out_dtype, self.device))

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import torch
 
-from gemmbench.dtypes import ELEMENTS
+from gemmbench.dtypes import ELEMENTS, Format
 from gemmbench.measure.reference import Reference
-from gemmbench.problem import Problem
+from gemmbench.problem import ACTIVATIONS, Problem
 
 _CHUNK = 2**25
 _INEXACT = 1.2  # two parts give 1.4 times the error of one rounding, and truncation twice
 _GROWTH = 1.8  # of the squared error when weighted by the squared result: 3 for one rounding, 2 for many
+_STREAM_K_PARTS = 10  # the most that 4-bit kernels such as Humming's add up in the output
 
 
 class WrongResult(Exception):
@@ -32,24 +33,37 @@ class Accuracy(NamedTuple):
 
 @dataclass(frozen=True)
 class Tolerance:
-    """An honest kernel's errors. `partials` and `accumulation` are in units of an element's magnitude."""
+    """An honest kernel's errors. All but `rounding` are in units of an element's magnitude."""
 
     rounding: float
     """Of the result to the output type, relative to the result."""
     partials: float
     """Of split-K partial sums to a 16-bit output type, as cuBLAS does by default."""
     accumulation: float
+    typical: float
+    """The root mean square of all roundings to 16 bits or to the output type."""
 
     @classmethod
     def of(cls, problem: Problem) -> "Tolerance":
         bits = ELEMENTS[problem.out_dtype].precision or 24
-        if problem.recipe.math == "fp32":  # each addition rounds to nearest, so errors grow as a root
+        if ELEMENTS[problem.recipe.accumulator].precision is None:  # only applying the scales rounds
+            accumulation = 8 * 2.0**-24
+        elif problem.recipe.math == "fp32":  # each addition rounds to nearest, so errors grow as a root
             accumulation = (4 + math.sqrt(problem.k)) * 2.0**-24
         else:  # tensor cores truncate after each instruction, so errors add up
             accumulation = (8 + problem.k / (8 if problem.recipe.math == "tf32" else 16)) * 2.0**-23
         if problem.recipe.math == "fp8":  # about 14 bits are kept between promotions to fp32
             accumulation += 2.0**-11
-        return cls(2.0**-bits, 2.0 ** -max(bits, 8), accumulation)
+        unit = 2.0**-bits
+        of_sum, partials, typical = 1.0, 2.0 ** -max(bits, 8), unit
+        if (weights := problem.recipe.b_format).bits < 8:
+            of_sum = _running_sums(_STREAM_K_PARTS)
+            roundings = of_sum + _weight_roundings(weights)
+            # A rounding's root mean square is under half its worst case, and independent ones add as squares.
+            partials, typical = partials * math.sqrt(roundings / 2), unit * math.sqrt(roundings) / 2
+        # An epilogue that is not fused rounds after the bias, the activation and swiglu's product too.
+        steps = ACTIVATIONS[problem.activation] * (of_sum + problem.bias + (problem.activation != "none"))
+        return cls(steps * unit, partials, accumulation, typical)
 
     def with_running_sums(self, roundings: float) -> "Tolerance":
         """For split-K that adds its parts up in the output, by atomics or in turn.
@@ -67,19 +81,31 @@ class Tolerance:
 
     def overall(self, elements: int) -> float:
         """The root-mean-square error; a few elements can stray further from the mean than many."""
-        return (self.rounding + self.accumulation) * (1 + 3 / math.sqrt(elements))
+        return (self.typical + self.accumulation) * (1 + 3 / math.sqrt(elements))
+
+
+def _running_sums(parts: int) -> float:
+    """The `roundings` of `Tolerance.with_running_sums`."""
+    return 1 + sum(range(2, parts + 1)) / parts
+
+
+def _weight_roundings(weights: Format) -> int:
+    """Kernels round each scaled weight to 16 bits; some first round zero * scale, or scale * global scale."""
+    inexact_product = weights.scale is not None and ELEMENTS[weights.scale].precision != 1
+    return inexact_product + weights.zero_point + weights.global_scale
 
 
 def verify(outputs: torch.Tensor, reference: Reference) -> Accuracy:
     """Check a stack of outputs [copies, ..., n]; raises WrongResult."""
     problem, tolerance = reference.problem, Tolerance.of(reference.problem)
-    outputs, elements = outputs.flatten(1, -2), problem.batch * problem.m * problem.n
+    outputs, elements = outputs.flatten(1, -2), problem.batch * problem.m * problem.out_columns
     errors, limit = _compare(outputs, reference, tolerance), tolerance.overall(elements)
     inexact = errors.overall > _INEXACT * math.hypot(errors.of_rounding, tolerance.accumulation)
     # An output is allowed only as many roundings in any one place as it shows all over.
     doubtful = errors.fault and inexact and errors.overall <= limit and outputs.element_size() == 2
-    if doubtful and _grows_with_the_result(outputs, reference):
-        roundings = (errors.overall / max(errors.of_rounding, tolerance.rounding / 3)) ** 2
+    admitted = problem.recipe.b_format.bits < 8  # its first bound has them
+    if doubtful and not admitted and _grows_with_the_result(outputs, reference):
+        roundings = (errors.overall / max(errors.of_rounding, tolerance.typical / 3)) ** 2
         errors = _compare(outputs, reference, tolerance.with_running_sums(max(1, roundings)))
     if errors.fault:
         raise WrongResult(errors.fault, errors.relative if math.isfinite(errors.relative) else None)
@@ -114,7 +140,7 @@ class _Errors(NamedTuple):
 
 def _compare(outputs: torch.Tensor, reference: Reference, tolerance: Tolerance) -> _Errors:
     problem, copies = reference.problem, len(outputs)
-    step = max(1, _CHUNK // (copies * problem.n))
+    step = max(1, _CHUNK // (copies * problem.out_columns))
     totals = torch.zeros(5, dtype=torch.float64, device=outputs.device)
     first_fault = ""
     for start in range(0, outputs.shape[1], step):
@@ -140,7 +166,7 @@ def _compare(outputs: torch.Tensor, reference: Reference, tolerance: Tolerance) 
             )
 
     faults_in_all, error_squares, expected_squares, relative_squares, rounding_squares = totals.tolist()
-    elements = problem.batch * problem.m * problem.n
+    elements = problem.batch * problem.m * problem.out_columns
     return _Errors(
         relative=math.sqrt(error_squares / max(expected_squares * copies, 1e-300)),
         overall=math.sqrt(relative_squares / (elements * copies)),

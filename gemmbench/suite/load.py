@@ -11,9 +11,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from gemmbench.dtypes import DTYPES
 from gemmbench.errors import InputError, unknown
 from gemmbench.groups import Groups
-from gemmbench.problem import Problem
+from gemmbench.problem import OPTIONS, Problem
 from gemmbench.suite.document import Document, Place, read_text
 from gemmbench.suite.model import MAX_PINNED_ROWS, Case, Suite, expand_sweep, sweep_size
 from gemmbench.suite.schema import (
@@ -26,7 +27,7 @@ from gemmbench.suite.schema import (
     SuiteFile,
     split_shape,
 )
-from gemmbench.suite.steps import CaseKey, Use, model_steps
+from gemmbench.suite.steps import CaseKey, Use, Variant, model_steps
 
 MAX_ENTRIES = 15_000
 LIMITS = {"problems": 100_000, "groups in all": 2_000_000, "rows of pinned configs": MAX_PINNED_ROWS}
@@ -91,9 +92,12 @@ def parse_suite(text: str, source: str = "<suite>", default_name: str = "custom"
         for index, shape in enumerate(shapes):  # noqa: B007
             sizes = _check_size(shape, sizes)
         for index, shape in enumerate(shapes):
+            variants: dict[CaseKey, Variant] = {}
             for case, tokens, variant in _expand(shape, name):
                 key = (name, case.label, case.problem)
-                same_step = first_tokens.setdefault(key, tokens) == tokens
+                # Alternatives can come to the same problem, as bf16 does with and without quantize.
+                same_variant = variants.setdefault(key, variant) == variant
+                same_step = first_tokens.setdefault(key, tokens) == tokens and same_variant
                 cases[key] = _merge(cases[key], case, same_step) if key in cases else case
                 uses.append(Use(index, key, case.count, tokens, variant))
     except InputError as error:
@@ -169,7 +173,7 @@ def _check_size(shape: Shape, so_far: Sequence[int]) -> list[int]:
     return sizes
 
 
-def _expand(shape: Shape, suite: str) -> Iterator[tuple[Case, int | None, tuple[tuple[str, str], ...]]]:
+def _expand(shape: Shape, suite: str) -> Iterator[tuple[Case, int | None, Variant]]:
     """Each case, with its token count and its choices among alternatives."""
     axes = _axes(shape)
     alternatives = [axis for axis in axes if len(axes[axis]) > 1 and axis not in ("m", "n", "k")]
@@ -178,6 +182,7 @@ def _expand(shape: Shape, suite: str) -> Iterator[tuple[Case, int | None, tuple[
         for name, sweeps in shape.configs.items()
     }
     providers = None if shape.providers is None else tuple(shape.providers)
+    left_out = {dtype: dict(_not_for(dtype, shape.dtypes)) for dtype in shape.dtypes}
     for choice in itertools.product(*axes.values()):
         values = dict(zip(axes, choice, strict=True))
         variant = tuple(
@@ -185,11 +190,19 @@ def _expand(shape: Shape, suite: str) -> Iterator[tuple[Case, int | None, tuple[
             for axis in alternatives
         )
         kind, spread = values.pop("kind"), values.pop("spread")
+        values |= left_out[values["dtype"]]
         problem = Problem(
             **values, groups=_groups(shape.groups, values["m"], kind, spread) if shape.groups else None
         )
         tokens = problem.m if isinstance(shape.tokens, str) else shape.tokens
         yield Case(problem, suite, shape.label, shape.count, providers, configs), tokens, variant
+
+
+def _not_for(dtype: str, dtypes: Sequence[str]) -> Iterator[tuple[str, Any]]:
+    """The fields that only others of an entry's dtypes have, with their defaults."""
+    for name, field in OPTIONS.items():
+        if not DTYPES[dtype].has(name) and any(DTYPES[other].has(name) for other in dtypes):
+            yield name, field.default
 
 
 def _groups(spec: GroupsSpec, m: int, kind: str, spread: str) -> Groups:

@@ -11,6 +11,9 @@ from gemmbench.problem import Problem
 CaseKey = tuple[str, str, Problem]
 """Suite, label and problem."""
 
+Variant = tuple[tuple[str, str], ...]
+"""A value of each key, such as dtypes, for which an entry lists alternatives."""
+
 _MOST_VARIANTS = 64
 
 
@@ -27,8 +30,7 @@ class Use(NamedTuple):
     key: CaseKey
     calls: int
     tokens: int | None
-    variant: tuple[tuple[str, str], ...]
-    """Its value of each key, such as dtypes, for which the entry lists alternatives."""
+    variant: Variant
 
 
 def model_steps(uses: Sequence[Use]) -> tuple[ModelStep, ...]:
