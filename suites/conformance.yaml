@@ -28,3 +28,17 @@ shapes:
   - {label: groups, n: 128, k: 256, dtypes: [fp16, bf16, fp8_block], groups: {rows: [128, 130, 65], kind: &kinds [contiguous, masked, packed]}}
   - {label: empty group, n: 128, k: 128, dtypes: [bf16, fp8_block], groups: {rows: [3, 0, 130], kind: *kinds}}
   - {label: groups, n: 128, k: 256, dtypes: [bf16], layouts: [nn], groups: [128, 130, 65]}
+  - {label: quantised, m: [3, 136], n: 256, k: 512, dtypes: [bf16_int4, fp16_int4, bf16_mxfp4, bf16_nvfp4, int8_row]}
+  - {label: scale blocks, m: 20, n: 208, k: 192, dtypes: [bf16_int4], scale_block: [32, 64]}
+  - {label: k tail, m: [5, 107], n: 200, k: 352, dtypes: [bf16_mxfp4, bf16_nvfp4, int8_row]}
+  - {label: odd n, m: 5, n: 233, k: 384, dtypes: [bf16_int4]}
+  - {label: split k, m: 16, n: 128, k: 8192, dtypes: [bf16_int4, bf16_mxfp4], bias: true}
+  - {label: epilogues, m: [5, 136], n: 416, k: 256, dtypes: [bf16], bias: true, activation: [none, gelu, swiglu]}
+  - {label: epilogues, m: 20, n: 256, k: 256, dtypes: [fp16, bf16_int4], activation: [gelu, swiglu]}
+  - {label: epilogues, m: 20, n: 256, k: 256, dtypes: [fp8_row, fp8_block, int8_row], bias: true}
+  - {label: epilogues, m: 107, n: 234, k: 311, dtypes: [fp32], bias: true, activation: swiglu}
+  - {label: epilogues, m: 20, n: 80, k: 128, batch: 3, bias: true, activation: gelu}
+  - {label: quantize, m: [3, 136], n: 256, k: 448, dtypes: [fp8, fp8_row, fp8_block, int8_row], quantize: true}
+  - {label: quantize, m: 20, n: 256, k: 256, dtypes: [fp8_block, int8_row], quantize: true, bias: true, activation: swiglu}
+  - {label: experts, n: 256, k: 256, dtypes: [bf16_int4, bf16_mxfp4], groups: {rows: [3, 0, 130], kind: *kinds}}
+  - {label: experts, n: 320, k: 320, dtypes: [bf16, fp8_block, bf16_mxfp4], groups: [3, 0, 130], quantize: true, bias: true, activation: swiglu}

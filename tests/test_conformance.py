@@ -18,7 +18,8 @@ def test_on_the_gpu(name):
     subset = ["m=192", "k=512", "dtype=bf16,int8,fp8_row"] if name == "inductor" else []
     rows = check_conformance(name, device="cuda", filter=subset)
     provider, gpu = load(installed()[name]).provider(), find_device("cuda")
-    taken = [row for row in rows.to_dict("records") if not provider.unsupported(Problem.from_dict(row), gpu)]
+    known = [row for row in rows.to_dict("records") if "`features`" not in row["reason"]]
+    taken = [row for row in known if not provider.unsupported(Problem.from_dict(row), gpu)]
     declined = [row for row in taken if row["status"] != "ok"]
     assert len(declined) <= len(taken) // 4, declined  # a library may still refuse a few when it is called
     assert rows.loc[rows["status"] != "ok", "reason"].all()
@@ -26,7 +27,9 @@ def test_on_the_gpu(name):
 
 def test_torch_on_the_cpu():
     rows = check_conformance("torch", device="cpu")
-    assert {"fp32", "fp16", "bf16", "int8"} == set(rows.loc[rows["status"] == "ok", "dtype"])
+    assert set(rows.loc[rows["status"] == "ok", "dtype"]) == {
+        *("fp32", "fp16", "bf16", "int8", "int8_row", "bf16_int4", "fp16_int4")
+    }
 
 
 def test_a_plugin_with_a_fault_fails_it():

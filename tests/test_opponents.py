@@ -18,6 +18,7 @@ from gemmbench_cublaslt import provider as cublaslt
 from gemmbench_cublaslt.algorithm import Algorithm, Search
 from gemmbench_deepgemm import DeepGemmProvider
 from gemmbench_flashinfer import FlashInferProvider
+from gemmbench_humming import HummingProvider
 from gemmbench_inductor import InductorProvider
 from gemmbench_torch import TorchProvider
 
@@ -27,6 +28,7 @@ LIBRARIES = [
     (CublasLtProvider, "nvmath", "nvmath-python"),
     (DeepGemmProvider, "deep_gemm", "sgl-deep-gemm"),
     (FlashInferProvider, "flashinfer", "flashinfer-python"),
+    (HummingProvider, "humming", "humming-kernels"),
 ]
 
 
@@ -56,7 +58,7 @@ def test_a_broken_backend_raises_with_the_fix(monkeypatch, tmp_path, provider, m
         provider().unavailable(H100)
 
 
-@pytest.mark.parametrize(("provider", "module"), [library[:2] for library in LIBRARIES[1:]])
+@pytest.mark.parametrize(("provider", "module"), [library[:2] for library in LIBRARIES[1:3]])
 def test_a_backend_without_its_compiler_is_unavailable(monkeypatch, provider, module):
     monkeypatch.setattr(cpp_extension, "CUDA_HOME", None)
     install(monkeypatch, module)
@@ -133,7 +135,7 @@ def test_cublaslt_pads_block_scales_and_rows_as_the_library_reads_them(monkeypat
     monkeypatch.setattr(cublaslt, "_search", lambda *_: (matmul, Search(problem, Heuristic())))
     provider.setup(problem, H100, {})
     values = make_values(problem, CPU, 0)
-    (a, a_scale), (b, b_scale) = provider.pack(values.a, values.b)
+    (a, a_scale), (b, b_scale, _) = provider.pack(values.a, values.b)
     assert provider.returns_output
     assert [part.shape for part in (a, a_scale, b_scale)] == [(4, 384), (3, 4), (2, 4)]
     assert all(part.is_contiguous() for part in (a, a_scale, b_scale))

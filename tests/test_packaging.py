@@ -65,13 +65,15 @@ def test_providers_use_only_the_public_api_and_their_own_backend():
         "gemmbench_deepgemm": "deep_gemm",
         "gemmbench_cublaslt": "nvmath",
         "gemmbench_flashinfer": "flashinfer",
+        "gemmbench_humming": "humming",
+        "gemmbench_unfused": "triton",
     }
     for path in ROOT.glob("providers/**/*.py"):
         package = path.relative_to(ROOT / "providers").parts[0]
         for name in imports(path):
             top = name.partition(".")[0]
             if top.startswith("gemmbench") or top in backends.values():
-                own = (package, backends.get(package), "gemmbench_kernels")
+                own = (package, backends.get(package), "gemmbench_kernels", "gemmbench_unfused")
                 assert name in public or top in own, f"{path} imports {name}"
 
 

@@ -1,6 +1,6 @@
 """What cuBLASLt's documentation rules out. Its heuristic has the last word on the rest."""
 
-from gemmbench import SCALE_BLOCK, Device, Problem, cdiv
+from gemmbench import ELEMENTS, SCALE_BLOCK, Device, Problem, cdiv
 
 CUDA_TYPES = {"fp32": 0, "fp16": 2, "int8": 3, "int32": 10, "bf16": 14, "fp8": 28}
 """The `cudaDataType` of each element that it multiplies or writes."""
@@ -13,6 +13,13 @@ def launched_rows(problem: Problem) -> int:
     """M as the library is told it."""
     multiple = BLOCK_SCALE_ALIGNMENT if problem.recipe.a_scaling == "block" else 1
     return cdiv(problem.m, multiple) * multiple
+
+
+def fuses(problem: Problem) -> bool:
+    """Whether it has the epilogue of `problem`, with a bias in the output's type."""
+    typed = ELEMENTS[problem.out_dtype].bits == 16 or problem.out_dtype == problem.recipe.a
+    simple = typed and problem.batch == 1 and problem.recipe.accumulator == "fp32"
+    return simple and problem.has_epilogue and problem.activation in ("none", "gelu")
 
 
 def violation(problem: Problem, device: Device) -> str | None:

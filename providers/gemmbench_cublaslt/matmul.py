@@ -30,6 +30,11 @@ _SCALE_MODES = {
     "row": (_Scale.OUTER_VEC_32F, _Scale.OUTER_VEC_32F),
     "block": (_Scale.BLK128x128_32F, _Scale.VEC128_32F),
 }
+_EPILOGUES = {
+    (True, "none"): lt.Epilogue.BIAS,
+    (False, "gelu"): lt.Epilogue.GELU,
+    (True, "gelu"): lt.Epilogue.GELU_BIAS,
+}
 _ATTRIBUTES = {
     "algo": _Config.ID,
     "tile": _Config.TILE_ID,
@@ -170,6 +175,10 @@ class Matmul:
                 self._set(_Desc.A_SCALE_MODE, ctypes.c_int32(b_mode))
                 self._set(_Desc.B_SCALE_MODE, ctypes.c_int32(a_mode))
                 self.set_scales(self._workspace, self._workspace)  # the heuristic wants some, and reads none
+            if problem.has_epilogue:
+                self._set(_Desc.EPILOGUE, ctypes.c_uint32(_EPILOGUES[problem.bias, problem.activation]))
+            if problem.bias:
+                self.set_bias(self._workspace)
 
     def _layout(self, element: str, rows: int, columns: int, batch: int) -> int:
         layout = lt.matrix_layout_create(CUDA_TYPES[element], rows, columns, rows)
@@ -253,6 +262,9 @@ class Matmul:
         self._set(_Desc.A_SCALE_POINTER, self._scale)
         self._scale.value = a_scale
         self._set(_Desc.B_SCALE_POINTER, self._scale)
+
+    def set_bias(self, bias: int) -> None:
+        self._set(_Desc.BIAS_POINTER, ctypes.c_void_p(bias))
 
     def launch(self, algo: int, a: int, b: int, out: int) -> None:
         """All four are addresses."""

@@ -16,11 +16,11 @@ from gemmbench import (
     Device,
     Grouped,
     Problem,
-    Provider,
     Unsupported,
     cdiv,
     data_and_scale,
 )
+from gemmbench_unfused import UnfusedProvider, gemm_of, unfused_violation
 
 _FIX = "each build fits one torch release: with torch 2.11, pip install --no-deps sgl-deep-gemm==0.1.3"
 
@@ -44,8 +44,9 @@ def _with_pdl(gemm: Callable[..., None], pdl: bool, library: Any) -> Callable[..
     return call
 
 
-class DeepGemmProvider(Provider):
+class DeepGemmProvider(UnfusedProvider):
     name = "deepgemm"
+    features = ("bias", "activation", "quantize")
     contenders = 2  # dependent launch off and on
 
     def unavailable(self, device: Device) -> str | None:
@@ -99,7 +100,9 @@ class DeepGemmProvider(Provider):
             # DeepGEMM does not check this, and would silently use the wrong expert.
             if any(start % GROUP_ALIGNMENT for start in (*groups.starts, problem.stored_rows)):
                 return f"DeepGEMM needs each group to start and end at a multiple of {GROUP_ALIGNMENT} rows"
-        return problem.misaligned()
+        if problem.quantize and (device.capability // 10 != 9 or (groups and groups.kind == "masked")):
+            return "the kernel that quantises A lays out its scales for Hopper, and not for masked groups"
+        return gemm_of(problem).misaligned() or unfused_violation(problem, device)
 
     def configs(self, problem: Problem, device: Device) -> Sequence[Config]:
         # "nk" is upstream's default. SGLang's build defaults to none, which gives slower kernels.
@@ -108,6 +111,7 @@ class DeepGemmProvider(Provider):
     def setup(self, problem: Problem, device: Device, config: Config) -> None:
         import deep_gemm
 
+        self.surround(problem, gemm_of(problem), device)
         self._problem, self._device = problem, device
         fp8, groups = problem.recipe.scaled, problem.groups
         self._masked = bool(groups and groups.kind == "masked")
@@ -124,7 +128,7 @@ class DeepGemmProvider(Provider):
         gemm = functools.partial(getattr(deep_gemm, name), compiled_dims=config["compiled_dims"])
         self._gemm = _with_pdl(gemm, bool(config.get("pdl")), deep_gemm._C)
 
-    def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
+    def pack_gemm(self, a: Any, b: Any) -> tuple[Any, Any]:
         (a_data, a_scale), (b_data, b_scale) = data_and_scale(a), data_and_scale(b)
         routing = [a.rows if self._masked else a.row_group] if isinstance(a, Grouped) else []
         a_data = self._by_group(a_data)
@@ -141,13 +145,15 @@ class DeepGemmProvider(Provider):
         """Left as they are, the scales would be transposed again on every call."""
         import deep_gemm
 
+        if self._problem.quantize:  # they are written in its layout
+            return a_scale, b_scale
         if self._device.capability < 100:
             return torch.from_dlpack(deep_gemm.get_mn_major_tma_aligned_tensor(a_scale)), b_scale
         per_row = b_scale.repeat_interleave(SCALE_BLOCK, -2)[..., : self._problem.n, :].contiguous()
         pack = deep_gemm.get_mn_major_tma_aligned_packed_ue8m0_tensor
         return torch.from_dlpack(pack(a_scale)), torch.from_dlpack(pack(per_row))
 
-    def run(self, a: Any, b: Any, out: torch.Tensor) -> None:
+    def run_gemm(self, a: Any, b: Any, out: torch.Tensor) -> None:
         matrix, routing = a
         addend = [out] if self._problem.accumulate else []
         self._gemm(matrix, b, self._by_group(out), *addend, *routing, *self._extra)

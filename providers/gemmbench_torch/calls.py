@@ -1,7 +1,7 @@
-"""One class for each torch call, with the constraints of that call."""
+"""One class for each dense torch call, with the constraints of that call."""
 
+import math
 from abc import ABC, abstractmethod
-from functools import lru_cache
 from typing import Any
 
 import torch
@@ -12,12 +12,13 @@ from gemmbench import (
     Config,
     Device,
     Grouped,
+    Packed,
     Problem,
     Scaled,
-    Sparse,
     Unsupported,
     cdiv,
     data_and_scale,
+    matrix_and_bias,
     torch_dtype,
 )
 
@@ -50,8 +51,9 @@ class Call(ABC):
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
         return a, b
 
-    def unpack(self, result: torch.Tensor) -> torch.Tensor:
-        return result
+    def fuses(self, problem: Problem) -> bool:
+        """Whether this call, or its twin with a bias, has the whole epilogue of `problem`."""
+        return False
 
     def _single_only(self) -> str | None:
         if self.problem.batch > 1:
@@ -96,9 +98,19 @@ class Plain(Call):
             {} if problem.out_dtype == problem.recipe.a else {"out_dtype": self.out_type}
         )
 
-    def run(self, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None:
+    def fuses(self, problem: Problem) -> bool:
+        # On a CPU, _addmm_activation's gelu is the erf form, and a second pass.
+        activations = ("none", "gelu") if self.device.is_gpu else ("none",)
+        simple = problem.batch == 1 and problem.out_dtype == problem.recipe.a
+        return simple and problem.bias and problem.activation in activations
+
+    def run(self, a: torch.Tensor, b: Any, out: torch.Tensor) -> None:
         batched = self.problem.batch > 1
-        if self.problem.accumulate:
+        if self.problem.activation == "gelu":
+            torch._addmm_activation(b.bias, a, b.matrix, use_gelu=True, out=out)
+        elif self.problem.bias:
+            torch.addmm(b.bias, a, b.matrix, out=out)
+        elif self.problem.accumulate:
             (torch.baddbmm if batched else torch.addmm)(out, a, b, **self._options, out=out)
         else:
             (torch.bmm if batched else torch.mm)(a, b, **self._options, out=out)
@@ -150,85 +162,60 @@ class Float8(Call):
                 return "block-scaled cuBLAS needs M to be a multiple of 4"
         return problem.misaligned() or self._single_only()
 
-    def pack(self, a: Scaled, b: Scaled) -> tuple[Any, Any]:
+    def fuses(self, problem: Problem) -> bool:
+        simple = problem.out_dtype == "bf16" and problem.recipe.a_scaling != "block"
+        return simple and problem.bias and problem.activation == "none"
+
+    def pack(self, a: Scaled, b: Any) -> tuple[Any, Any]:
+        b, bias = matrix_and_bias(b)
         if self.problem.recipe.a_scaling != "block":
-            return (a.data, a.scale.contiguous()), (b.data, b.scale.contiguous())
+            return (a.data, a.scale.contiguous()), (b.data, b.scale.contiguous(), bias)
         # cuBLAS reads A's scales M-major, and B's K-major with each run padded to a multiple of four.
         # torch insists on an unpadded view, so the padded scales are laid under one.
         k_blocks, n_blocks = b.scale.shape
         padded = b.scale.new_ones(n_blocks, cdiv(k_blocks, 4) * 4)
         padded[:, :k_blocks] = b.scale.T
         b_scale = padded.as_strided((k_blocks, n_blocks), (1, k_blocks))
-        return (a.data, a.scale.T.contiguous().T), (b.data, b_scale)
+        return (a.data, a.scale.T.contiguous().T), (b.data, b_scale, bias)
 
     def run(self, a: Any, b: Any, out: torch.Tensor) -> None:
         # Fast accumulation never promotes to fp32, which fails the check at long K.
-        torch._scaled_mm(a[0], b[0], a[1], b[1], out_dtype=self.out_type, use_fast_accum=False, out=out)
+        torch._scaled_mm(a[0], b[0], a[1], b[1], b[2], out_dtype=self.out_type, use_fast_accum=False, out=out)
 
 
-_SURE_SPARSE_ALGORITHMS = 4  # every release of cuSPARSELt has these
-_UNSPLIT = (1, -1)  # torch's default split_k and split_k_mode
+class Int4(Call):
+    """Its weights are (q - 8) * scale + offset, with the offset in A's type."""
 
-
-@lru_cache(maxsize=256)
-def _search_sparse(problem: Problem, device: Device) -> tuple[int, int, int, int]:
-    """The algorithm, split_k and split_k_mode that cuSPARSELt finds fastest, and its count of algorithms."""
-    a = torch.zeros(problem.m, problem.k, dtype=torch_dtype(problem.recipe.a, device), device=device.id)
-    b = a.new_zeros(problem.k, problem.n) if problem.layout[1] == "n" else a.new_zeros(problem.n, problem.k).T
-    out_type = None if problem.out_dtype == problem.recipe.a else torch_dtype(problem.out_dtype, device)
-    library: Any = torch._C._cusparselt
-    return library.mm_search(torch._cslt_compress(a), b, None, None, out_type, False)
-
-
-class SemiStructured(Call):
-    name = "torch._cslt_sparse_mm"
+    name = "torch._weight_int4pack_mm"
     returns_output = True
 
     def unsupported(self) -> str | None:
         problem, device = self.problem, self.device
-        if device.capability < 80:
-            return "cuSPARSELt needs an NVIDIA GPU from sm_80 on"
-        if problem.recipe.scaled:
-            return "torch gives cuSPARSELt no e5m2, and no fp8 scale that lives on the device"
-        narrow = problem.recipe.a_format.bits == 8
-        if not narrow and problem.out_dtype != problem.recipe.a:
-            return "torch._cslt_sparse_mm takes out_dtype only for 8-bit inputs"
-        if narrow and problem.layout[1] != "t":
-            return "cuSPARSELt needs a K-major B (layout nt or tt) for int8"
-        sparse, dense = (32, 16) if narrow else (16, 8)
-        if problem.m % sparse or problem.k % sparse or problem.n % dense:
-            return f"cuSPARSELt needs M and K to be multiples of {sparse}, and N of {dense}"
+        if not problem.recipe.b_format.zero_point:
+            return f"torch has no call for {problem.recipe.a} activations with {problem.recipe.b} weights"
+        if device.is_gpu and (problem.recipe.a != "bf16" or 0 < device.capability < 80):
+            return f"on a GPU {self.name} takes only bf16, from sm_80 on"
+        multiple = 8 if device.vendor == "nvidia" else 16
+        if problem.layout != "nt" or problem.n % multiple:
+            return f"{self.name} needs layout nt, and N to be a multiple of {multiple}"
         return self._single_only()
 
     def configs(self) -> list[Config]:
-        """Algorithm 0, the winner of cuSPARSELt's own search, and then all the others."""
-        searched, count = [], _SURE_SPARSE_ALGORITHMS
-        if torch.cuda.is_available() and torch.backends.cusparselt.is_available():
-            *winner, count = _search_sparse(self.problem, self.device)
-            searched.append(tuple(winner))
-        plain = [(algorithm, *_UNSPLIT) for algorithm in range(count)]
-        return [
-            {"library": "cusparselt", "algorithm": algorithm, "split_k": split_k, "split_k_mode": mode}
-            for algorithm, split_k, mode in dict.fromkeys([*plain[:1], *searched, *plain])
-        ]
+        return [{"library": "tinygemm"}] if self.device.is_gpu else super().configs()
 
-    def libraries(self) -> list[str]:
-        return ["cusparselt"]
+    def pack(self, a: torch.Tensor, b: Packed) -> tuple[Any, Any]:
+        assert b.zero is not None
+        offset = (8 - b.zero.float()) * b.scale.float()
+        scales = torch.stack([b.scale, offset.to(a.dtype)], -1).contiguous()
+        if not self.device.is_gpu:
+            return a, (torch._convert_weight_to_int4pack_for_cpu(b.codes().T.int().contiguous(), 1), scales)
+        first_high = (b.data << 4 | b.data >> 4).T.contiguous()
+        k_tiles = math.gcd(self.problem.k, 128) // 16  # as many as one load can take
+        return a, (torch._convert_weight_to_int4pack(first_high, k_tiles), scales)
 
-    def setup(self, config: Config) -> None:
-        super().setup(config)
-        if not torch.backends.cusparselt.is_available():
-            raise Unsupported("this build of torch has no cuSPARSELt")
-        self._options: dict[str, Any] = {"alg_id": int(config["algorithm"])}
-        self._options |= {key: config[key] for key in ("split_k", "split_k_mode") if key in config}
-        if self.problem.out_dtype != self.problem.recipe.a:
-            self._options["out_dtype"] = self.out_type
-
-    def pack(self, a: Sparse, b: torch.Tensor) -> tuple[Any, Any]:
-        return torch._cslt_compress(a.expand()), b
-
-    def run(self, a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
-        return torch._cslt_sparse_mm(a, b, **self._options)
+    def run(self, a: torch.Tensor, b: Any, out: torch.Tensor) -> torch.Tensor:
+        multiply = torch._weight_int4pack_mm if self.device.is_gpu else torch._weight_int4pack_mm_for_cpu
+        return multiply(a, b[0], self.problem.scale_block, b[1])
 
 
 class Experts(Call):
@@ -256,24 +243,11 @@ class Experts(Call):
     def configs(self) -> list[Config]:
         return [{"library": "cutlass"}]
 
-    def setup(self, config: Config) -> None:
-        super().setup(config)
-        groups = self.problem.groups
-        assert groups
-        spans = zip(groups.starts, groups.rows, strict=True)
-        self._real = torch.cat([torch.arange(start, start + rows) for start, rows in spans]).to(
-            self.device.id
-        )
-        self._padded = self.problem.stored_rows > self.problem.m
-
-    def _unpadded(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.view(torch.uint8)[self._real].view(tensor.dtype) if self._padded else tensor
-
     def pack(self, a: Grouped, b: Any) -> tuple[Any, Any]:
         (a_data, a_scale), (b_data, b_scale) = data_and_scale(a), data_and_scale(b)
         if a_scale is not None and b_scale is not None:
-            a_scale, b_scale = self._unpadded(a_scale).flatten(), b_scale.flatten(1).contiguous()
-        return (self._unpadded(a_data), a_scale, a.rows.cumsum(0, dtype=torch.int32)), (b_data, b_scale)
+            a_scale, b_scale = a_scale.flatten(), b_scale.flatten(1).contiguous()
+        return (a_data, a_scale, a.rows.cumsum(0, dtype=torch.int32)), (b_data, b_scale)
 
     def run(self, a: Any, b: Any, out: torch.Tensor) -> torch.Tensor:
         (a_data, a_scale, ends), (b_data, b_scale) = a, b
@@ -282,18 +256,3 @@ class Experts(Call):
         return torch._scaled_grouped_mm(
             a_data, b_data, a_scale, b_scale, offs=ends, out_dtype=self.out_type, use_fast_accum=False
         )
-
-    def unpack(self, result: torch.Tensor) -> torch.Tensor:
-        if not self._padded:
-            return result
-        return result.new_zeros(self.problem.stored_rows, self.problem.n).index_copy_(0, self._real, result)
-
-
-def call_for(problem: Problem, device: Device) -> Call:
-    if problem.groups:
-        return Experts(problem, device)
-    if problem.sparse:
-        return SemiStructured(problem, device)
-    if problem.recipe.scaled:
-        return Float8(problem, device)
-    return (Integer if problem.recipe.exact else Plain)(problem, device)

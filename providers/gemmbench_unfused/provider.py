@@ -1,0 +1,147 @@
+"""The base of a library's adapter. It quantises A, calls the library, and finishes the epilogue."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+
+from gemmbench import Biased, Device, Grouped, Problem, Provider, Scaled, cdiv, matrix_and_bias, torch_dtype
+from gemmbench_unfused import eager
+from gemmbench_unfused.unpadded import Unpadded
+
+_SCALE_ALIGNMENT = 4  # cuBLAS and DeepGEMM read block scales M-major, in runs of a multiple of 16 bytes
+_LONGEST_ROW = 2**16  # a row stays in one block's registers while its largest value is found
+
+
+def gemm_of(problem: Problem, bias: bool = False, activation: bool = False) -> Problem:
+    """The part of `problem` that is left to a library, which may fuse its `bias` and `activation`."""
+    recipe = problem.recipe
+    gemm = replace(
+        problem,
+        bias=problem.bias and bias,
+        activation=problem.activation if activation else "none",
+        quantize=False,
+    )
+    if recipe.scaled and recipe.accumulator == "int32":  # none of them scales integer sums
+        return replace(gemm, dtype=recipe.a, out_dtype=recipe.accumulator, bias=False, activation="none")
+    return gemm
+
+
+def unfused_violation(problem: Problem, device: Device) -> str | None:
+    """Why the kernels around a library's GEMM cannot do the rest of `problem`."""
+    gemm = gemm_of(problem)
+    if gemm == problem:
+        return None
+    if device.is_gpu and not find_spec("triton"):
+        return "the kernels that run before and after its GEMM need Triton: pip install triton"
+    if problem.batch > 1 and (problem.quantize or gemm.dtype != problem.dtype):
+        return "the kernels that quantise A and scale integer sums take no batch"
+    if problem.accumulate and gemm.dtype != problem.dtype:
+        return "the kernel that scales integer sums cannot accumulate"
+    if problem.quantize and problem.recipe.a_scaling == "row" and problem.k > _LONGEST_ROW:
+        return f"the kernel that quantises A takes rows of up to {_LONGEST_ROW}"
+    return None
+
+
+def _kernels(device: Device) -> Any:
+    if not device.is_gpu:
+        return eager
+    from gemmbench_unfused import launch
+
+    return launch
+
+
+def _room_for_a(problem: Problem, device: Device, rows: int) -> Scaled:
+    """Where the quantised A goes, laid out so that no library needs to copy it."""
+    format = problem.recipe.a_format
+    block = format.block_of(rows, problem.k)
+    data = torch.zeros(rows, problem.k, dtype=torch_dtype(format.element, device), device=device.id)
+    if format.scaling != "block":
+        return Scaled(data, torch.ones(cdiv(rows, block[0]), 1, device=device.id), block)
+    pitch = cdiv(rows, _SCALE_ALIGNMENT) * _SCALE_ALIGNMENT
+    return Scaled(data, torch.ones(cdiv(problem.k, block[1]), pitch, device=device.id).T[:rows], block)
+
+
+class UnfusedProvider(Provider):
+    """Its `setup` calls `surround`, and it has `pack_gemm` and `run_gemm` in place of `pack` and `run`.
+
+    The quantised A and the product have one buffer each, as a caching allocator would give them.
+    """
+
+    _unpadded: Unpadded | None = None
+    _quantize: Any = None
+    _finish: Any = None
+
+    @abstractmethod
+    def pack_gemm(self, a: Any, b: Any) -> tuple[Any, Any]:
+        """With `quantize`, the A that it returns must be views of the one that it gets."""
+
+    @abstractmethod
+    def run_gemm(self, a: Any, b: Any, out: torch.Tensor) -> torch.Tensor | None:
+        """Write the product into `out`, or return it."""
+
+    def unpad(self, problem: Problem, device: Device) -> Problem:
+        """For a call that takes any row counts: the problem with its groups laid end to end."""
+        if not (problem.groups and problem.stored_rows > problem.m):
+            return problem
+        self._unpadded, self.returns_output = Unpadded(problem, device), True
+        return self._unpadded.problem
+
+    def surround(self, problem: Problem, gemm: Problem, device: Device, rows: int = 0) -> None:
+        """Prepare for what `problem` has beyond the library's `gemm`, which may read more `rows` of A."""
+        self._scales_sums, self._adds_bias = gemm.dtype != problem.dtype, problem.bias and not gemm.bias
+        if problem.quantize:
+            self._quantized = _room_for_a(problem, device, rows or problem.stored_rows)
+            self._quantize = _kernels(device).Quantizer(problem, device, self._quantized)
+            self._packed_a: Any = None
+        activation = "none" if gemm.activation != "none" else problem.activation
+        if self._scales_sums or self._adds_bias or activation != "none":
+            self._finish = _kernels(device).Epilogue(problem, device, activation)
+            self._product = None  # in place where it fits
+            if (gemm.out_columns, gemm.out_dtype) != (problem.out_columns, problem.out_dtype):
+                shape = [problem.batch] * (problem.batch > 1) + [problem.stored_rows, problem.n]
+                self._product = torch.empty(
+                    shape, dtype=torch_dtype(gemm.out_dtype, device), device=device.id
+                )
+
+    def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
+        a = self._unpadded.pack(a) if self._unpadded else a
+        if not (self._quantize or self._finish):
+            return self.pack_gemm(a, b)
+        groups, given = (a, a.matrix) if isinstance(a, Grouped) else (None, a)
+        left: Any = self._quantized if self._quantize else given
+        right, bias = matrix_and_bias(b)
+        a_scale = b_scale = None
+        if self._scales_sums:
+            (left, a_scale), (right, b_scale) = (left.data, left.scale), (right.data, right.scale)
+        if bias is not None and not self._adds_bias:
+            right, bias = Biased(right, bias), None
+        left, right = self.pack_gemm(replace(groups, matrix=left) if groups else left, right)
+        if self._quantize:
+            if self._packed_a is None:  # it is the same each time, and a captured graph points into it
+                self._packed_a = left, a_scale
+            left, a_scale = given, None
+        return (left, a_scale, groups and groups.row_group), (right, b_scale, bias)
+
+    def run(self, a: Any, b: Any, out: torch.Tensor) -> torch.Tensor | None:
+        if self._unpadded:
+            out = out[: self._unpadded.problem.m]
+        if not (self._quantize or self._finish):
+            result = self.run_gemm(a, b, out)
+            return out if result is None else result
+        (left, a_scale, row_group), (right, b_scale, bias) = a, b
+        if self._quantize:
+            self._quantize(left, row_group)
+            left, a_scale = self._packed_a
+        target = self._product if self._finish and self._product is not None else out
+        result = self.run_gemm(left, right, target)
+        product = target if result is None else result
+        if not self._finish:
+            return product
+        self._finish(product, out, a_scale, b_scale, bias, row_group)
+        return out
+
+    def unpack(self, result: torch.Tensor) -> torch.Tensor:
+        return self._unpadded.unpack(result) if self._unpadded else result
