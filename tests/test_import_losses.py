@@ -24,7 +24,7 @@ def counts(made):
         ("profile_mask64.yaml", {Problem(8, 64, 128): 3}, ""),
         ("rocblas.log", {Problem(8, 64, 128, "fp32"): 1}, ""),
         ("batch_b.csv", {Problem(8, 64, 128, batch=4): 1}, "no dtype column"),
-        ("outdtype.csv", {Problem(8, 64, 128, "bf16", "fp32"): 1}, "ignored: bias"),
+        ("outdtype.csv", {Problem(8, 64, 128, "bf16", "fp32"): 1}, ""),
     ],
 )
 def test_what_is_read_and_said(name, expected, warning):

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,8 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gemmbench
-from gemmbench import DTYPES, Groups, InputError, Problem, import_suite, load_suite
-from gemmbench.dtypes import Format
+from gemmbench import Groups, InputError, Problem, import_suite, load_suite
 from gemmbench.suite.load import parse_suite
 from helpers import cli, store_run
 
@@ -298,23 +296,61 @@ def test_a_listed_module_that_is_not_there_is_named(imported):
         ({"quant_algo": "NVFP4"}, "bf16_nvfp4"),
     ],
 )
-def test_a_format_is_used_if_it_is_in_the_table_and_named_if_not(imported, monkeypatch, quantisation, dtype):
-    config, quantised = SMALL | {"quantization_config": quantisation}, ("qkv", "o", "gate_up", "down")
-    monkeypatch.delitem(DTYPES, dtype, raising=False)
-    made = imported(config)
+def test_a_checkpoint_keeps_its_format(imported, quantisation, dtype):
+    made = imported(SMALL | {"quantization_config": quantisation})
+    assert dtypes(made) == {label: {dtype: 4} for label in ("qkv", "o", "gate_up", "down")}
+    assert made.warnings == ["kept in bf16: lm_head"]
+
+
+def test_a_format_that_gemmbench_lacks_is_named(imported):
+    made = imported(SMALL | {"quantization_config": {"quant_method": "gptq", "bits": 3}})
     assert (dtypes(made), made.warnings) == (
         {},
-        [f"gemmbench has no {dtype}, so these are measured in bf16: {', '.join(quantised)}"],
+        ["gemmbench has no bf16_int3, so these are measured in bf16: qkv, o, gate_up, down"],
     )
-    monkeypatch.setitem(DTYPES, dtype, DTYPES["bf16_fp8"])
-    assert dtypes(imported(config)) == {label: {dtype: 4} for label in quantised}
 
 
-def test_an_awq_checkpoint(monkeypatch):
-    weights = Format("uint4", "fp16", (1, 128), zero_point=True)
-    monkeypatch.setitem(DTYPES, "fp16_int4", replace(DTYPES["fp16"], b_format=weights))
+def test_an_awq_checkpoint():
     made = import_suite(CASES / "awq.json", tokens=[1])
     assert [case.problem.dtype for case in made.suite.cases] == ["fp16_int4"] * 4 + ["fp16"]
+
+
+@pytest.mark.parametrize(("group", "block"), [(32, 32), (64, 64), (256, 128), (-1, 128)])
+def test_a_checkpoints_group_size_is_the_scale_block(imported, group, block):
+    made = imported(SMALL | {"quantization_config": {"quant_method": "gptq", "group_size": group}})
+    assert {case.problem.scale_block for case in made.suite.cases if case.label != "lm_head"} == {block}
+    assert made.warnings[-1].endswith("in the checkpoint, but 128 in bf16_int4") == (group != block)
+
+
+def test_a_depth_that_a_format_cannot_hold(imported):
+    config = SMALL | {"intermediate_size": 2880}
+
+    def down(config, **flags):
+        made = imported(config, tokens=[1], **flags)
+        return [str(case.problem) for case in made.suite.cases if case.label == "down"], made.warnings
+
+    assert down(config, dtype="bf16,w4a16")[0] == ["1x256x2880 bf16", "1x256x2880 bf16_int4 scale_block 64"]
+    problems, warnings = down(config | {"quantization_config": {"quant_method": "mxfp4"}}, tp=4)
+    assert problems == ["1x256x736 bf16_mxfp4"]
+    assert "k of down was padded from 720 to 736, to hold whole scale blocks" in warnings
+    with pytest.raises(InputError, match="down: bf16_mxfp4 needs k to be a multiple of 32, not 720"):
+        down(config, dtype="bf16,bf16_mxfp4", tp=4)
+
+
+def test_fused_adds_biases_the_activation_and_quantising(imported):
+    config = SMALL_MOE | {"model_type": "qwen2_moe", "shared_expert_intermediate_size": 256}
+    made = imported(config, tokens=[4], dtype="bf16,fp8_block,bf16_int4", fused=True)
+    problems = [(case.label, case.problem) for case in made.suite.cases]
+    assert {label for label, problem in problems if problem.bias} == {"qkv"}
+    assert {(label, problem.activation) for label, problem in problems if problem.activation != "none"} == {
+        ("experts_gate_up", "swiglu"),
+        ("shared_gate_up", "swiglu"),
+    }
+    assert all(problem.quantize == (problem.dtype == "fp8_block") for _, problem in problems)
+    assert [len(step.calls) for step in made.suite.steps] == [9] * 3
+    assert not any("bias" in warning or "activation" in warning for warning in made.warnings)
+    gemma = imported(SMALL | {"hidden_activation": "gelu_pytorch_tanh"}, fused=True)
+    assert gemma.warnings == ["the activation gelu_pytorch_tanh is measured as swiglu"]
 
 
 def test_a_hub_id_fetches_only_config_files(tmp_path, monkeypatch):

@@ -107,7 +107,7 @@ def test_experts_that_are_stored_transposed_and_a_model_without_a_plan(imported)
         "lm_head": (512, 256, 1),
     }
     assert [case.problem.m for case in made.suite.cases if case.problem.dtype == "fp8"] == [8, 8]
-    assert "the biases were left out" in made.warnings
+    assert "the biases were left out; --fused adds them" in made.warnings
 
 
 def test_linear_attention_in_a_multimodal_model(imported):

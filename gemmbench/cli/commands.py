@@ -96,6 +96,10 @@ def import_file(
         typer.Option(metavar="A,B", help="For a model, or a table's rows that name none; a total for each."),
     ] = None,
     train: Annotated[bool, typer.Option("--train", help="Add each layer's two backward GEMMs.")] = False,
+    fused: Annotated[
+        bool,
+        typer.Option("--fused", help="Add the model's biases, activation and quantising of activations."),
+    ] = False,
     overwrite: o.Overwrite = False,
 ) -> None:
     """Make a suite from a model config, trace, log or table, gzipped or not."""
@@ -114,6 +118,7 @@ def import_file(
         logits=logits,
         dtype=o.split_commas([] if dtype is None else [dtype]),
         train=train,
+        fused=fused,
     )
     o.deliver(made.text, out, overwrite)
     for warning in made.warnings:

@@ -1,8 +1,9 @@
 """What an importer has found so far, and what it had to leave out."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gemmbench.errors import InputError
 from gemmbench.problem import Problem
@@ -23,6 +24,18 @@ class Call(NamedTuple):
     """Alternatives to the problem's dtype, itself included, each with its own total."""
     notes: tuple[str, ...] = ()
     """What was dropped from it, such as a bias."""
+    others: tuple[tuple[str, Any], ...] = ()
+    """The fields that only its alternatives have, such as quantize."""
+
+    @classmethod
+    def of_alternatives(cls, problems: Sequence[Problem], label: str, tokens: int) -> "Call":
+        """The same call in each of one or more dtypes."""
+        first, *rest = problems
+        others = {
+            name: value for p in rest for name, value in p.unusual.items() if not first.recipe.has(name)
+        }
+        dtypes = tuple(problem.dtype for problem in problems) if rest else ()
+        return cls(first, label, tokens, dtypes, others=tuple(others.items()))
 
     def noting(self, note: str, applies: bool = True) -> "Call":
         return self._replace(notes=(*self.notes, note)) if applies else self

@@ -16,14 +16,18 @@ def suite_text(calls: ImportedCalls, name: str, description: str) -> str:
     dtypes = [call.dtypes or (call.problem.dtype,) for call in calls.counts]
     usual = max(dict.fromkeys(dtypes), key=dtypes.count)
     entries: dict[str, dict[str, Any]] = {}
-    for (problem, label, tokens, alternatives, _), count in calls.counts.items():
+    for (problem, label, tokens, alternatives, _, others), count in calls.counts.items():
         entry = {
             "label": label or f"n{problem.n}_k{problem.k}",
             "m": problem.m,
             "n": problem.n,
             "k": problem.k,
         }
-        entry |= {**_options(problem, alternatives or (problem.dtype,), usual), "count": count}
+        entry |= {
+            **_options(problem, alternatives or (problem.dtype,), usual),
+            **dict(others),
+            "count": count,
+        }
         if tokens == problem.m and not problem.groups:
             merged = entries.setdefault(repr({**entry, "m": None}), {**entry, "m": [], "tokens": "m"})
             merged["m"].append(problem.m)
@@ -48,9 +52,8 @@ def _yaml(data: dict[str, Any], flow: bool | None) -> str:
 
 
 def _options(problem: Problem, dtypes: tuple[str, ...], usual: tuple[str, ...]) -> dict[str, Any]:
-    plain = Problem(problem.m, problem.n, problem.k, problem.dtype).to_dict()
     options: dict[str, Any] = {} if dtypes == usual else {"dtype": [*dtypes] if dtypes[1:] else dtypes[0]}
-    options |= {key: value for key, value in problem.to_dict().items() if value != plain[key]}
+    options |= {key: value for key, value in problem.to_dict().items() if key in problem.unusual}
     if (groups := problem.groups) and groups == Groups.spread(problem.m, groups.count):
         options["groups"] = {"count": groups.count, "spread": "even"}
     return options

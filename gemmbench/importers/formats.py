@@ -45,6 +45,7 @@ def import_suite(
     dp: int | None = None,
     logits: int | None = None,
     train: bool = False,
+    fused: bool = False,
 ) -> Imported:
     """A suite from a model (its config, folder or hub id), a profiler trace, a BLAS log or a table."""
     sizes = {"tp": [tp], "ep": [ep], "dp": [dp], "tokens": tokens or [], "logits": [logits]}
@@ -63,6 +64,7 @@ def import_suite(
         "logits": logits,
         "dtype": list(dict.fromkeys(map(canonical_dtype, dtypes))),
         "train": train,
+        "fused": fused,
     }
     options: dict[str, Any] = {flag: value for flag, value in given.items() if value}
     source, calls = Source(locate(os.fspath(path))), ImportedCalls()

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -11,6 +12,7 @@ from gemmbench.groups import Groups
 from gemmbench.importers import model_plain
 from gemmbench.importers.calls import Call, ImportedCalls
 from gemmbench.importers.checkpoint import load_json, sidecar_quantisation
+from gemmbench.importers.fusing import activation_notes
 from gemmbench.importers.quantisation import Quantisation, Scheme
 from gemmbench.importers.serving import Layer, Parallelism, layers_of
 from gemmbench.importers.source import Source
@@ -36,6 +38,7 @@ def read(
     logits: int | None = None,
     dtype: Sequence[str] = (),
     train: bool = False,
+    fused: bool = False,
 ) -> None:
     top, sidecar, notes = load_json(source), sidecar_quantisation(source.path), calls.notes
     text = next((top[key] for key in _TEXT_KEYS if isinstance(top.get(key), dict)), top)
@@ -44,23 +47,30 @@ def read(
     ]
     try:
         model = _describe(top, text)
-        notes += model.notes + ["the biases were left out"] * any(weight.bias for weight in model.weights)
+        has_bias = any(weight.bias for weight in model.weights)
+        notes += model.notes + ["the biases were left out; --fused adds them"] * (has_bias and not fused)
         gpus = _parallelism(model, tp, ep, dp, notes)
         config = {**top, **{key: value for key, value in text.items() if value is not None}}
         wide = _wide_dtypes(config, dtype, notes)
         if dtype:
-            layers = layers_of({w: None if w.stays_wide else dtype[0] for w in model.weights}, gpus, notes)
+            layers = layers_of(
+                {w: None if w.stays_wide else Scheme(dtype[0]) for w in model.weights}, gpus, notes
+            )
         else:
             layers = _stored_layers(model, config, sidecar, wide[0], gpus, notes)
         if any(layer.dtype not in (None, *wide) for layer in layers) or len(dtype) > len(wide):
             notes += [f"kept in {wide[0]}: {kept}" for kept in [_listing(layers, None)] if kept]
             notes += [f"the backward GEMMs are in {wide[0]}"] * train
+        notes += activation_notes(config, {layer.activation for layer in layers}) if fused else []
         for layer, count in layers.items():
             dtypes = wide if layer.dtype is None else tuple(dtype) or (layer.dtype,)
             for step in tokens:
-                forward = _forward(layer, dtypes, wide[0], step, logits, model, gpus)
-                calls.add(Call(forward, layer.label, step, dtypes if dtypes[1:] else ()), count)
-                for name, problem in _backward(forward, wide[0], notes) if train else ():
+                plain = _forward(layer, step, logits, model, gpus)
+                forward = tuple(
+                    _in_dtype(plain, layer, name, dtypes, wide[0], fused, notes) for name in dtypes
+                )
+                calls.add(Call.of_alternatives(forward, layer.label, step), count)
+                for name, problem in _backward(plain, wide[0], notes) if train else ():
                     calls.add(Call(problem, f"{layer.label}_{name}", step, wide if wide[1:] else ()), count)
     except (InputError, TypeError, AttributeError) as error:
         raise InputError(f"{source.path}: {error}") from None
@@ -138,18 +148,15 @@ def _stored_layers(
     quantisation = Quantisation({**sidecar, **inline}, wide, config.get("expert_dtype"))
     schemes: dict[Weight, Scheme | None] = {weight: quantisation.scheme(weight) for weight in model.weights}
     notes += quantisation.notes(size(config, "num_hidden_layers", MOST_LAYERS))
-    stored = layers_of({weight: scheme and scheme.dtype for weight, scheme in schemes.items()}, gpus, notes)
-    for name, group in dict.fromkeys(filter(None, schemes.values())):
-        if name not in DTYPES:
+    stored = layers_of(schemes, gpus, notes)
+    layers: Counter[Layer] = Counter()
+    for layer, count in stored.items():
+        if (name := layer.dtype) and name not in DTYPES:
             notes.append(
                 f"gemmbench has no {name}, so these are measured in {wide}: {_listing(stored, name)}"
             )
-        elif group and group != (block := DTYPES[name].b_format.block[1]):
-            covered = "all" if group == -1 else group
-            notes.append(f"a scale covers {covered} of K in the checkpoint, but {block} in {name}")
-    layers: Counter[Layer] = Counter()
-    for layer, count in stored.items():
-        layers[layer._replace(dtype=wide) if layer.dtype and layer.dtype not in DTYPES else layer] += count
+            layer = layer._replace(scheme=Scheme(wide))
+        layers[layer] += count
     return layers
 
 
@@ -162,23 +169,45 @@ def _listing(layers: Counter[Layer], dtype: str | None) -> str:
     return ", ".join(name + f" ({n} of {every[name]})" * (n < every[name]) for name, n in own.items() if n)
 
 
-def _forward(
-    layer: Layer,
-    dtypes: Sequence[str],
-    wide: str,
-    tokens: int,
-    logits: int | None,
-    model: Model,
-    gpus: Parallelism,
-) -> Problem:
+def _forward(layer: Layer, tokens: int, logits: int | None, model: Model, gpus: Parallelism) -> Problem:
+    """Only the shape."""
     rows, groups = min(tokens, logits or tokens) if layer.is_head else tokens, None
     if layer.experts:
         groups = Groups.routed(tokens * gpus.dp, layer.experts, model.experts_per_token, gpus.ep)
         rows = sum(groups.rows)
-    recipe = DTYPES[dtypes[0]]
-    out = wide if wide == "fp16" and len(dtypes) == 1 and recipe.scaled and wide in recipe.outputs else ""
     try:
-        return Problem(rows, layer.n, layer.k, dtypes[0], out, batch=layer.batch, groups=groups)
+        return Problem(rows, layer.n, layer.k, batch=layer.batch, groups=groups)
+    except InputError as error:
+        raise InputError(f"{layer.label}: {error}") from None
+
+
+def _in_dtype(
+    plain: Problem, layer: Layer, dtype: str, dtypes: Sequence[str], wide: str, fused: bool, notes: list[str]
+) -> Problem:
+    """`dtype` is one of the alternatives `dtypes`, which must all have the same shape."""
+    recipe, alone = DTYPES[dtype], len(dtypes) == 1
+    out = wide if wide == "fp16" and alone and recipe.scaled and wide in recipe.outputs else ""
+    fields: dict[str, Any] = {"dtype": dtype, "out_dtype": out}
+    weights, group = recipe.b_format, layer.scheme and layer.scheme.group
+    block = weights.block[1]
+    if weights.scale_blocks:
+        fitting = [size for size in weights.scale_blocks if layer.k % size == 0] or [
+            min(weights.scale_blocks)
+        ]
+        block = fields["scale_block"] = int(group) if group and group in weights.scale_blocks else fitting[0]
+    if group and group != block:
+        notes.append(
+            f"a scale covers {'all' if group == -1 else group} of K in the checkpoint, but {block} in {dtype}"
+        )
+    if alone and weights.bits < 8 and block and layer.k % block:
+        fields["k"] = cdiv(layer.k, block) * block
+        notes.append(
+            f"k of {layer.label} was padded from {layer.k} to {fields['k']}, to hold whole scale blocks"
+        )
+    if fused:
+        fields |= {"bias": layer.bias, "activation": layer.activation, "quantize": recipe.has("quantize")}
+    try:
+        return replace(plain, **fields)
     except InputError as error:
         raise InputError(f"{layer.label}: {error}") from None
 

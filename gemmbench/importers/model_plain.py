@@ -75,13 +75,12 @@ class _Reader:
             "num_key_value_heads", heads if self._type in ("llama", "phi3", "olmo2", "granite") else None
         )
         gated = self._type in _GATED_ATTENTION and bool(self._config.get("attn_output_gate", True))
-        bias = self._type in ("qwen2", "qwen2_moe") or any(
-            self._config.get(key) for key in ("attention_bias", "mlp_bias", "qkv_bias")
-        )
+        everywhere = bool(self._config.get("attention_bias"))
+        bias = everywhere or bool(self._config.get("qkv_bias", self._type in ("qwen2", "qwen2_moe")))
         yield Weight(f"{path}.q_proj", heads * width * (1 + gated), self._hidden, heads=heads, bias=bias)
         yield Weight(f"{path}.k_proj", kv_heads * width, self._hidden, heads=kv_heads)
         yield Weight(f"{path}.v_proj", kv_heads * width, self._hidden, heads=kv_heads)
-        yield Weight(f"{path}.o_proj", self._hidden, heads * width)
+        yield Weight(f"{path}.o_proj", self._hidden, heads * width, bias=everywhere)
 
     def _latent_attention(self, path: str) -> Iterator[Weight]:
         heads = self._size("num_attention_heads")
@@ -96,9 +95,10 @@ class _Reader:
         yield Weight(f"{path}.o_proj", self._hidden, heads * value)
 
     def _gated(self, path: str, width: int, experts: int = 0) -> Iterator[Weight]:
-        yield Weight(f"{path}.gate_proj", width, self._hidden, experts)
-        yield Weight(f"{path}.up_proj", width, self._hidden, experts)
-        yield Weight(f"{path}.down_proj", self._hidden, width, experts)
+        bias = bool(self._config.get("mlp_bias")) and not experts
+        yield Weight(f"{path}.gate_proj", width, self._hidden, experts, bias=bias)
+        yield Weight(f"{path}.up_proj", width, self._hidden, experts, bias=bias)
+        yield Weight(f"{path}.down_proj", self._hidden, width, experts, bias=bias)
 
     def _is_routed(self, index: int) -> bool:
         if self._type in _LATENT:

@@ -29,11 +29,7 @@ def scalar_type(code: str) -> str:
 
 
 def _quantised(a: str, b: str, scaling: str) -> str:
-    if (a, b) != ("int8", "int8"):
-        return dtype_of(a, b, scaling)
-    if "int8_row" not in DTYPES:
-        raise LeftOut("unknown dtype int8 x int8 with row scales")
-    return "int8_row"
+    return "int8_row" if (a, b) == ("int8", "int8") else dtype_of(a, b, scaling)
 
 
 def _scaling(a_scales: int, b_scales: int, m: int, n: int, k: int) -> str:

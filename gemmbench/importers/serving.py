@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from gemmbench.dtypes import cdiv
 from gemmbench.errors import InputError
+from gemmbench.importers.fusing import activation_after
+from gemmbench.importers.quantisation import Scheme
 from gemmbench.importers.weights import Weight
 
 VOCABULARY_MULTIPLE = 64
@@ -53,27 +55,45 @@ class Layer(NamedTuple):
     label: str
     n: int
     k: int
-    dtype: str | None
+    scheme: Scheme | None
     """None if it is not quantised."""
     experts: int
     """On all GPUs together."""
     batch: int
     is_head: bool
+    bias: bool
+    activation: str
+
+    @property
+    def dtype(self) -> str | None:
+        return self.scheme and self.scheme.dtype
 
 
-def layers_of(dtypes: Mapping[Weight, str | None], gpus: Parallelism, notes: list[str]) -> Counter[Layer]:
-    """How often a step calls each layer, for weights and their quantised dtypes."""
-    fused: dict[tuple[object, ...], list[tuple[Weight, str | None]]] = {}
-    for weight, dtype in dtypes.items():
+def layers_of(schemes: Mapping[Weight, Scheme | None], gpus: Parallelism, notes: list[str]) -> Counter[Layer]:
+    """How often a step calls each layer, for weights and how they are quantised."""
+    parts: dict[tuple[str, str, int, Scheme | None], list[Weight]] = {}
+    for weight, scheme in schemes.items():
         share = _share(weight, gpus, notes)
-        key = (weight.parent, _FUSED_AS.get(weight.name, weight.name), share.k, dtype)
-        fused.setdefault(key, []).append((share, dtype))
+        key = (weight.parent, _FUSED_AS.get(weight.name, weight.name), share.k, scheme)
+        parts.setdefault(key, []).append(share)
+    fused = {
+        key: replace(found[0], n=sum(part.n for part in found), bias=any(part.bias for part in found))
+        for key, found in parts.items()
+    }
+    modules: dict[str, list[Weight]] = {}
+    for weight in fused.values():
+        modules.setdefault(weight.parent, []).append(weight)
     layers: Counter[Layer] = Counter()
-    for (first, dtype), *others in fused.values():
-        label = _label(first, _FUSED_AS[first.name] if others else first.name)
-        n = first.n + sum(other.n for other, _ in others)
-        layers[Layer(label, n, first.k, dtype, first.experts, first.batch, first.is_head)] += 1
-    if gpus.tp > 1 and (whole := [_label(weight, weight.name) for weight in dtypes if _side(weight) is None]):
+    for key, weight in fused.items():
+        parent, name, k, scheme = key
+        label = _label(weight, name if parts[key][1:] else weight.name)
+        epilogue = weight.bias, activation_after(weight, [w for w in modules[parent] if w is not weight])
+        layers[
+            Layer(label, weight.n, k, scheme, weight.experts, weight.batch, weight.is_head, *epilogue)
+        ] += 1
+    if gpus.tp > 1 and (
+        whole := [_label(weight, weight.name) for weight in schemes if _side(weight) is None]
+    ):
         notes.append(f"no rule splits these, so each GPU has them whole: {', '.join(dict.fromkeys(whole))}")
     if any(layer.label == "kv_b" for layer in layers):
         notes.append("kv_b is modelled as a plain GEMM; servers fold it into attention when decoding")
