@@ -78,7 +78,7 @@ def test_sparse_is_set_beside_dense(tmp_path):
 
 def test_plots_take_any_label_and_stay_in_their_folder(tmp_path):
     paths = write_plots(store_run(tmp_path, RESULTS, label="../$\\frac{<script>$ \u6a21"))
-    assert sorted(path.name for path in paths) == ["made-up-bf16.png", "made-up.png"]
+    assert sorted(path.name for path in paths) == ["made-up-bf16.png", "made-up-dtypes.png", "made-up.png"]
     assert all(
         path.parent == tmp_path / "plots" and path.read_bytes().startswith(b"\x89PNG") for path in paths
     )

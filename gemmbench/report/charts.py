@@ -8,6 +8,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 
 from gemmbench.peaks import published_peaks
 from gemmbench.report.case_results import CaseResult
+from gemmbench.report.dtype_choice import DtypeChoice
 from gemmbench.store.table import Row
 
 _MEMORY_BOUND_UNDER = 150  # FLOPs a byte; below this, bandwidth says more than TFLOPS
@@ -41,7 +42,7 @@ class Point(NamedTuple):
 class Panel(NamedTuple):
     y: Scale
     points: dict[str, list[Point]]
-    """By provider. A point may lie below the scale."""
+    """By provider, or by dtype. A point may lie below the scale."""
     limit: Sequence[Point] = ()
     parity: bool = False
     """Whether 1 is marked."""
@@ -162,13 +163,26 @@ def curves(family: Sequence[CaseResult], column: str) -> Curves:
         _panel(_unit(family, column), rates, ceilings, log_over=math.inf),
         Panel(_speed_scale((point.y for line in speeds.values() for point in line), 7), speeds, parity=True),
     ]
-    case = family[0].case
-    return Curves(case.label[:28], f"N={case.problem.n}, K={case.problem.k}", _m_scale(family), panels)
+    case, sizes = family[0].case, [result.case.problem.m for result in family]
+    return Curves(case.label[:28], f"N={case.problem.n}, K={case.problem.k}", _m_scale(sizes), panels)
 
 
-def _m_scale(family: Sequence[CaseResult]) -> Scale:
+def dtype_curves(choice: DtypeChoice) -> Curves:
+    """Each dtype's best time against M, and its gain over the baseline."""
+    times, gains = dict[str, list[Point]](), dict[str, list[Point]]()
+    for dtype, results in choice.results.items():
+        for m in sorted(results):
+            row = results[m].ranking[0]
+            times.setdefault(dtype, []).append(Point(m, row["latency_us"], (row["p20_us"], row["p80_us"])))
+            if gain := choice.gain(dtype, m):
+                gains.setdefault(dtype, []).append(Point(m, gain))
+    scale = _fitted(f"gain over {choice.baseline}", (p.y for line in gains.values() for p in line), 3, 7, "x")
+    panels = [_panel("best latency (\u00b5s)", times, [], log_over=8), Panel(scale, gains, parity=True)]
+    return Curves(choice.label[:28], choice.shape[:48], _m_scale(choice.sizes), panels)
+
+
+def _m_scale(ms: Sequence[int]) -> Scale:
     """Its ticks are measured sizes, as many as have room."""
-    ms = [result.case.problem.m for result in family]
     scale = _fitted("M", ms, log_over=64)._replace(ticks={})
     if not scale.log:
         scale = scale._replace(low=min(scale.low, ms[0] - 0.05 * (ms[-1] - ms[0])))

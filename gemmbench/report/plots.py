@@ -17,8 +17,9 @@ from gemmbench.files import remove, write_atomically
 from gemmbench.report import charts
 from gemmbench.report.case_results import CaseResult, case_results
 from gemmbench.report.conditions import method_text
+from gemmbench.report.dtype_choice import DtypeChoice, dtype_choices
 from gemmbench.report.figures import bars_figure, curves_figure
-from gemmbench.store.ownership import PLOT_METADATA, PLOTS, own_plots, plot_stem, plot_title
+from gemmbench.store.ownership import PLOT_METADATA, PLOTS, dtypes_title, own_plots, plot_stem, plot_title
 from gemmbench.store.reader import Run
 
 _PALETTE = (
@@ -54,6 +55,11 @@ def provider_colours(run: Run) -> Colours:
     return {provider["name"]: colours[provider["name"]] for provider in run.manifest["providers"]}
 
 
+def dtype_colours(choices: Sequence[DtypeChoice]) -> Colours:
+    dtypes = dict.fromkeys(dtype for choice in choices for dtype in choice.results)
+    return dict(zip(dtypes, itertools.cycle(_PALETTE), strict=False))
+
+
 def write_plots(run: Run) -> list[Path]:
     """Write PNGs into the run's `plots/`, in place of its earlier ones and beside any of the user's."""
     earlier = own_plots(run.path)
@@ -76,10 +82,17 @@ def figures(run: Run) -> Iterator[tuple[str, Figure]]:
     colours, measured = provider_colours(run), [result for result in case_results(run.rows) if result.ranking]
     note = f"{method_text(run.manifest)}; medians with the 20-80% range"
 
-    def titled(title: str, figure: Figure) -> tuple[str, Figure]:
-        figure.suptitle(f"{title[:60]} on {run.manifest['device']['name']}\n{note}")
+    def titled(title: str, figure: Figure, more: str = "") -> tuple[str, Figure]:
+        figure.suptitle(f"{title[:60]} on {run.manifest['device']['name']}\n{note}{more}")
         return title, figure
 
+    choices = [choice for choice in dtype_choices(measured) if len(choice.sizes) > 1]
+    for suite in dict.fromkeys(choice.suite for choice in choices):
+        own = [choice for choice in choices if choice.suite == suite]
+        for start in range(0, len(own), _PANELS):
+            drawn = list(map(charts.dtype_curves, own[start : start + _PANELS]))
+            more = "\nthe fastest provider for each dtype; speed only, not a model's accuracy"
+            yield titled(dtypes_title(suite), curves_figure(drawn, dtype_colours(choices)), more)
     curves, singles = _families(measured)
     for title, families in curves.items():
         for start in range(0, len(families), _PANELS):

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from gemmbench.report.case_results import CaseResult, case_results, kernel_switches, sparse_beside_dense
+from gemmbench.report.charts import dtype_curves
 from gemmbench.report.conditions import conditions, method_text
+from gemmbench.report.dtype_choice import SPEED_ONLY, dtype_choices
 from gemmbench.report.pages import filter_columns, write_page
-from gemmbench.report.plots import page_sections, provider_colours
+from gemmbench.report.plots import dtype_colours, page_sections, provider_colours
 from gemmbench.report.repeat import repeat_command
 from gemmbench.report.totals import step_totals
 from gemmbench.report.wording import problem_text, provider_text, row_id, step_table, time_text
@@ -18,6 +20,7 @@ from gemmbench.store.table import FAILURES, Row, row_key
 
 _AS_THEY_ARE = ("case", "status", "flags", "config", "config_source", "kernels")
 _FIGURES = ("latency_us", "tflops", "gbps", "roofline", "rel_error")
+_MOST_CHOICES = 40
 
 
 def write_report(run: Run, path: Path) -> Path:
@@ -37,6 +40,7 @@ def write_report(run: Run, path: Path) -> Path:
         colours=colours,
         headlines=_headlines(measured, list(colours)),
         steps=[(step.title, *step_table(step)) for step in step_totals(run)],
+        dtypes=_dtypes(measured),
         maps=_winner_maps(measured),
         twins=[_twin(*found) for found in sparse_beside_dense(results)],
         switches=kernel_switches(results),
@@ -51,6 +55,17 @@ def write_report(run: Run, path: Path) -> Path:
         method=method_text(run.manifest),
         data=_table(run, measured),
     )
+
+
+def _dtypes(results: Sequence[CaseResult]) -> dict[str, Any]:
+    choices = dtype_choices(results)
+    shown = choices[:_MOST_CHOICES]
+    return {
+        "choices": [(choice, dtype_curves(choice) if len(choice.sizes) > 1 else None) for choice in shown],
+        "colours": dtype_colours(shown),
+        "caveat": SPEED_ONLY,
+        "left_out": len(choices) - len(shown),
+    }
 
 
 def _verdict(result: CaseResult) -> str:

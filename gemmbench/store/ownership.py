@@ -45,6 +45,10 @@ def plot_title(case: Case) -> str:
     return f"{case.suite} {case.problem.dtype} {case.problem.traits}".strip()
 
 
+def dtypes_title(suite: str) -> str:
+    return f"{suite} dtypes"
+
+
 def plot_stem(title: str) -> str:
     return re.sub(r"[^a-z0-9_]+", "-", title.lower()).strip("-")[:100] or "plot"
 
@@ -55,7 +59,11 @@ def own_plots(folder: Path) -> list[Path]:
         cases = [Case.from_dict(case) for case in load_manifest(folder)["suite"]["cases"]]
     except InputError:
         return []
-    stems = {plot_stem(title) for case in cases for title in (case.suite, plot_title(case))}
+    stems = {
+        plot_stem(title)
+        for case in cases
+        for title in (case.suite, dtypes_title(case.suite), plot_title(case))
+    }
     return [
         path
         for path in (folder / PLOTS).glob("*.png")
