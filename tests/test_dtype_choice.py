@@ -10,7 +10,7 @@ from helpers import store_run
 
 TIMES = {
     ("bf16_int4", False): {1: 10, 16: 11, 256: 44, 2048: 400},
-    ("bf16_mxfp4", False): {1: 10.01, 16: 11.01, 256: 40.01, 2048: 410},
+    ("bf16_mxfp4", False): {1: 10.1, 16: 11, 256: 40.4, 2048: 410},
     ("bf16", False): {1: 30, 16: 33, 256: 40, 2048: 300},
     ("fp8_row", True): {1: 20, 16: "unsupported", 256: 25, 2048: 200},
 }
@@ -38,7 +38,7 @@ def test_each_dtypes_fastest_provider_its_gain_and_where_the_order_changes(tmp_p
         [
             ["bf16", "fast 30.00 us", "fast 33.00 us", "wide 40.00 us", "wide 300.0 us"],
             ["bf16_int4", "fast 3.00x", "fast 3.00x", "wide 0.91x", "wide 0.75x"],
-            ["bf16_mxfp4", "fast 3.00x", "fast 3.00x", "wide 1.00x", "wide 0.73x"],
+            ["bf16_mxfp4", "fast 2.97x", "fast 3.00x", "wide 0.99x", "wide 0.73x"],
             ["fp8_row quantize", "fast 1.50x", "-", "wide 1.60x", "wide 1.50x"],
         ],
     )

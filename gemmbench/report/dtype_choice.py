@@ -13,6 +13,7 @@ from gemmbench.store.table import Row
 
 SPEED_ONLY = "This is speed only: it says nothing of a model's accuracy in each dtype."
 _BASELINE = "bf16"
+_MARGIN = 1.02  # a second run can undo a smaller lead, however narrow the intervals within one
 _OF_THE_DTYPE = ("out_dtype", "scale_block", "quantize")
 
 
@@ -78,11 +79,11 @@ class DtypeChoice:
         return [f"{what}: {text}." for what, text in lists.items() if text]
 
     def _beats(self, dtype: str, other: str, m: int) -> bool:
-        """Only if their confidence intervals lie apart."""
+        """Only if their confidence intervals lie apart, and by a margin."""
         row, rival = self.best(dtype, m), self.best(other, m)
         if not (row and rival and row["ci_high_us"] and rival["ci_low_us"]):
             return False
-        return row["timer"] == rival["timer"] and row["ci_high_us"] < rival["ci_low_us"]
+        return row["timer"] == rival["timer"] and _MARGIN * row["ci_high_us"] < rival["ci_low_us"]
 
     def _leads(self) -> list[tuple[list[str], list[int]]]:
         """Runs of M, each with the dtypes that no other beats anywhere in it."""

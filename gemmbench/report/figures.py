@@ -29,7 +29,8 @@ def _add_legend(figure: Figure, providers: set[str], colours: Colours) -> None:
         keys["the card's measured limit"] = Line2D([], [], **_LIMIT)
     if marker := next((line.get_marker() for line in lines if line.get_marker() in ("v", "<")), None):
         keys["off the scale"] = Line2D([], [], color="grey", marker=marker, linestyle="")
-    across = min(len(keys), int(figure.get_figwidth() / 1.6))
+    inches = max(1.6, 0.6 + 0.07 * max(map(len, providers)))
+    across = max(1, min(len(keys), int(figure.get_figwidth() / inches)))
     figure.legend(keys.values(), keys, loc="outside lower center", ncols=across, frameon=False)
 
 

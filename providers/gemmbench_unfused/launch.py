@@ -9,6 +9,7 @@ from gemmbench import Device, Problem, Scaled, cdiv
 from gemmbench_unfused import kernels
 
 _BLOCK = 2048  # elements: 32 bytes for each thread of four warps, which keeps enough loads in flight
+_LATENCY_BOUND = 2**20  # elements; up to here, each thread gets half as many
 _PEAKS = 512
 
 
@@ -18,8 +19,9 @@ def _overlap(device: Device) -> dict[str, Any]:
 
 def _tiling(rows: int, width: int, columns: int) -> tuple[tuple[int], dict[str, int]]:
     """The grid, and the arguments for tiles of `columns`."""
-    tile_rows = min(next_power_of_2(rows), max(1, _BLOCK // columns))
-    warps = min(16, max(1, tile_rows * columns // 512))
+    block = _BLOCK if rows * width > _LATENCY_BOUND else _BLOCK // 2
+    tile_rows = min(next_power_of_2(rows), max(1, block // columns))
+    warps = min(16, max(1, 4 * tile_rows * columns // block))
     grid = cdiv(rows, tile_rows) * cdiv(width, columns)
     return (grid,), {"rows": rows, "ROWS": tile_rows, "COLUMNS": columns, "num_warps": warps}
 
