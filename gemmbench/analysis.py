@@ -29,19 +29,23 @@ def _opened(run: Run | PathLike) -> Run:
 
 def diff(
     old: Run | PathLike,
-    new: Run | PathLike,
+    new: Run | PathLike | None = None,
     *,
     threshold: float = 3.0,
     noise: float | None = None,
     allow_unlike: bool = False,
+    filter: str | Sequence[str] = (),
 ) -> "pd.DataFrame":
     """A `verdict` for each row; `attrs["regressions"]` counts the slower, broken and gone ones.
 
+    A folder of runs stands for its latest that is like the other run; without `new`, for its last two.
     `threshold` and `noise` are percentages. By default the noise between runs is estimated from the rows.
     """
     from gemmbench.report.changes import diff_runs
+    from gemmbench.report.finding import two_runs
 
-    return diff_runs(_opened(old), _opened(new), threshold, noise, allow_unlike)
+    terms = filter_terms(filter)
+    return diff_runs(*two_runs(old, new, terms), threshold, noise, allow_unlike, terms)
 
 
 def write_report(run: Run | PathLike, out: PathLike | None = None) -> Path:

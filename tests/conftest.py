@@ -4,6 +4,8 @@ import os
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side; read when numpy is imported
 
+os.environ.pop("COLUMNS", None)  # or tables would be fitted to it
+
 import pytest
 from hypothesis import settings
 

@@ -18,6 +18,8 @@ def test_every_name_is_there_and_takes_the_same_calls():
     assert THEN["names"].keys() - now.keys() == set()
     for name, old in THEN["names"].items():
         if old is not None:
+            # A parameter that was required may have gained a default: every old call still gives it.
+            now[name] = [bare if (bare := new.partition("=")[0]) in old else new for new in now[name]]
             positional = [parameter for parameter in old if not parameter.startswith("*")]
             assert now[name][: len(positional)] == positional, name
             assert set(old) <= set(now[name]), name

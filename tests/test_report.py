@@ -114,6 +114,12 @@ def test_no_winner_is_declared_without_intervals(tmp_path):
     run = store_run(tmp_path, results)
     assert [result.lacks_intervals for result in case_results(run.rows)] == [True, True, False]
     assert gemmbench.export(run, "markdown").count("too few samples") == 2
+    print_run(console := Console(record=True), run)
+    assert [line.split()[5:7] for line in console.export_text().splitlines()[2:5]] == [
+        ["undecided", "-"],
+        ["undecided", "-"],
+        ["b", "1.14x"],
+    ]
 
 
 def timed(us):

@@ -37,7 +37,7 @@ def _root(
 
 
 for _name, _help in measuring.HELP.items():
-    app.command(_name, help=_help)(measuring.measure)
+    app.command(_name, help=_help)(o.hiding(measuring.measure, measuring.HIDDEN[_name]))
 for _command in (
     reading.diff,
     reading.report,

@@ -1,7 +1,6 @@
 """The commands that measure: run, compare, tune and nightly. They share one set of flags."""
 
-import shlex
-import sys
+import math
 from collections.abc import Iterable
 from dataclasses import fields
 from typing import Annotated, Any
@@ -10,7 +9,6 @@ import typer
 
 from gemmbench.cli import options as o
 from gemmbench.errors import InputError, NothingMeasuredError
-from gemmbench.problem import OPTIONS
 from gemmbench.settings import Settings
 from gemmbench.store.table import FAILURES
 
@@ -21,6 +19,19 @@ HELP = {
     "tune": "Search each provider's configs, store the winners, and then run with them.",
     "nightly": "Run, list the open problems, and rebuild the dashboard, all under --out.",
 }
+_ONLY_WITH = {
+    "threshold": ("nightly", "diff", "dashboard"),
+    "baseline": ("nightly", "dashboard"),
+    "min_speedup": ("compare",),
+    "format": ("compare", "diff", "export"),
+}
+HIDDEN = {
+    "run": [*_ONLY_WITH],
+    "compare": ["threshold", "baseline", "each_model"],
+    "tune": [*_ONLY_WITH, "tune", "untuned"],
+    "nightly": ["min_speedup", "format", "resume", "overwrite", "shard", "each_model", "no_plots"],
+}
+"""The shared flags that a command refuses, or that do nothing for it."""
 
 
 @o.with_problem_flags
@@ -55,23 +66,35 @@ def measure(
     untuned: o.Untuned = False,
     threshold: o.Threshold = None,
     baseline: o.Baseline = None,
+    min_speedup: o.MinSpeedup = None,
+    format: o.Format = None,
     **problem_flags: Any,
 ) -> None:
     import gemmbench
     from gemmbench.cli.progress import progress_bar
 
     name, options = str(context.info_name), _run_options(context.params) | o.percentages(threshold=threshold)
-    sources = _sources(suites, shape, problem_flags) or (["decode"] if name in ("compare", "nightly") else [])
+    sources = o.sources(suites, shape, problem_flags) or (
+        ["decode"] if name in ("compare", "nightly") else []
+    )
     if not sources:
         raise InputError("name a suite, such as smoke, or give --shape MxNxK")
-    if threshold and name != "nightly":
-        raise InputError("--threshold goes with nightly, diff and dashboard")
-    if baseline and name != "nightly":
-        raise InputError("--baseline goes with nightly and dashboard")
+    for flag, commands in _ONLY_WITH.items():
+        if context.params[flag] is not None and name not in commands:
+            listed = " and ".join(", ".join(commands).rsplit(", ", 1))
+            raise InputError(f"--{flag.replace('_', '-')} goes with {listed}")
+    o.check_choice("format", format or "text", ("text", "markdown"))
+    if min_speedup is not None and not 0 < min_speedup < math.inf:
+        raise InputError(f"--min-speedup must be a positive ratio such as 0.975, not {min_speedup}")
     with progress_bar() as observer:
         source = sources[0] if len(sources) == 1 else sources
-        result = getattr(gemmbench, name)(source, providers, **options, observer=observer, command=_command())
-    {"compare": _show_comparison, "nightly": _show_nightly}.get(name, _show_run)(result)
+        result = getattr(gemmbench, name)(
+            source, providers, **options, observer=observer, command=o.command()
+        )
+    if name == "compare":
+        _show_comparison(result, min_speedup, format)
+    else:
+        (_show_nightly if name == "nightly" else _show_run)(result)
 
 
 def _show_run(frame: Any) -> None:
@@ -81,15 +104,23 @@ def _show_run(frame: Any) -> None:
     for path in frame.attrs["paths"]:
         print_run(plain_console(), load_run(path))
     if len(frame):  # with more shards than problems, some have nothing to do
-        _exit_for(frame["status"])
+        exit_for(frame["status"])
 
 
-def _show_comparison(frame: Any) -> None:
-    from gemmbench import geometric_means
-    from gemmbench.report.terminal import plain_console, print_comparison
+def _show_comparison(frame: Any, min_speedup: float | None, format: str | None) -> None:
+    from gemmbench.report.comparison import gate
+    from gemmbench.report.markdown import comparison_markdown
+    from gemmbench.report.terminal import plain_console, say
+    from gemmbench.report.terminal_comparison import print_comparison
 
-    print_comparison(plain_console(), frame, geometric_means(frame))
-    if frame.attrs["failed_rows"]:
+    passed, verdict = gate(frame, min_speedup) if min_speedup else (not frame.attrs["failed_rows"], "")
+    if format == "markdown":
+        print(comparison_markdown(frame, verdict), end="")
+    else:
+        print_comparison(console := plain_console(), frame)
+        if verdict:
+            say(console, verdict, "bold green" if passed else "bold red")
+    if not passed:
         raise typer.Exit(1)
     if frame["speedup"].isna().all():
         raise NothingMeasuredError("the providers have no measured problem in common")
@@ -116,27 +147,6 @@ def _show_nightly(nightly: Any) -> None:
         raise typer.Exit(status)
     if not any(row["status"] == "ok" for row in nightly.run.rows):
         raise NothingMeasuredError("no provider could run any of the problems")
-
-
-def _command() -> str:
-    return shlex.join(["gemmbench", *sys.argv[1:]])
-
-
-def _sources(suites: list[str] | None, shapes: list[str] | None, flags: dict[str, Any]) -> list[Any]:
-    from gemmbench.suite.load import suite_from_flags
-
-    options = {
-        name: o.split_commas(value) if OPTIONS[name].listed else [str(value)]
-        for name, value in flags.items()
-        if value
-    }
-    if shapes:
-        entry = {name: values if OPTIONS[name].listed else values[0] for name, values in options.items()}
-        return [*(suites or ()), suite_from_flags(shapes, **entry)]
-    for name, values in options.items():
-        term = f"{name}={','.join(values)}"
-        raise InputError(f"{OPTIONS[name].flag} goes with --shape; to narrow a suite, use --filter {term}")
-    return list(suites or ())
 
 
 def _run_options(flags: dict[str, Any]) -> dict[str, Any]:
@@ -166,7 +176,7 @@ def _run_options(flags: dict[str, Any]) -> dict[str, Any]:
     return options | ({"plots": False} if flags["no_plots"] else {})
 
 
-def _exit_for(statuses: Iterable[str]) -> None:
+def exit_for(statuses: Iterable[str]) -> None:
     seen = set(statuses)
     if seen.intersection(FAILURES):
         raise typer.Exit(1)

@@ -1,16 +1,19 @@
 """The flags that several commands share."""
 
+import copy
 import json
 import os
 import re
-from collections.abc import Callable
+import shlex
+import sys
+from collections.abc import Callable, Sequence
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
-from gemmbench.errors import InputError
+from gemmbench.errors import InputError, unknown
 from gemmbench.files import write_atomically
 from gemmbench.problem import OPTIONS
 from gemmbench.provider import ConfigValue, parse_config_value
@@ -28,7 +31,12 @@ _WHAT, _WHERE, _HOW, _TUNING = "What to measure", "Where", "Method", "Tuning"
 
 Providers = Annotated[
     str | None,
-    _option("--providers", "A,B", "Names, or path/to/file.py:Class. Default: all installed.", _WHAT),
+    _option(
+        "--providers",
+        "A,B",
+        "Names, file.py:FUNCTION, file.py:CLASS or file.cu. Default: all installed.",
+        _WHAT,
+    ),
 ]
 Shapes = Annotated[
     list[str] | None, _option("--shape", "MxNxK", "Measure this shape, in place of a suite.", _WHAT)
@@ -106,6 +114,10 @@ Tuning = Annotated[
     Path | None,
     _option("--tuning", "FILE", "The winners. Default: ~/.cache/gemmbench/tuning.jsonl.", _TUNING),
 ]
+MinSpeedup = Annotated[
+    float | None, _option("--min-speedup", "X", "Exit 1 if a geometric mean is under this.", "Comparison")
+]
+Format = Annotated[str | None, _option("--format", "F", "text (default) or markdown.", "Comparison")]
 Untuned = Annotated[bool, _option("--untuned", None, "Ignore the stored winners.", _TUNING)]
 
 
@@ -125,6 +137,49 @@ def with_problem_flags(command: Callable[..., None]) -> Callable[..., None]:
     place = [parameter.name for parameter in own].index("shape") + 1
     command.__signature__ = Signature([*own[:place], *flags, *own[place:]])  # type: ignore[attr-defined]
     return command
+
+
+def hiding(command: Callable[..., None], names: Sequence[str]) -> Callable[..., None]:
+    """The command without these flags in its help. It still reads them, to say where they belong."""
+
+    def hidden(parameter: Parameter) -> Parameter:
+        kind, option = get_args(parameter.annotation)
+        (option := copy.copy(option)).hidden = True
+        return parameter.replace(annotation=Annotated[kind, option])
+
+    def variant(**flags: Any) -> None:
+        command(**flags)
+
+    parameters = [hidden(p) if p.name in names else p for p in signature(command).parameters.values()]
+    variant.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    return variant
+
+
+def sources(suites: list[str] | None, shapes: list[str] | None, flags: dict[str, Any]) -> list[Any]:
+    """The suites that were named, and one of `--shape` with the problem's other flags."""
+    from gemmbench.suite.load import suite_from_flags
+
+    options = {
+        name: split_commas(value) if OPTIONS[name].listed else [str(value)]
+        for name, value in flags.items()
+        if value
+    }
+    if shapes:
+        entry = {name: values if OPTIONS[name].listed else values[0] for name, values in options.items()}
+        return [*(suites or ()), suite_from_flags(shapes, **entry)]
+    for name, values in options.items():
+        term = f"{name}={','.join(values)}"
+        raise InputError(f"{OPTIONS[name].flag} goes with --shape; to narrow a suite, use --filter {term}")
+    return list(suites or ())
+
+
+def command() -> str:
+    return shlex.join(["gemmbench", *sys.argv[1:]])
+
+
+def check_choice(kind: str, value: str, known: Sequence[str]) -> None:
+    if value not in known:
+        raise InputError(unknown(kind, value, known))
 
 
 def percentages(**flags: str | None) -> dict[str, Any]:

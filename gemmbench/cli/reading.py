@@ -7,14 +7,19 @@ from typing import Annotated
 import typer
 
 from gemmbench.cli import options as o
-from gemmbench.errors import InputError, unknown
 
 RunFolder = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
 
 
 def diff(
-    old: RunFolder,
-    new: RunFolder,
+    old: Annotated[
+        Path,
+        typer.Argument(help="A run, or a folder of runs. Alone, a folder stands for its last two like runs."),
+    ] = Path("results"),
+    new: Annotated[
+        Path | None, typer.Argument(help="A run, or a folder of runs, for its latest.", show_default=False)
+    ] = None,
+    filter: o.Filters = None,
     threshold: o.Threshold = None,
     noise: Annotated[
         str | None, typer.Option(metavar="PERCENT", help="How far like runs differ. Default: estimated.")
@@ -25,19 +30,21 @@ def diff(
     everything: Annotated[
         bool, typer.Option("--all", help="Also list the rows that stayed the same.")
     ] = False,
-    format: Annotated[str, typer.Option(metavar="F", help="text or markdown.")] = "text",
+    format: Annotated[str, typer.Option(metavar="F", help="text, markdown or json.")] = "text",
 ) -> None:
     """Say for each row whether NEW is slower, faster, the same or undecided. Exit 1 on a regression."""
     from gemmbench import analysis
+    from gemmbench.report.changes import changes_json
     from gemmbench.report.markdown import changes_markdown
     from gemmbench.report.terminal import plain_console, print_changes
 
-    if format not in ("text", "markdown"):
-        raise InputError(unknown("format", format, ("text", "markdown")))
+    o.check_choice("format", format, ("text", "markdown", "json"))
     percentages = o.percentages(threshold=threshold, noise=noise)
-    changes = analysis.diff(old, new, **percentages, allow_unlike=allow_unlike)
+    changes = analysis.diff(old, new, **percentages, allow_unlike=allow_unlike, filter=filter or ())
     if format == "markdown":
         print(changes_markdown(changes, everything), end="")
+    elif format == "json":
+        print(changes_json(changes), end="")
     else:
         print_changes(plain_console(), changes, everything)
     raise typer.Exit(1 if changes.attrs["regressions"] else 0)

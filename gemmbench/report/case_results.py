@@ -44,7 +44,7 @@ def case_results(rows: Iterable[Row]) -> list[CaseResult]:
     found: dict[int, CaseResult] = {}
     for row in rows:
         if row["case"] not in found:
-            found[row["case"]] = CaseResult(_case(row), {})
+            found[row["case"]] = CaseResult(case_of(row), {})
         best = found[row["case"]].rows
         rival = best.setdefault(row["provider"], row)
         if row["status"] == "ok" and (rival["status"] != "ok" or row["latency_us"] < rival["latency_us"]):
@@ -81,10 +81,10 @@ def narrowed(run: Run, terms: str | Sequence[str]) -> Run:
     """The run with only the rows whose problem matches every filter term."""
     if not filter_terms(terms):
         return run
-    cases = {row["case"]: _case(row) for row in run.rows}
+    cases = {row["case"]: case_of(row) for row in run.rows}
     wanted = set(map(id, Suite(str(run.path), tuple(cases.values())).filtered(terms).cases))
     return replace(run, rows=[row for row in run.rows if id(cases[row["case"]]) in wanted])
 
 
-def _case(row: Row) -> Case:
+def case_of(row: Row) -> Case:
     return Case(Problem.from_dict(row), row["suite"], row["label"], row["count"])

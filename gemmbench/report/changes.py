@@ -1,17 +1,21 @@
 """What changed between two runs, row by row."""
 
+import json
 import math
 import statistics
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import pandas as pd
 
 from gemmbench.errors import InputError, NothingMeasuredError
+from gemmbench.report.case_results import case_of, narrowed
 from gemmbench.report.conditions import COMPARABLE, conditions, differences, least_noise
 from gemmbench.report.verdicts import Pair, between_run_noise, judge
 from gemmbench.store.reader import Run
 from gemmbench.store.table import FAILURES, PROBLEM_COLUMNS, Row, row_key
+from gemmbench.suite.model import Case
+from gemmbench.suite.shards import Shard
 
 REGRESSIONS = ("broken", "gone", "slower")
 VERDICTS = (*REGRESSIONS, "undecided", "faster", "fixed", "new", "same")
@@ -30,7 +34,12 @@ def check_percentage(name: str, value: float) -> None:
 
 
 def diff_runs(
-    old: Run, new: Run, threshold: float = 3.0, noise: float | None = None, allow_unlike: bool = False
+    old: Run,
+    new: Run,
+    threshold: float = 3.0,
+    noise: float | None = None,
+    allow_unlike: bool = False,
+    terms: Sequence[str] = (),
 ) -> pd.DataFrame:
     check_percentage("threshold", threshold)
     check_percentage("noise", noise or 0)
@@ -41,11 +50,18 @@ def diff_runs(
         )
 
     by_suite = any(len({row["suite"] for row in run.rows}) > 1 for run in (old, new))
+    old, new = narrowed(old, terms), narrowed(new, terms)
     before, after = (
         {(by_suite and row["suite"], identity(row)): row for row in run.rows} for run in (old, new)
     )
     if not before.keys() & after.keys():
         raise NothingMeasuredError(f"{old.path} and {new.path} have no row in common")
+    not_in_old, not_in_new = _unplanned(after, old, by_suite), _unplanned(before, new, by_suite)
+    not_in_old = [key for key in not_in_old if after[key]["status"] not in FAILURES]
+    left_out = {
+        "old": len({after.pop(key)["case"] for key in not_in_old}),
+        "new": len({before.pop(key)["case"] for key in not_in_new}),
+    }
     both = [key for key in after if key in before and before[key]["status"] == after[key]["status"] == "ok"]
     pairs = [
         Pair(_samples(old, before[key]), _samples(new, after[key]), after[key]["provider"]) for key in both
@@ -79,10 +95,30 @@ def diff_runs(
         "threshold": threshold,
         "noise": noise,
         "differences": changed,
+        "left_out": left_out,
         "unfinished": [str(run.path) for run in (old, new) if not run.manifest.get("finished")],
         "regressions": int(frame["verdict"].isin(REGRESSIONS).sum()),
     }
     return frame
+
+
+def _unplanned(rows: dict[Any, Row], other: Run, by_suite: bool) -> list[Any]:
+    """The keys of the rows whose problem `other` never set out to measure."""
+
+    def problem(case: Case) -> Hashable:
+        return by_suite and case.suite, case.label, case.problem
+
+    cases, shard = list(map(Case.from_dict, other.manifest["suite"]["cases"])), other.manifest.get("shard")
+    planned = {
+        problem(cases[index]) for index in (Shard(*shard).select(cases) if shard else range(len(cases)))
+    }
+    return [key for key, row in rows.items() if problem(case_of(row)) not in planned]
+
+
+def changes_json(changes: pd.DataFrame) -> str:
+    facts = changes.attrs | {"differences": [change._asdict() for change in changes.attrs["differences"]]}
+    rows = changes.astype(object).where(changes.notna(), None).to_dict("records")
+    return json.dumps({**facts, "rows": rows}, indent=1, allow_nan=False) + "\n"
 
 
 def _samples(run: Run, row: Row) -> list[float]:

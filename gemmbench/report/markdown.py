@@ -63,6 +63,21 @@ def changes_markdown(changes: "pd.DataFrame", everything: bool = False, heading:
     return "\n\n".join(blocks) + "\n"
 
 
+def comparison_markdown(comparison: "pd.DataFrame", verdict: str = "") -> str:
+    from gemmbench.report.comparison import MEAN_HEADERS, side_by_side
+
+    view = side_by_side(comparison)
+    blocks = [f"### {escape(view.title)}", *([f"**{escape(verdict)}**"] if verdict else [])]
+    blocks += [*map(escape, view.legend), escape(f"{view.means_title}:")]
+    blocks.append(table(MEAN_HEADERS, view.means, right=range(2, len(MEAN_HEADERS))))
+    if view.rows:
+        blocks.append(table(view.headers, view.rows[:_MOST_ROWS], right=range(1, len(view.headers))))
+        blocks += [f"And {len(view.rows) - _MOST_ROWS} more rows."] * (len(view.rows) > _MOST_ROWS)
+    if flags := sorted({flag for flags in view.flags for flag in flags.split()}):
+        blocks.append(escape(f"* marks a time that is flagged: {', '.join(flags)}."))
+    return "\n\n".join([*blocks, *map(escape, view.left_out[:_MOST_ROWS])]) + "\n"
+
+
 def run_markdown(run: Run) -> str:
     names = list(dict.fromkeys(row["provider"] for row in run.rows))
     rows = (

@@ -1,8 +1,9 @@
 """Tables for a terminal. Every cell is a `Text`, so that a user's label is never read as markup."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.table import Table
@@ -10,13 +11,15 @@ from rich.text import Text
 
 from gemmbench.problem import Problem
 from gemmbench.report.case_results import CaseResult, case_results, sparse_beside_dense
+from gemmbench.report.fitting import panels, span
 from gemmbench.report.totals import StepTotal, step_totals
 from gemmbench.report.wording import (
     CHANGE_HEADERS,
     change_cells,
     change_summary,
-    problem_text,
+    rate_text,
     ratio_text,
+    share_text,
     step_table,
     time_text,
 )
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_REASONS = 25
+_MOST_COMPILER_LINES = 40
 _FLAGS = {
     "above_roofline": "are over 10% faster than the measured floor, although the cache was cold",
     "busy": "were delayed by other work on the host's CPUs",
@@ -44,16 +48,40 @@ def plain_console() -> Console:
 
 
 def print_table(
-    console: Console, headers: Sequence[str], rows: Iterable[Sequence[str | Text]], left: int = 1
+    console: Console,
+    headers: Sequence[str],
+    rows: Iterable[Sequence[str | Text]],
+    left: int = 1,
+    keys: int = 1,
+    optional: Sequence[Sequence[int]] = (),
+    note: str = "",
 ) -> None:
-    """The first `left` columns are flush left. Lines run past the edge before a figure is cut short."""
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for index, header in enumerate(headers):
-        table.add_column(Text(header), justify="left" if index < left else "right", no_wrap=True)
-    for row in rows:
-        table.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in row))
-    table.width = console.measure(table, options=console.options.update(max_width=10_000)).maximum
-    console.print(table, crop=False)
+    """The first `left` columns are flush left, and can wrap. `panels` explains `keys` and `optional`.
+
+    `note` is printed if a column was left out. A file or a pipe has any width, unless $COLUMNS is set.
+    """
+    head, *body = (
+        [Text(cell) if isinstance(cell, str) else cell for cell in row] for row in [headers, *rows]
+    )
+    widths = [max(cell.cell_len for cell in column) for column in zip(head, *body, strict=True)]
+    room = console.width if console.file.isatty() or os.environ.get("COLUMNS") else math.inf
+    tables = panels(widths, room, keys, optional)
+    for number, columns in enumerate(tables):
+        table = Table(
+            box=None, pad_edge=False, header_style="bold", width=int(min(span(widths, columns), room))
+        )
+        for index in columns:
+            is_text = index < left
+            table.add_column(
+                head[index], justify="left" if is_text else "right", no_wrap=not is_text, overflow="fold"
+            )
+        for row in body:
+            table.add_row(*(row[index] for index in columns))
+        if number:
+            say(console)
+        console.print(table, crop=False)
+    if len({index for columns in tables for index in columns}) < len(headers):
+        say(console, f"Too narrow for every column. {note}", "dim")
 
 
 def say(console: Console, message: str = "", style: str = "") -> None:
@@ -70,19 +98,19 @@ def _cell(row: Row | None, winners: Sequence[Row] = ()) -> Text:
     )
 
 
-def _verdict(result: CaseResult) -> list[str]:
-    ranking, winners = result.ranking, result.winners
+def _verdict(result: CaseResult, flops_scale: float) -> list[str]:
+    ranking = result.ranking
     if not ranking:
         return ["-"] * 5
-    best = ranking[0]
+    best, flops = ranking[0], ranking[0]["tflops"] * flops_scale
     lead = f"{ranking[1]['latency_us'] / best['latency_us']:.2f}x" if len(ranking) > 1 else ""
-    roofline = f"{best['roofline']:.0%}" if best["roofline"] else "-"
+    name = best["provider"] + (f" ({best['flags']})" if best["flags"] else "")
+    winner = [name, "tie" if len(result.winners) > 1 else lead]
     return [
-        best["provider"],
-        "tie" if len(winners) > 1 else lead,
-        f"{best['tflops']:.4g}",
-        f"{best['gbps']:.0f}",
-        roofline,
+        *(["undecided", "-"] if result.lacks_intervals else winner),
+        rate_text(flops, 4 if flops >= 1 else 3),
+        rate_text(best["gbps"], 2),
+        share_text(best["roofline"]) if best["roofline"] else "-",
     ]
 
 
@@ -94,18 +122,27 @@ def print_run(console: Console, run: Run) -> None:
         f"{run.manifest['suite']['name']} on {run.manifest['device']['name']}: median latency in us",
         "bold",
     )
+    fastest = max((result.ranking[0]["tflops"] for result in results if result.ranking), default=1)
+    unit, scale = ("TFLOPS", 1) if fastest >= 1 else ("GFLOPS", 1000)
+    rates = len(names) + 3
     print_table(
         console,
-        ["problem", *names, "winner", "lead", "TFLOPS", "GB/s", "roofline"],
+        ["problem", *names, "winner", "lead", unit, "GB/s", "roofline"],
         (
-            [str(r.case), *(_cell(r.rows.get(name), r.winners) for name in names), *_verdict(r)]
+            [
+                str(r.case),
+                *(_cell(r.rows.get(name), [] if r.lacks_intervals else r.winners) for name in names),
+                *_verdict(r, scale),
+            ]
             for r in results
         ),
+        optional=[[rates, rates + 1], [rates + 2]],
+        note="The rates are in results.csv.",
     )
     if pinned := [row for row in run.rows if row["pins"]]:
         say(console, "\nPinned configs (the table above has each provider's fastest)", "bold")
         listed = ([str(Problem.from_dict(row)), row["provider"], row["pins"], _cell(row)] for row in pinned)
-        print_table(console, ["problem", "provider", "pins", "us"], listed, left=3)
+        print_table(console, ["problem", "provider", "pins", "us"], listed, left=3, keys=3)
     if twins := sparse_beside_dense(results):
         say(console, "\n2:4 sparse beside dense, the fastest provider of each", "bold")
         print_table(
@@ -123,16 +160,37 @@ def print_run(console: Console, run: Run) -> None:
                 for r, s, d in twins
             ),
         )
-    _print_totals(console, step_totals(run))
+    print_totals(console, step_totals(run))
     say(console)
-    for flag, meaning in _FLAGS.items():
-        if count := sum(flag in row["flags"].split() for row in run.rows):
-            say(console, f"* {flag}: {count} of the rows {meaning}")
-    _print_reasons(console, run.rows)
+    if count := sum(result.lacks_intervals for result in results):
+        say(
+            console,
+            f"undecided: {count} of the problems have too few samples to name a winner; raise --budget",
+        )
+    print_flags(console, [row["flags"] for row in run.rows])
+    print_reasons(console, run.rows)
+    print_compiler_output(console, run.manifest["providers"])
+    if any(row["status"] == "wrong" for row in run.rows):
+        say(console, "To see where a result is wrong, use gemmbench check.")
     say(console, f"Results: {run.path}")
 
 
-def _print_totals(console: Console, steps: Sequence[StepTotal]) -> None:
+def print_flags(console: Console, flags_of_rows: Sequence[str]) -> None:
+    for flag, meaning in _FLAGS.items():
+        if count := sum(flag in flags.split() for flags in flags_of_rows):
+            say(console, f"* {flag}: {count} of the rows {meaning}")
+
+
+def print_compiler_output(console: Console, providers: Iterable[Mapping[str, Any]]) -> None:
+    for provider in providers:
+        if lines := str(provider.get("compiler_output") or "").splitlines():
+            say(console, f"{provider['name']} did not compile:", "bold red")
+            say(console, "\n".join(lines[:_MOST_COMPILER_LINES]))
+            if len(lines) > _MOST_COMPILER_LINES:
+                say(console, f"... and {len(lines) - _MOST_COMPILER_LINES} more lines")
+
+
+def print_totals(console: Console, steps: Sequence[StepTotal]) -> None:
     for step in steps:
         headers, rows, lines = step_table(step)
         say(console, f"\n{step.title}: GEMM time for a model step, in ms", "bold")
@@ -141,7 +199,7 @@ def _print_totals(console: Console, steps: Sequence[StepTotal]) -> None:
             say(console, line)
 
 
-def _print_reasons(console: Console, rows: Sequence[Row]) -> None:
+def print_reasons(console: Console, rows: Sequence[Row]) -> None:
     same: dict[tuple[str, str, str], list[Row]] = {}
     for row in sorted(rows, key=lambda row: row["status"] not in FAILURES):
         if row["status"] != "ok":
@@ -151,53 +209,6 @@ def _print_reasons(console: Console, rows: Sequence[Row]) -> None:
         say(console, f"{provider} {status} ({where}): {reason}", "red" if status in FAILURES else "dim")
     if len(same) > _MOST_REASONS:
         say(console, f"... and {len(same) - _MOST_REASONS} more reasons, in results.csv")
-
-
-def print_comparison(console: Console, comparison: "pd.DataFrame", means: "pd.DataFrame") -> None:
-    baseline = comparison["baseline"].iloc[0]
-    for rival, frame in comparison.groupby("provider", sort=False):
-        say(
-            console,
-            f"{rival} against {baseline} on {comparison.attrs['device']}: above 1, {rival} is faster",
-            "bold",
-        )
-        rows = frame.to_dict("records")
-        listed = [
-            [
-                problem_text(r),
-                time_text(r["baseline_us"]),
-                time_text(r["latency_us"]),
-                ratio_text(r["speedup"]),
-                r["flags"],
-            ]
-            for r in rows
-            if not r["left_out"]
-        ]
-        if listed:
-            print_table(console, ["problem", f"{baseline} us", f"{rival} us", "speed-up", ""], listed)
-        for (dtype, why), count in Counter(
-            (r["dtype"], r["left_out"]) for r in rows if r["left_out"]
-        ).items():
-            say(console, f"Left out, {count} in {dtype}: {why}")
-        say(console)
-    say(console, f"Geometric-mean speed-up over {baseline}, on the problems that both ran", "bold")
-    print_table(
-        console,
-        ["dtype", "provider", "speed-up", "worst", "best", "problems", "left out"],
-        (
-            [
-                m["dtype"],
-                m["provider"],
-                *(ratio_text(m[key]) for key in ("speedup", "worst", "best")),
-                str(m["problems"]),
-                str(m["left_out"]),
-            ]
-            for m in means.to_dict("records")
-        ),
-        left=2,
-    )
-    _print_totals(console, comparison.attrs["totals"])
-    say(console, f"Results: {comparison.attrs['path']}")
 
 
 def print_changes(
@@ -210,7 +221,7 @@ def print_changes(
         say(console, line)
     if rows := change_cells(changes, everything):
         say(console)
-        print_table(console, CHANGE_HEADERS[:-1], (cells[:-1] for cells in rows), left=3)
+        print_table(console, CHANGE_HEADERS[:-1], (cells[:-1] for cells in rows), left=3, keys=3)
         for _, problem, provider, *_, note in rows:
             if note:
                 say(console, f"{problem}, {provider}: {note}", "dim")

@@ -19,8 +19,25 @@ def time_text(microseconds: float | None) -> str:
     return f"{microseconds:.2f}" if microseconds < 100 else f"{microseconds:.1f}"
 
 
+def rate_text(rate: float, digits: int = 4) -> str:
+    """With so many significant digits, all of its whole part, and never an exponent."""
+    decimals = max(0, digits - 1 - math.floor(math.log10(rate))) if rate > 0 else 0
+    text = f"{rate:.{decimals}f}"
+    return text.rstrip("0").rstrip(".") if decimals else text
+
+
+def share_text(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 or not share else f"{rate_text(100 * share, 1)}%"
+
+
+def count_text(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def ratio_text(ratio: float) -> str:
-    return "-" if math.isnan(ratio) else f"{ratio:.3f}x"
+    if math.isnan(ratio):
+        return "-"
+    return f"{ratio:.3f}x" if ratio >= 0.01 else f"{rate_text(ratio, 2)}x"
 
 
 def date_text(timestamp: str) -> str:
@@ -70,6 +87,11 @@ def change_summary(changes: "pd.DataFrame") -> tuple[str, list[str]]:
     lines = [
         f"{facts['old']} \u2192 {facts['new']}: {tally(changes['verdict'])}.",
         f"Threshold {facts['threshold']:g}%; noise between the runs {facts['noise']:.2g}%.",
+    ]
+    lines += [
+        f"{facts[side]} has only part of the other run's problems: {count} left out."
+        for side, count in facts["left_out"].items()
+        if count
     ]
     return headline, lines + [f"{path} did not finish." for path in facts["unfinished"]]
 

@@ -1,0 +1,6 @@
+"""The gate copies this into providers/ of each checkout, where it imports that checkout's own kernels."""
+
+from gemmbench_tilelang import TileLangProvider
+from gemmbench_triton import TritonProvider
+
+__all__ = ["TileLangProvider", "TritonProvider"]
