@@ -110,7 +110,7 @@ def run(
         out=None if out is None else Path(out), under=Path(under), resume=resume, overwrite=overwrite
     )
     runs = run_job(job, destination, device, ray, each_model, observer or Observer())
-    if plots:
+    if plots and len(suite.cases) > 1:  # for one problem, the table says all that a plot would
         from gemmbench.report.plots import write_plots
 
         for stored in runs:
@@ -146,7 +146,7 @@ def compare(
     terms = options.pop("filter", ())
     if idle := sorted(options.keys() - {"observer", "command", "plots"}):
         raise InputError(f"{source.path} is already measured, so {', '.join(idle)} cannot apply")
-    names = None if providers is None else [p if isinstance(p, str) else p.name for p in providers]
+    names = None if providers is None else list(map(specs.row_name, providers))
     return speedups(narrowed(source, terms), names)
 
 

@@ -3,10 +3,10 @@
 from gemmbench.device import Device
 from gemmbench.measure.hardware import find_device
 from gemmbench.measure.kernel import Kernel, contenders
-from gemmbench.plugins.loading import Loaded, load
-from gemmbench.plugins.specs import ProviderLike, resolve
+from gemmbench.plugins.loading import load_here
+from gemmbench.plugins.specs import ProviderLike
 from gemmbench.problem import Problem
-from gemmbench.provider import Choice, Config, Provider
+from gemmbench.provider import Choice, Config
 
 
 def bind(
@@ -17,6 +17,4 @@ def bind(
     `config` pins some or all of its values; the provider's heuristics choose the others.
     """
     device = find_device(device) if isinstance(device, str) else device
-    is_class = isinstance(provider, type) and issubclass(provider, Provider)
-    loaded = Loaded(provider) if is_class else load(*resolve([provider]))  # type: ignore[arg-type]
-    return contenders(loaded, problem, device, Choice(config or {}))[0].setup()
+    return contenders(load_here(provider), problem, device, Choice(config or {}))[0].setup()

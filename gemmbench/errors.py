@@ -16,6 +16,14 @@ class InputError(GemmbenchError, ValueError):
     exit_status = 2
 
 
+class CompileError(InputError):
+    """A compiler refused a provider's source. `output` has its lines, as it printed them."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
+
+
 class NothingMeasuredError(GemmbenchError):
     """The device or the providers could not run anything."""
 

@@ -8,7 +8,7 @@ from gemmbench import api
 from gemmbench.device import Device
 from gemmbench.plugins.specs import ProviderLike
 from gemmbench.problem import Problem
-from gemmbench.provider import Config, Provider
+from gemmbench.provider import Config
 from gemmbench.settings import Settings
 from gemmbench.store.table import FAILURES
 
@@ -51,7 +51,7 @@ def check_conformance(
 
 
 def check_call(
-    provider: type[Provider], problem: Problem, device: str | Device = "auto", pins: Config | None = None
+    provider: ProviderLike, problem: Problem, device: str | Device = "auto", pins: Config | None = None
 ) -> float:
     """Make two checked calls in this process, where a debugger can follow, and return the relative error.
 

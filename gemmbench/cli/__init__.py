@@ -4,6 +4,7 @@ Nothing slow is imported before `main` has taken charge of Ctrl-C.
 """
 
 import atexit
+import contextlib
 import errno
 import io
 import os
@@ -12,6 +13,7 @@ import sys
 import warnings
 
 _INTERRUPTED = 130
+_MEASURING = ("run", "compare", "tune", "nightly", "check", "profile", "providers")
 
 
 def main() -> None:
@@ -27,6 +29,7 @@ def main() -> None:
         if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
             signal.signal(signal.SIGINT, interrupt)
         sys.unraisablehook = _interrupt_again
+        _start_torch_early(sys.argv[1:])
         status = invoke(sys.argv[1:])
     except BaseException:
         if not signals:  # in the middle of an import, an interrupt can turn into any exception
@@ -37,6 +40,21 @@ def main() -> None:
     if signals:
         print("Interrupted.", file=sys.stderr)
     sys.exit(_INTERRUPTED if signals else status)
+
+
+def _start_torch_early(words: list[str]) -> None:
+    """Importing torch is most of a short run, so it begins before the command line has even been parsed."""
+    command, *rest = words or [""]
+    stored = command == "compare" and any(os.path.isfile(os.path.join(word, "run.json")) for word in rest)
+    if (
+        command in _MEASURING
+        and not stored
+        and not any(word.startswith(("--help", "--ray")) for word in rest)
+    ):
+        from gemmbench.runner.process import SERVER
+
+        with contextlib.suppress(OSError):  # the first worker meets the same error, and reports it
+            SERVER.start_early()
 
 
 def _interrupt_again(unraisable: "sys.UnraisableHookArgs") -> None:

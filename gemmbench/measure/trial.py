@@ -30,6 +30,12 @@ def _stage(name: str) -> Iterator[None]:
         raise WrongResult(f"{name}: {wrong}", wrong.rel_error) from None
 
 
+def _described(value: object) -> str:
+    if isinstance(value, torch.Tensor):
+        return f"a {value.dtype} tensor {list(value.shape)}"
+    return f"a {type(value).__name__}"
+
+
 class Trial:
     """Constructing one checks the provider; it raises WrongResult for one that must not be timed.
 
@@ -79,9 +85,7 @@ class Trial:
             return result
         result, out = self.provider.unpack(result), self.workload.outputs.copies[0]
         if not (isinstance(result, torch.Tensor) and (result.shape, result.dtype) == (out.shape, out.dtype)):
-            raise WrongResult(
-                f"with returns_output, run() must return a {out.dtype} tensor {list(out.shape)}"
-            )
+            raise WrongResult(f"the call must return {_described(out)}, not {_described(result)}")
         return result
 
     def _batch(self) -> None:

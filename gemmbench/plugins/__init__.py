@@ -1,1 +1,1 @@
-"""Find providers, load them, and keep each one apart from the others. `specs` and `source` need no torch."""
+"""Find providers, load them, and keep each one apart from the others. `specs` needs no torch."""

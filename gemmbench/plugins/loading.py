@@ -6,17 +6,23 @@ import importlib.util
 import os
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import cloudpickle
 
+from gemmbench.device import Device
+from gemmbench.errors import InputError
+from gemmbench.plugins.cuda_file import CudaFile
+from gemmbench.plugins.functions import function_provider, is_function
 from gemmbench.plugins.imports import PrivateImports
 from gemmbench.plugins.scope import Scope
-from gemmbench.plugins.source import with_neighbours
-from gemmbench.plugins.specs import Plugin, installed
+from gemmbench.plugins.source import source_hash, with_neighbours
+from gemmbench.plugins.specs import Plugin, ProviderLike, installed, resolve, row_name
 from gemmbench.plugins.state import SWITCHES, variable
 from gemmbench.provider import Provider
 from gemmbench.store.tuning import cache_folder
@@ -33,13 +39,22 @@ class Loaded:
     scope: Scope = field(default_factory=Scope)
     file: Path | None = None
     """For a provider that was named by its file."""
+    function: Callable[..., Any] | None = None
+    """For a provider that is a plain function."""
+
+    def source_hash(self, device: Device) -> str:
+        if issubclass(self.provider, CudaFile):
+            return self.provider.built(device).digest
+        return source_hash(self.function or self.provider, self.file)
 
 
 @cache
 def load(plugin: Plugin) -> Loaded:
     file = None
-    if plugin.module.endswith(".py"):
+    if plugin.in_file:
         file = _unpack(plugin.files) if plugin.files else Path(plugin.module)
+        if not plugin.attribute:
+            return Loaded(CudaFile.of(file, plugin.name), file=file)
         module, scope = _load_file(file)
         found = getattr(module, plugin.attribute, None)
     else:
@@ -49,9 +64,22 @@ def load(plugin: Plugin) -> Loaded:
                 if plugin.pickled
                 else getattr(importlib.import_module(plugin.module), plugin.attribute, None)
             )
-    if not (isinstance(found, type) and issubclass(found, Provider)):
-        raise TypeError(f"{plugin.module} has no subclass of gemmbench.Provider named {plugin.attribute}")
-    return Loaded(found, scope, file)
+    return _adapted(found, plugin, scope, file)
+
+
+def load_here(provider: ProviderLike) -> Loaded:
+    """For use in the caller's own process, where a class or function needs no copy."""
+    if isinstance(provider, str | os.PathLike):
+        return load(*resolve([provider]))
+    return _adapted(provider, Plugin("", row_name(provider)), Scope())
+
+
+def _adapted(found: Any, plugin: Plugin, scope: Scope, file: Path | None = None) -> Loaded:
+    if isinstance(found, type) and issubclass(found, Provider):
+        return Loaded(found, scope, file)
+    if is_function(found):
+        return Loaded(function_provider(found, plugin.name), scope, file, found)
+    raise InputError(f"{plugin.module} has no function or gemmbench.Provider named {plugin.attribute}")
 
 
 def _unpack(files: tuple[tuple[str, bytes], ...]) -> Path:

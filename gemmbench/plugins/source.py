@@ -15,18 +15,22 @@ _CODE = (".py", *_NATIVE, ".ptx", ".cubin", ".so")
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.M)
 
 
-def source_hash(provider: type, file: Path | None = None) -> str:
+def source_hash(provider: object, file: Path | None = None) -> str:
     """Over the class and its bases: each one's whole package, or its file with the neighbours that it uses.
 
     `file` is the one that the user named, which may only import the class. Empty for a class with no file.
+    A function counts as a class of its module.
     """
     files = with_neighbours(file) if file else []
-    for name in dict.fromkeys(base.__module__.partition(".")[0] for base in provider.__mro__):
+    owners = provider.__mro__ if isinstance(provider, type) else [getattr(provider, "func", provider)]
+    for name in dict.fromkeys(str(getattr(owner, "__module__", "")).partition(".")[0] for owner in owners):
         top = sys.modules.get(name)
-        if top is None or name == "__main__":
-            return ""
-        if name == "gemmbench" or name in sys.stdlib_module_names:
+        if name in ("gemmbench", "torch") or name in sys.stdlib_module_names:  # a run records their versions
             continue
+        if top is None or name == "__main__":
+            if file:  # such as an extension that the file builds
+                continue
+            return ""
         if hasattr(top, "__path__"):
             paths = (path for folder in top.__path__ for path in Path(folder).rglob("*"))
             files += sorted(path for path in paths if path.suffix in _CODE)

@@ -1,25 +1,26 @@
 """Name providers in the parent; import them only in a worker."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
-
-import cloudpickle
+from typing import Any
 
 from gemmbench.errors import InputError, unknown
+from gemmbench.plugins.functions import function_name, is_function
+from gemmbench.plugins.pickling import pickled
 from gemmbench.plugins.source import with_neighbours
 from gemmbench.provider import Provider
 
 BASELINE = "torch"
 
-ProviderLike = str | type[Provider]
+ProviderLike = str | os.PathLike[str] | type[Provider] | Callable[..., Any]
 
 
 @dataclass(frozen=True)
 class Plugin:
-    """Where a provider class is to be found."""
+    """Where a provider class, function or CUDA file is to be found."""
 
     spec: str
     """As the user gave it."""
@@ -35,8 +36,12 @@ class Plugin:
     files: tuple[tuple[str, bytes], ...] = field(default=(), repr=False)
     """For another machine: a provider file's name and contents, and then its neighbours'."""
 
+    @property
+    def in_file(self) -> bool:
+        return os.path.isabs(self.module)
+
     def bundled(self) -> "Plugin":
-        if not self.module.endswith(".py"):
+        if not self.in_file:
             return self
         paths = with_neighbours(Path(self.module))
         root = os.path.commonpath([path.parent for path in paths])
@@ -50,6 +55,8 @@ class ProviderInfo:
     status: str = "ok"
     reason: str = ""
     source_sha256: str = ""
+    compiler_output: str = ""
+    """For a provider that did not compile."""
 
 
 def installed() -> dict[str, Plugin]:
@@ -69,7 +76,7 @@ def listed(providers: str | Sequence[ProviderLike]) -> Sequence[ProviderLike]:
 
 
 def resolve(providers: str | Sequence[ProviderLike]) -> list[Plugin]:
-    """Understand names, `path/to/file.py:Class`, `package.module:Class` and classes."""
+    """Understand names, `file.py:NAME`, `package.module:NAME`, `file.cu`, classes and functions."""
     providers = listed(providers)
     if not providers:
         raise InputError("name at least one provider")
@@ -78,23 +85,46 @@ def resolve(providers: str | Sequence[ProviderLike]) -> list[Plugin]:
 
 
 def _resolve(provider: ProviderLike, known: dict[str, Plugin]) -> Plugin:
-    if not isinstance(provider, str):
-        if not (isinstance(provider, type) and issubclass(provider, Provider)):
-            raise InputError(
-                f"{provider!r} is neither a provider's name nor a subclass of gemmbench.Provider"
-            )
-        spec = f"{provider.__module__}:{provider.__qualname__}"
-        return Plugin(spec, provider.name, pickled=cloudpickle.dumps(provider))
-    if plugin := known.get(provider) or known.get(provider.lower()):
+    if not isinstance(provider, str | os.PathLike):
+        return _sent(provider)
+    spec = os.fspath(provider)
+    if plugin := known.get(spec) or known.get(spec.lower()):
         return plugin
-    module, colon, attribute = provider.rpartition(":")
-    if provider.endswith(".py"):
-        raise InputError(f"name the class too, as in {provider}:Mine")
+    if spec.endswith(".cu"):
+        return Plugin(spec, Path(spec).stem.lower(), _readable(spec, spec))
+    module, colon, attribute = spec.rpartition(":")
+    if spec.endswith(".py"):
+        raise InputError(f"name the function or class too, as in {spec}:matmul")
+    if module.endswith(".cu"):
+        raise InputError(f"give {module} alone: its entry point is always gemmbench_run")
     if not (colon and module and attribute.isidentifier()):
-        raise InputError(unknown("provider", provider, known) + "; or give path/to/file.py:Class")
+        raise InputError(unknown("provider", spec, known) + "; or give file.py:NAME or file.cu")
     if module.endswith(".py"):
-        path = Path(module).expanduser().resolve()
-        if not (os.path.isfile(path) and os.access(path, os.R_OK)):
-            raise InputError(f"provider {provider!r}: cannot read the file {path}")
-        module = str(path)
-    return Plugin(provider, attribute.lower(), module, attribute)
+        module = _readable(module, spec)
+    elif os.sep in module:
+        raise InputError(f"provider {spec!r}: a file's name must end in .py or .cu")
+    return Plugin(spec, attribute.lower(), module, attribute)
+
+
+def _readable(file: str, spec: str) -> str:
+    path = Path(file).expanduser().resolve()
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        raise InputError(f"provider {spec!r}: cannot read the file {path}")
+    return str(path)
+
+
+def row_name(provider: ProviderLike) -> str:
+    """What a stored run knows it by: its spec, or else the name of its rows."""
+    if isinstance(provider, str | os.PathLike):
+        return os.fspath(provider)
+    if isinstance(provider, type) and issubclass(provider, Provider):
+        return provider.name
+    if is_function(provider):
+        return function_name(provider)
+    raise InputError(f"{provider!r} is not a provider's name, a function or a subclass of gemmbench.Provider")
+
+
+def _sent(provider: Any) -> Plugin:
+    name = row_name(provider)
+    spec = f"{getattr(provider, '__module__', None)}:{getattr(provider, '__qualname__', name)}"
+    return Plugin(spec, name, pickled=pickled(provider, name))

@@ -1,5 +1,6 @@
 """The caller's handle on one worker process."""
 
+import atexit
 import contextlib
 import os
 import signal
@@ -60,16 +61,38 @@ class _ForkServer:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._running: tuple[subprocess.Popen[bytes], socket.socket, dict[str, str]] | None = None
+        self._first_log: WorkerLog | None = None
+
+    def start_early(self) -> None:
+        """Let torch be imported while the caller is still importing its own modules."""
+        with self._lock:
+            self._first_log = WorkerLog()
+            self._socket(self._first_log)
+            assert self._running
+            atexit.register(self._end_if_unused, self._running[0])
+
+    def _end_if_unused(self, process: subprocess.Popen[bytes]) -> None:
+        if self._first_log:
+            process.kill()
+
+    def new_log(self) -> WorkerLog:
+        """The first worker's has whatever went wrong as the server started."""
+        with self._lock:
+            log, self._first_log = self._first_log, None
+        return log or WorkerLog()
 
     def fork(self, control: int, channel: int, log: WorkerLog) -> None:
-        variables = {name: value for name, value in os.environ.items() if name.startswith(_READ_AT_IMPORT)}
         with self._lock:
-            if self._running and (self._running[0].poll() is not None or self._running[2] != variables):
-                self._running[1].close()
-                self._running[0].wait()
-                self._running = None
-            self._running = self._running or (*self._start(log), variables)
-            socket.send_fds(self._running[1], [b"."], [control, channel, *(f.fileno() for f in log.files)])
+            socket.send_fds(self._socket(log), [b"."], [control, channel, *(f.fileno() for f in log.files)])
+
+    def _socket(self, log: WorkerLog) -> socket.socket:
+        variables = {name: value for name, value in os.environ.items() if name.startswith(_READ_AT_IMPORT)}
+        if self._running and (self._running[0].poll() is not None or self._running[2] != variables):
+            self._running[1].close()
+            self._running[0].wait()
+            self._running = None
+        self._running = self._running or (*self._start(log), variables)
+        return self._running[1]
 
     def _start(self, log: WorkerLog) -> tuple[subprocess.Popen[bytes], socket.socket]:
         ours, theirs = socket.socketpair()
@@ -86,7 +109,7 @@ class _ForkServer:
             ), ours
 
 
-_SERVER = _ForkServer()
+SERVER = _ForkServer()
 
 
 class WorkerProcess:
@@ -96,7 +119,7 @@ class WorkerProcess:
         (self._channel, channel), (self._control, control) = Pipe(), socket.socketpair()
         with channel, control:
             try:
-                _SERVER.fork(control.fileno(), channel.fileno(), log)
+                SERVER.fork(control.fileno(), channel.fileno(), log)
             except OSError as error:
                 raise NothingMeasuredError(f"cannot start a worker: {error.strerror}") from None
 

@@ -1,6 +1,7 @@
 """A whole run: open the devices, tune, compile, measure, and record rows as they arrive."""
 
 import contextlib
+import importlib
 import math
 import time
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from gemmbench.errors import GemmbenchError, InputError
 from gemmbench.observer import Observer
 from gemmbench.problem import Problem
 from gemmbench.provider import format_config
+from gemmbench.runner.build_ahead import building_ahead
 from gemmbench.runner.cluster import ray_workers
 from gemmbench.runner.pool import WorkerPool, local_workers
 from gemmbench.runner.records import make_manifest, make_row, now, record
@@ -50,9 +52,10 @@ def run_job(
         destination.check()
     observer.phase("starting", None)
     timeout = job.settings.timeout
-    with (
-        ray_workers(ray, device, timeout, observer.warn) if ray else local_workers(device, timeout) as workers
-    ):
+    opened = ray_workers(ray, device, timeout, observer.warn) if ray else local_workers(device, timeout)
+    modules = [] if ray else [plugin.module for plugin in job.selection.plugins]
+    with building_ahead(modules, device), opened as workers:
+        importlib.import_module("pandas")  # now, while other processes start up, and not after the run
         models: dict[str, list[DeviceWorker]] = {}
         slugs = {}
         for worker, found in WorkerPool(workers, observer.warn).each(lambda worker: worker.device()).items():

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from gemmbench.device import Device
-from gemmbench.errors import GemmbenchError, one_line
+from gemmbench.errors import CompileError, GemmbenchError, InputError, one_line
 from gemmbench.measure.benchmarker import Benchmarker
 from gemmbench.measure.ceilings import Ceilings
 from gemmbench.measure.failures import describe, failure, log
@@ -24,7 +24,6 @@ from gemmbench.measure.sensors import Sensors
 from gemmbench.measure.values import make_values
 from gemmbench.plugins.loading import Loaded, load
 from gemmbench.plugins.scope import forget_compiled_shapes
-from gemmbench.plugins.source import source_hash
 from gemmbench.plugins.specs import Plugin, ProviderInfo, installed
 from gemmbench.plugins.state import precision_flags
 from gemmbench.problem import Problem
@@ -113,11 +112,15 @@ class Service:
                 if reason := provider.unavailable(self._device):
                     return ProviderInfo(name, status="unavailable", reason=one_line(str(reason)))
                 version = str(provider.version(self._device))
-                return ProviderInfo(name, version, source_sha256=source_hash(loaded.provider, loaded.file))
+                return ProviderInfo(name, version, source_sha256=loaded.source_hash(self._device))
+        except CompileError as error:
+            log.error(error.output)
+            return ProviderInfo(name, "", "error", one_line(str(error)), compiler_output=error.output)
         except (Exception, SystemExit) as error:
             failure(error, self._device)
             status = "unavailable" if _backend_is_absent(error, plugin, bool(loaded)) else "error"
-            return ProviderInfo(name, status=status, reason=f"cannot be loaded: {describe(error)}")
+            cause = one_line(str(error)) if isinstance(error, InputError) else describe(error)
+            return ProviderInfo(name, status=status, reason=f"cannot be loaded: {cause}")
 
     def configs(self, problem: Problem, plugin: Plugin) -> list[Config]:
         with contextlib.suppress(Exception):  # measuring meets the same error, and reports it
