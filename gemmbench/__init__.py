@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gemmbench.analysis import accept, dashboard, diff, export, merge, totals, write_report
     from gemmbench.api import cases, compare, providers, run, tune
     from gemmbench.binding import bind
+    from gemmbench.checking import check
     from gemmbench.device import Device
     from gemmbench.dtypes import DTYPES, ELEMENTS, SCALE_BLOCK, cdiv
     from gemmbench.errors import GemmbenchError, InputError, NothingMeasuredError
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
         torch_dtype,
     )
     from gemmbench.problem import Problem
+    from gemmbench.profiling import profile
     from gemmbench.provider import Config, Provider, Unsupported, apply_pins
     from gemmbench.report.comparison import geometric_means
     from gemmbench.settings import Settings
@@ -43,6 +45,8 @@ _HOMES = {
     "nightly_job": "nightly",
     "api": "cases compare providers run tune",
     "binding": "bind",
+    "checking": "check",
+    "profiling": "profile",
     "device": "Device",
     "dtypes": "DTYPES ELEMENTS SCALE_BLOCK cdiv",
     "errors": "GemmbenchError InputError NothingMeasuredError",
@@ -87,6 +91,7 @@ __all__ = [
     "bind",
     "cases",
     "cdiv",
+    "check",
     "compare",
     "dashboard",
     "data_and_scale",
@@ -99,6 +104,7 @@ __all__ = [
     "matrix_and_bias",
     "merge",
     "nightly",
+    "profile",
     "providers",
     "run",
     "torch_dtype",

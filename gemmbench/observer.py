@@ -11,7 +11,7 @@ class Observer:
         """Rows will be written here."""
 
     def phase(self, name: str, steps: int | None) -> None:
-        """A phase begins: starting, compiling, tuning or measuring."""
+        """A phase begins: starting, compiling, tuning, measuring, checking, sanitizing or profiling."""
 
     def advance(self, what: str = "") -> None:
         """One step of the phase is done. May be called from any thread."""

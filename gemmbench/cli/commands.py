@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from gemmbench.cli import measuring, reading
+from gemmbench.cli import authoring, measuring, reading
 from gemmbench.cli import options as o
 from gemmbench.errors import InputError, one_line
 from gemmbench.store.table import PROBLEM_COLUMNS, format_csv
@@ -39,6 +39,8 @@ def _root(
 for _name, _help in measuring.HELP.items():
     app.command(_name, help=_help)(o.hiding(measuring.measure, measuring.HIDDEN[_name]))
 for _command in (
+    authoring.check,
+    authoring.profile,
     reading.diff,
     reading.report,
     reading.dashboard,

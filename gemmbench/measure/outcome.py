@@ -16,6 +16,18 @@ class Launch:
     """Bytes for each block."""
 
 
+@dataclass(frozen=True)
+class Diagnosis:
+    """Where and how an output is wrong."""
+
+    where: str
+    findings: list[str]
+    """Sentences, the most telling first."""
+    error_map: list[list[float]] = field(default_factory=list)
+    """Each error over its bound, pooled to a picture's size. Infinite where there is no number."""
+    shape: tuple[int, int] = (0, 0)
+
+
 @dataclass
 class Outcome:
     status: str = "ok"
@@ -37,6 +49,7 @@ class Outcome:
     throttle: str = ""
     joules: float | None = None
     launches: list[Launch] = field(default_factory=list)
+    diagnosis: Diagnosis | None = None
     retry_alone: bool = False
     """Memory ran out, and it may have been another provider that took it."""
 

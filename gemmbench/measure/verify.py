@@ -146,7 +146,7 @@ def _compare(outputs: torch.Tensor, reference: Reference, tolerance: Tolerance) 
     for start in range(0, outputs.shape[1], step):
         rows = slice(start, start + step)
         got = outputs[:, rows]
-        expected, allowed, unit = _expectation(reference, rows, got.dtype, tolerance)
+        expected, allowed, unit = expectation(reference, rows, got.dtype, tolerance)
         error = (got.to(expected.dtype) - expected).abs_()
         if reference.real_rows is not None:
             padding = ~reference.real_rows[rows, None]
@@ -176,7 +176,7 @@ def _compare(outputs: torch.Tensor, reference: Reference, tolerance: Tolerance) 
     )
 
 
-def _expectation(
+def expectation(
     reference: Reference, rows: slice, out_type: torch.dtype, tolerance: Tolerance
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """For some rows: the expected values, the error allowed, and the unit of the overall error."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from gemmbench.errors import InputError, unknown
 from gemmbench.plugins.specs import Plugin, ProviderInfo, ProviderLike, installed, resolve
@@ -24,6 +24,14 @@ class Candidate:
     @property
     def choice(self) -> Choice:
         return Choice(self.pins) if self.tuned is None else Choice(self.tuned, complete=True)
+
+
+class Call(NamedTuple):
+    """One call of a provider, outside a run."""
+
+    problem: Problem
+    plugin: Plugin
+    choice: Choice
 
 
 Work = Sequence[tuple[Problem, Candidate]]

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import platform
+import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from importlib import metadata
@@ -15,6 +16,7 @@ from gemmbench.device import Device
 from gemmbench.errors import CompileError, GemmbenchError, InputError, one_line
 from gemmbench.measure.benchmarker import Benchmarker
 from gemmbench.measure.ceilings import Ceilings
+from gemmbench.measure.checker import Checker
 from gemmbench.measure.failures import describe, failure, log
 from gemmbench.measure.feasibility import memory_needed
 from gemmbench.measure.hardware import free_memory, open_device, synchronize
@@ -28,6 +30,9 @@ from gemmbench.plugins.specs import Plugin, ProviderInfo, installed
 from gemmbench.plugins.state import precision_flags
 from gemmbench.problem import Problem
 from gemmbench.provider import Choice, Config
+from gemmbench.runner.calls import trace
+from gemmbench.runner.selection import Call
+from gemmbench.runner.warm_up import warm_up
 from gemmbench.settings import Settings
 
 # Variables that change which kernel runs or how fast.
@@ -64,7 +69,7 @@ class Service:
         """`announce` is told whose code runs next, and its `build_seconds`."""
         self._announce = announce
         self._providers: list[Loaded] = []
-        self._benchmarkers: dict[Settings, Benchmarker] = {}
+        self._benchmarkers: dict[tuple[Settings, bool], Benchmarker] = {}
 
     def open(self, device: str, variables: Mapping[str, str], folder: str, path: Sequence[str]) -> Device:
         """Take on the caller's surroundings, whose `path` lets a provider class from there be imported."""
@@ -72,6 +77,7 @@ class Service:
         os.environ.update(variables)
         os.chdir(folder)
         sys.path += [entry for entry in path if entry not in sys.path]
+        warm_up(device)
         self._device = open_device(device)
         self._ceilings = Ceilings(self._device)
         return self._device
@@ -128,14 +134,23 @@ class Service:
         return []
 
     def measure(
-        self, problem: Problem, providers: Sequence[tuple[Plugin, Choice]], settings: Settings
+        self, problem: Problem, providers: Sequence[tuple[Plugin, Choice]], settings: Settings, timed: bool
     ) -> list[Outcome]:
         self._providers = [load(plugin) for plugin, _ in providers]
-        if settings not in self._benchmarkers:
-            self._benchmarkers[settings] = Benchmarker(self._device, settings, self._ceilings, self._blame)
-        return self._benchmarkers[settings].measure(
+        if (settings, timed) not in self._benchmarkers:
+            kind = Benchmarker if timed else Checker
+            self._benchmarkers[settings, timed] = kind(self._device, settings, self._ceilings, self._blame)
+        return self._benchmarkers[settings, timed].measure(
             problem, [(load(plugin), choice) for plugin, choice in providers]
         )
+
+    def trace(self, call: Call, seed: int) -> list[tuple[str, float]]:
+        self._load_one(call.plugin)
+        return trace(call, self._device, seed)
+
+    def execute(self, command: Sequence[str], variables: Mapping[str, str]) -> int:
+        """What it prints goes to the log."""
+        return subprocess.run(command, env={**os.environ, **variables}).returncode
 
     def compile(self, problem: Problem, plugin: Plugin, choice: Choice, share: float) -> None:
         """Make one call, within `share` of the free memory, so that the backend caches its kernel."""

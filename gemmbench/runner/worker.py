@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,8 +19,8 @@ from gemmbench.measure.outcome import Outcome
 from gemmbench.plugins.specs import Plugin, ProviderInfo
 from gemmbench.problem import Problem
 from gemmbench.provider import Config, format_config
-from gemmbench.runner.process import HARNESS_TIMEOUT, WorkerLog, WorkerLost, WorkerProcess
-from gemmbench.runner.selection import Candidate, Work
+from gemmbench.runner.process import HARNESS_TIMEOUT, SERVER, WorkerLost, WorkerProcess
+from gemmbench.runner.selection import Call, Candidate, Work
 from gemmbench.settings import Settings
 
 _LEAST_IMPORT_TIMEOUT = 90.0
@@ -36,7 +36,7 @@ class DeviceWorker:
 
     def __init__(self, device: str, timeout: float) -> None:
         self._name, self._timeout = device, timeout
-        self._log = WorkerLog()
+        self._log = SERVER.new_log()
         self._lock = threading.Lock()
         self._started: list[WorkerProcess] = []
         self._closed = False
@@ -118,19 +118,38 @@ class DeviceWorker:
         except WorkerLost:
             return []
 
-    def measure(self, problem: Problem, candidates: Sequence[Candidate], settings: Settings) -> list[Outcome]:
+    def trace(self, call: Call, seed: int) -> list[tuple[str, float]]:
+        """What torch's profiler sees of a call; nothing if it cannot be used."""
+        try:
+            return self._call("trace", call, seed, step=self._timeout)
+        except WorkerLost:
+            return []
+
+    def execute(
+        self, command: Sequence[str], variables: Mapping[str, str], seconds: float
+    ) -> tuple[int, str]:
+        """Run a program, and return its exit status and what it printed."""
+        try:
+            status, ending = self._call("execute", command, variables, again=False, patience=seconds), ""
+        except WorkerLost as lost:
+            status, ending = -1, f"\n{lost}"
+        return status, self.log().decode(errors="replace") + ending
+
+    def measure(
+        self, problem: Problem, candidates: Sequence[Candidate], settings: Settings, timed: bool = True
+    ) -> list[Outcome]:
         """One outcome for each candidate. None is out of memory unless it is so alone, in a new process."""
-        outcomes = self._measure_together(problem, candidates, settings)
+        outcomes = self._measure_together(problem, candidates, settings, timed)
         starved = [index for index, outcome in enumerate(outcomes) if outcome.retry_alone]
         if not starved:
             return outcomes
         for index in starved:
             self._stop()
-            (outcomes[index],) = self._measure_together(problem, [candidates[index]], settings)
+            (outcomes[index],) = self._measure_together(problem, [candidates[index]], settings, timed)
         self._stop()
         cleared = [index for index, outcome in enumerate(outcomes) if outcome.status == "ok"]
         if len(cleared) > 1 and set(cleared) & set(starved):
-            again = self._measure_together(problem, [candidates[index] for index in cleared], settings)
+            again = self._measure_together(problem, [candidates[index] for index in cleared], settings, timed)
             if any(outcome.retry_alone for outcome in again):
                 self._stop()
                 again = [self._apart(outcomes[index]) for index in cleared]
@@ -144,7 +163,7 @@ class DeviceWorker:
         return replace(outcome, note="; ".join(filter(None, [outcome.note, note])))
 
     def _measure_together(
-        self, problem: Problem, candidates: Sequence[Candidate], settings: Settings
+        self, problem: Problem, candidates: Sequence[Candidate], settings: Settings, timed: bool
     ) -> list[Outcome]:
         """After a crash the others start afresh, so that they still take turns."""
         outcomes = {
@@ -157,7 +176,7 @@ class DeviceWorker:
             providers = [(candidates[i].plugin, candidates[i].choice) for i in due]
             try:
                 outcomes |= zip(
-                    due, self._call("measure", problem, providers, settings, **limits), strict=True
+                    due, self._call("measure", problem, providers, settings, timed, **limits), strict=True
                 )
             except WorkerLost as lost:
                 reason = f"outside any provider's code: {lost}" if lost.blamed is None else str(lost)

@@ -71,6 +71,13 @@ def own_plots(folder: Path) -> list[Path]:
     ]
 
 
+def check_picture(path: Path) -> None:
+    if path.suffix.lower() != ".png":
+        raise InputError(f"--picture takes a file whose name ends in .png, not {path}")
+    if os.path.lexists(path) and not (path.is_file() and b"Software\0gemmbench" in read_bytes(path, 128)):
+        raise not_ours(path, "picture", "--picture")
+
+
 def _drawn_by_us(png: Path) -> bool:
     start = read_bytes(png, 128)
     if b"Software\0Matplotlib" in start:  # release 0.1 left no mark, but drew in only two sizes

@@ -1,0 +1,113 @@
+"""Verdicts on one provider, without timing."""
+
+import contextlib
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gemmbench.api import Suites, select
+from gemmbench.errors import InputError, unknown
+from gemmbench.measure.outcome import Outcome
+from gemmbench.observer import Observer
+from gemmbench.plugins.specs import ProviderLike
+from gemmbench.provider import Choice, parse_config
+from gemmbench.runner.build_ahead import building_ahead
+from gemmbench.runner.sanitizer import TOOLS, find_sanitizer, sanitize
+from gemmbench.runner.selection import Call, Candidate, Selection
+from gemmbench.runner.tools import Calls
+from gemmbench.runner.worker import DeviceWorker
+from gemmbench.settings import Settings
+from gemmbench.store.ownership import check_picture
+from gemmbench.store.table import FAILURES
+from gemmbench.suite.model import Case, Sweep
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def check(
+    provider: ProviderLike,
+    suites: Suites = "conformance",
+    *,
+    filter: str | Sequence[str] = (),
+    configs: Mapping[str, Sweep] | None = None,
+    device: str = "auto",
+    picture: str | os.PathLike[str] | None = None,
+    sanitizer: str | None = None,
+    jobs: int | None = None,
+    timeout: float = Settings.timeout,
+    seed: int = Settings.seed,
+    observer: Observer | None = None,
+) -> "pd.DataFrame":
+    """A `status` for each problem, by the checks of `run`. A wrong one also has `where` and `findings`.
+
+    `picture` is a PNG to write if something is wrong. `sanitizer` is a tool of compute-sanitizer, such as
+    memcheck, whose result is `attrs["sanitizer"]`.
+    """
+    import pandas as pd
+
+    suite, observer = select(suites, filter).pinned(configs or {}), observer or Observer()
+    selection, settings = Selection(suite, [provider]), Settings(cache="flush", timeout=timeout, seed=seed)
+    if sanitizer is not None and sanitizer not in TOOLS:
+        raise InputError(unknown("sanitizer", sanitizer, TOOLS))
+    if jobs is not None and jobs < 1:
+        raise InputError(f"jobs must be at least 1, not {jobs}")
+    if picture is not None:
+        check_picture(Path(picture))
+    observer.phase("starting", None)
+    (plugin,) = selection.plugins
+    with building_ahead([plugin.module], device), contextlib.closing(DeviceWorker(device, timeout)) as worker:
+        found = worker.device()
+        program = find_sanitizer(found) if sanitizer else ""
+        selection.identify([{plugin: (info := worker.probe(plugin))}])
+        due = [(case, candidate) for case in suite.cases for candidate in selection.candidates(case)]
+        if info.status == "ok":
+            observer.phase("compiling", len(due))
+            worker.precompile([(case.problem, c) for case, c in due], jobs, done=observer.advance)
+        observer.phase("checking", len(due))
+        checked = []
+        for case, candidate in due:
+            (outcome,) = worker.measure(case.problem, [candidate], settings, timed=False)
+            checked.append((case, candidate, outcome))
+            observer.advance()
+        log = worker.log().decode(errors="replace")
+
+    frame = pd.DataFrame([_row(*parts) for parts in checked])
+    frame.attrs = {
+        "device": found.name,
+        "provider": vars(info),
+        "log": log,
+        "picture": None,
+        "sanitizer": None,
+    }
+    maps = [(str(case), o.diagnosis) for case, _, o in checked if o.diagnosis and o.diagnosis.error_map]
+    if picture is not None and maps:
+        from gemmbench.report.error_picture import write_picture
+
+        write_picture(Path(picture), f"{info.name} on {found.name}", maps)
+        frame.attrs["picture"] = str(picture)
+    if sanitizer and (calls := _worth_sanitizing(checked)):
+        observer.phase("sanitizing", None)
+        frame.attrs["sanitizer"] = sanitize(program, sanitizer, Calls(calls, found.id, seed), timeout)
+    return frame
+
+
+def _row(case: Case, candidate: Candidate, outcome: Outcome) -> dict[str, Any]:
+    return {
+        **case.columns(),
+        "provider": candidate.info.name,
+        **{name: getattr(outcome, name) for name in ("config", "status", "reason", "rel_error", "note")},
+        "flags": " ".join(outcome.flags),
+        "where": outcome.diagnosis.where if outcome.diagnosis else "",
+        "findings": outcome.diagnosis.findings if outcome.diagnosis else [],
+    }
+
+
+def _worth_sanitizing(checked: Sequence[tuple[Case, Candidate, Outcome]]) -> list[Call]:
+    """The calls that ran, the failed ones first: the tool stops at the first bad access."""
+    ran = [c for c in checked if c[1].info.status == "ok" and c[2].status in ("ok", "wrong", "crashed")]
+    return [
+        Call(case.problem, candidate.plugin, Choice(parse_config(outcome.config)))
+        for case, candidate, outcome in sorted(ran, key=lambda parts: parts[2].status not in FAILURES)
+    ]
