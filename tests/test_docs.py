@@ -9,6 +9,7 @@ import pytest
 import gemmbench
 from gemmbench.store.table import COLUMNS, FAILURES
 from gemmbench.suite.load import parse_suite, shipped_suites
+from gemmbench.testing import check_call
 from helpers import ROOT
 
 PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
@@ -50,7 +51,10 @@ def test_the_example_suites_load():
 
 
 def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
-    mine, tests = blocks("providers.md", "python")
+    function, mine, tests = blocks("providers.md", "python")
+    for source in (function, *re.findall(r"```python\n(# kern.py.*?)```", PAGES[ROOT / "README.md"], re.S)):
+        exec(source, names := {})
+        assert check_call(names["matmul"], gemmbench.Problem(5, 6, 7, "fp32"), "cpu") < 1e-6
     (tmp_path / "mine.py").write_text(mine)
     (tmp_path / "use.py").write_text("\n".join([*blocks("python.md", "python"), tests, "test_one_shape()"]))
     monkeypatch.chdir(tmp_path)
