@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
     from gemmbench.analysis import accept, dashboard, diff, export, merge, totals, write_report
     from gemmbench.api import cases, compare, providers, run, tune
+    from gemmbench.applying.model import apply
     from gemmbench.binding import bind
     from gemmbench.checking import check
     from gemmbench.device import Device
@@ -44,6 +45,7 @@ _HOMES = {
     "importers.formats": "import_suite",
     "nightly_job": "nightly",
     "api": "cases compare providers run tune",
+    "applying.model": "apply",
     "binding": "bind",
     "checking": "check",
     "profiling": "profile",
@@ -87,6 +89,7 @@ __all__ = [
     "Suite",
     "Unsupported",
     "accept",
+    "apply",
     "apply_pins",
     "bind",
     "cases",

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
-def _opened(run: Run | PathLike) -> Run:
+def opened(run: Run | PathLike) -> Run:
     return run if isinstance(run, Run) else load_run(run)
 
 
@@ -52,7 +52,7 @@ def write_report(run: Run | PathLike, out: PathLike | None = None) -> Path:
     """Write one self-contained HTML page, by default report.html in the run's folder, and return its path."""
     from gemmbench.report import run_page
 
-    run = _opened(run)
+    run = opened(run)
     path = run.path if out is None else Path(out)
     return run_page.write_report(run, path if path.suffix in (".html", ".htm") else path / REPORT)
 
@@ -68,7 +68,7 @@ def dashboard(
     from gemmbench.report.dashboard_site import write_site
 
     check_percentage("threshold", threshold)
-    return write_site(Path(root), Path(out), threshold, _opened(baseline) if baseline else None)
+    return write_site(Path(root), Path(out), threshold, opened(baseline) if baseline else None)
 
 
 def accept(
@@ -87,7 +87,7 @@ def accept(
     from gemmbench.report.dashboard_site import read_histories
 
     check_percentage("threshold", threshold)
-    histories = read_histories(Path(root), [], _opened(baseline) if baseline else None)
+    histories = read_histories(Path(root), [], opened(baseline) if baseline else None)
     return accept_problems(histories, threshold, filter_terms(filter), provider, kind, note)
 
 
@@ -105,7 +105,7 @@ def export(
 
     if format not in FORMATS:
         raise InputError(unknown("format", format, FORMATS))
-    run = narrowed(_opened(run), filter)
+    run = narrowed(opened(run), filter)
     rows = run.rows
     for column, wanted in (("provider", provider), ("dtype", dtype and canonical_dtype(dtype))):
         found = dict.fromkeys(row[column] for row in rows)
@@ -119,7 +119,7 @@ def export(
 
 def totals(run: Run | PathLike, providers: Sequence[str] | None = None) -> list[StepTotal]:
     """For a suite with counts, each provider's GEMM time for each model step. The first is the baseline."""
-    return step_totals(_opened(run), providers)
+    return step_totals(opened(run), providers)
 
 
 def merge(
@@ -133,7 +133,7 @@ def merge(
     """Join shards into one run. Unlike runs are refused, and missing or doubled rows are named."""
     from gemmbench.store.merging import merge_runs
 
-    merged = merge_runs([_opened(run) for run in runs], Path(out), allow_missing, overwrite)
+    merged = merge_runs([opened(run) for run in runs], Path(out), allow_missing, overwrite)
     if plots:
         from gemmbench.report.plots import write_plots
 

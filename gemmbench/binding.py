@@ -17,4 +17,4 @@ def bind(
     `config` pins some or all of its values; the provider's heuristics choose the others.
     """
     device = find_device(device) if isinstance(device, str) else device
-    return contenders(load_here(provider), problem, device, Choice(config or {}))[0].setup()
+    return contenders(load_here(provider), problem, device, Choice(config or {}))[0].setup_as_guest()

@@ -36,9 +36,14 @@ class Kernel:
             configs = provider.configs(problem, device)
             return list(map(dict, configs[: max(1, provider.contenders) if contend else None])) or [{}]
 
-    def setup(self) -> "Kernel":
+    def setup_as_guest(self) -> "Kernel":
+        """In the user's own process, whose settings are theirs."""
         with self.scope.active():
             self.provider.setup(self.problem, self.device, self.config)
+        return self
+
+    def setup(self) -> "Kernel":
+        self.setup_as_guest()
         lift_recompile_limit()
         return self
 

@@ -19,6 +19,11 @@ class Scope:
     values: dict[str, Any] = field(default_factory=dict)
     """The switches that the provider has set."""
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether the provider's code, so far, would run the same outside it."""
+        return not (self.values or self.imports)
+
     def copy(self) -> "Scope":
         """For one instance: it shares its file's modules, and starts from the switches that importing set."""
         return replace(self, values=dict(self.values))

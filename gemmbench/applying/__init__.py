@@ -1,0 +1,1 @@
+"""Give a torch module's linear layers a run's winners."""

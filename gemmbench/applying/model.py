@@ -1,0 +1,157 @@
+"""Replace a model's layers, say what was replaced, and put them back."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import torch
+from torch import nn
+
+from gemmbench.analysis import PathLike, opened
+from gemmbench.applying.dispatch import Dispatcher
+from gemmbench.applying.layer import AppliedLinear, Link
+from gemmbench.applying.winners import KEEP_TORCH, Shape, Winner, nearest, winners
+from gemmbench.device import Device
+from gemmbench.errors import InputError
+from gemmbench.measure.hardware import find_device
+from gemmbench.plugins.loading import Loaded, load_here
+from gemmbench.plugins.specs import ProviderLike, listed, row_name
+from gemmbench.store.reader import Run
+
+_DTYPES = {torch.float16: "fp16", torch.bfloat16: "bf16"}
+
+
+@dataclass
+class Applied:
+    """What `apply` did. It prints as a line for each shape, and a `with` block undoes it at its end."""
+
+    replaced: dict[str, Mapping[int, Winner]] = field(default_factory=dict)
+    """For each layer's name, the `provider`, `config` and `saving_us` at each measured M."""
+    kept: dict[str, str] = field(default_factory=dict)
+    """For each other linear layer, why."""
+    _layers: dict[str, nn.Linear] = field(default_factory=dict, repr=False)
+
+    def saving_us(self, m: int) -> float:
+        """What the run predicts for one call of each replaced layer, by the nearest measured M."""
+        return sum(by_m[nearest(m, by_m)].saving_us or 0 for by_m in self.replaced.values())
+
+    def undo(self) -> None:
+        for name in self.replaced:
+            layer = self._layers.pop(name, None)
+            if isinstance(layer, AppliedLinear):
+                del layer.link
+                layer.__class__ = nn.Linear  # type: ignore[assignment]
+        self.replaced = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.undo()
+
+    def __str__(self) -> str:
+        lines: dict[str, list[str]] = defaultdict(list)
+        for name, by_m in self.replaced.items():
+            layer = self._layers[name]
+            choices = ", ".join(f"{winner.provider} at M={m}" for m, winner in by_m.items())
+            bias = "" if layer.bias is None else "; the bias takes a second kernel"
+            lines[f"{_shape(layer)}: {choices}{bias}"].append(name)
+        for name, reason in self.kept.items():
+            lines[f"torch, as {reason}"].append(name)
+        return "\n".join(
+            [f"Replaced {len(self.replaced)} of {len(self.replaced) + len(self.kept)} linear layers."]
+            + [
+                f"{names[0] or 'the model'}{f' and {len(names) - 1} more' * (len(names) > 1)}: {line}"
+                for line, names in lines.items()
+            ]
+        )
+
+
+def apply(
+    model: nn.Module, run: Run | PathLike, providers: str | Sequence[ProviderLike] | None = None
+) -> Applied:
+    """Give each 16-bit `nn.Linear` the run's winner for the nearest measured M, for inference.
+
+    `providers` limits the choice, and supplies any of the run's that cannot be imported by name.
+    """
+    run, applied = opened(run), Applied()
+    sources = _sources(run, providers)
+    measured = winners(run, sources)
+    layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, nn.Linear)}
+    alike: dict[tuple[Shape, Device], dict[str, nn.Linear]] = defaultdict(dict)
+    for name, layer in layers.items():
+        if isinstance(layer, AppliedLinear):
+            raise InputError(f"the layer {name!r} already has a run's winners; undo that first")
+        if reason := _unfit(layer):
+            applied.kept[name] = reason
+        else:
+            alike[_shape(layer), _device(name, layer, run)][name] = layer
+    links = {}  # nothing changes until every kernel is ready
+    for (shape, device), group in alike.items():
+        by_m, weight = measured.get(shape, {}), next(iter(group.values())).weight
+        names = {winner.provider for winner in by_m.values() if winner != KEEP_TORCH}
+        loaded = {name: _load(name, sources[name], run, device) for name in names}
+        dispatcher = Dispatcher(shape, device, by_m, loaded)
+        dispatcher.prepare(weight)
+        if all(winner == KEEP_TORCH for winner in dispatcher.winners.values()):
+            reason = f"nothing beat it at {shape}" if by_m else f"{shape} was not measured"
+            applied.kept |= dict.fromkeys(group, reason)
+        else:
+            links |= dict.fromkeys(group, Link(dispatcher, weight))
+    for name, link in links.items():
+        layers[name].__class__, layers[name].link = AppliedLinear, link  # type: ignore[assignment]
+        applied.replaced[name], applied._layers[name] = link.dispatcher.winners, layers[name]
+    return applied
+
+
+def _unfit(layer: nn.Linear) -> str | None:
+    if type(layer) is not nn.Linear or "forward" in vars(layer) or type(layer.weight) is not nn.Parameter:
+        return "it is not a plain nn.Linear"
+    return None if layer.weight.dtype in _DTYPES else f"it is {layer.weight.dtype}, not 16-bit"
+
+
+def _shape(layer: nn.Linear) -> Shape:
+    n, k = layer.weight.shape
+    return Shape(n, k, _DTYPES.get(layer.weight.dtype, str(layer.weight.dtype)))
+
+
+def _device(name: str, layer: nn.Linear, run: Run) -> Device:
+    place, measured_on = layer.weight.device, run.manifest["device"]["name"]
+    device = find_device(str(place)) if place.type in ("cpu", "cuda") else None
+    if device is None or device.name != measured_on:
+        raise InputError(
+            f"{run.path} was measured on {measured_on}, but the layer {name!r} is on "
+            f"{device.name if device else place}; measure it there"
+        )
+    return device
+
+
+def _sources(run: Run, providers: str | Sequence[ProviderLike] | None) -> dict[str, ProviderLike]:
+    """Where each provider that may be chosen comes from, by the name of its rows."""
+    specs = {entry["name"]: entry["spec"] for entry in run.manifest["providers"]}
+    if providers is None:
+        return specs
+    sources: dict[str, ProviderLike] = {}
+    for provider in listed(providers):
+        given = row_name(provider)
+        names = [name for name, spec in specs.items() if given in (name, spec)]
+        if not names:
+            raise InputError(f"{run.path} has no provider {given!r}; it has: {', '.join(specs)}")
+        sources |= {name: specs[name] if isinstance(provider, str) else provider for name in names}
+    return sources
+
+
+def _load(name: str, source: ProviderLike, run: Run, device: Device) -> Loaded:
+    try:
+        loaded = load_here(source)
+    except (InputError, ImportError, TypeError) as error:
+        raise InputError(f"cannot load {name}, a winner of {run.path}: {error}. Give `providers`") from error
+    with loaded.scope.active():
+        if reason := loaded.provider().unavailable(device):
+            raise InputError(f"{name}, a winner of {run.path}, is unavailable: {reason}. Give `providers`")
+    measured = next(entry for entry in run.manifest["providers"] if entry["name"] == name)
+    if (then := measured.get("source_sha256")) and (now := loaded.source_hash(device)) and then != now:
+        warnings.warn(f"{name}'s source has changed since {run.path} was measured", stacklevel=3)
+    return loaded
