@@ -10,6 +10,9 @@ from hypothesis import strategies as st
 
 import gemmbench
 from gemmbench import Groups, InputError, Problem, import_suite, load_suite
+from gemmbench.measure.outcome import Outcome
+from gemmbench.report.plots import figures
+from gemmbench.report.wording import step_table
 from gemmbench.suite.load import parse_suite
 from helpers import cli, store_run
 
@@ -408,6 +411,27 @@ def test_totals_shares_and_savings(tmp_path):
     assert "saves 0.050 ms (25.0%) over a" in printed
     assert "No total for a: wrong on 2x16x8 bf16" in printed
     assert "saves 0.090 ms (45.0%) over a" in gemmbench.write_report(tmp_path).read_text()
+
+
+def test_totals_count_the_hosts_launches_and_are_plotted(tmp_path):
+    suite = parse_suite(SUITE).filtered(["m=1"])
+    costs = {8: {"a": (10, 2), "b": (5, 40)}, 16: {"a": (100, 3), "b": (200, 50)}}
+    results = {
+        case.problem: {
+            name: Outcome(samples_us=[us] * 7, launch_us=launch)
+            for name, (us, launch) in costs[case.problem.n].items()
+        }
+        for case in suite.cases
+    }
+    run = store_run(tmp_path, results, suite=suite.to_dict())
+    (step,) = gemmbench.totals(run)
+    assert [step.launch_us(name) for name in ("a", "b", None)] == [23, 450, 403]
+    _, rows, lines = step_table(step)
+    assert rows[-1] == ["host's launches", "", "0.023", "0.450", "0.403"]
+    assert lines[-1].startswith("Without a CUDA graph, the host's launches would take longer")
+    gemms, launches = dict(figures(run))["made-up totals"].axes
+    assert [bar.get_width() for bar in gemms.patches] == [0.2, 0.25, 0.15]
+    assert [bar.get_width() for bar in launches.patches] == [0.023, 0.45, 0.403]
 
 
 def test_a_filtered_run_gives_no_partial_total(tmp_path):

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from gemmbench.report.charts import Bars, Curves, Panel, Scale
+from gemmbench.report.totals import StepTotal
 
 Colours = Mapping[str, str]
 _LIMIT: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1}
@@ -93,6 +94,28 @@ def bars_figure(chart: Bars, colours: Colours) -> Figure:
     right.spines["left"].set_visible(False)
     right.grid(axis="x", alpha=0.25)
     _add_legend(figure, {bar.provider for group in chart.groups for bar in group.bars}, colours)
+    return figure
+
+
+def totals_figure(steps: Sequence[StepTotal], colours: Colours) -> Figure:
+    """For each step, each provider's GEMM time beside the host's time to launch those GEMMs."""
+    best = "best for each layer"
+    colours, slots = {**colours, best: "black"}, max(len(step.totals_us) for step in steps) + 1.8
+    figure = Figure(figsize=(11, 1.8 + 0.13 * slots * len(steps)), layout="constrained")
+    left, right = figure.subplots(1, 2, sharey=True, width_ratios=(3, 2))
+    for place, step in enumerate(steps):
+        bars = {name: (time, step.launch_us(name)) for name, time in step.totals_us.items()}
+        for slot, (name, times) in enumerate([*bars.items(), (best, (step.best_us, step.launch_us()))]):
+            y = place + (slot - len(bars) / 2) / slots
+            for axes, time in zip((left, right), times, strict=True):
+                if time:
+                    axes.barh(y, time / 1000, 1 / slots, color=colours[name])
+                    _write_beside(axes, y, f"{time / 1000:.3f}")
+    left.set_yticks(range(len(steps)), [step.title[-48:] for step in steps])
+    left.set(ylim=(len(steps) - 0.5, -0.5), xlabel="GEMM time for a model step (ms)")
+    right.set(xlabel="the host's launches, without a CUDA graph (ms)")
+    right.tick_params(left=False)
+    _add_legend(figure, {best, *(name for step in steps for name in step.totals_us)}, colours)
     return figure
 
 

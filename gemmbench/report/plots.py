@@ -18,8 +18,17 @@ from gemmbench.report import charts
 from gemmbench.report.case_results import CaseResult, case_results
 from gemmbench.report.conditions import method_text
 from gemmbench.report.dtype_choice import DtypeChoice, dtype_choices
-from gemmbench.report.figures import bars_figure, curves_figure
-from gemmbench.store.ownership import PLOT_METADATA, PLOTS, dtypes_title, own_plots, plot_stem, plot_title
+from gemmbench.report.figures import bars_figure, curves_figure, totals_figure
+from gemmbench.report.totals import step_totals
+from gemmbench.store.ownership import (
+    PLOT_METADATA,
+    PLOTS,
+    dtypes_title,
+    own_plots,
+    plot_stem,
+    plot_title,
+    totals_title,
+)
 from gemmbench.store.reader import Run
 
 _PALETTE = (
@@ -35,7 +44,7 @@ _PALETTE = (
     "#555555",
 )
 _SALT = b"5530"  # spreads the built-in providers over the colours that are easiest to tell apart
-_PANELS, _BARS = 4, 24  # to a figure
+_PANELS, _BARS, _STEPS = 4, 24, 12  # to a figure
 _MOST_FIGURES = 100
 _PAGE_BARS, _MOST_PAGE_CHARTS = 6, 400
 _STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
@@ -80,18 +89,22 @@ def write_plots(run: Run) -> list[Path]:
 
 def figures(run: Run) -> Iterator[tuple[str, Figure]]:
     colours, measured = provider_colours(run), [result for result in case_results(run.rows) if result.ranking]
-    note = f"{method_text(run.manifest)}; medians with the 20-80% range"
+    method, ranges = method_text(run.manifest), "medians with the 20-80% range"
 
-    def titled(title: str, figure: Figure, more: str = "") -> tuple[str, Figure]:
-        figure.suptitle(f"{title[:60]} on {run.manifest['device']['name']}\n{note}{more}")
+    def titled(title: str, figure: Figure, note: str = ranges) -> tuple[str, Figure]:
+        figure.suptitle(f"{title[:60]} on {run.manifest['device']['name']}\n{method}; {note}")
         return title, figure
 
+    steps = [step for step in step_totals(run) if step.best_us]
+    for start in range(0, len(steps), _STEPS):
+        figure = totals_figure(steps[start : start + _STEPS], colours)
+        yield titled(totals_title(measured[0].case.suite), figure, "sums of medians")
     choices = [choice for choice in dtype_choices(measured) if len(choice.sizes) > 1]
     for suite in dict.fromkeys(choice.suite for choice in choices):
         own = [choice for choice in choices if choice.suite == suite]
         for start in range(0, len(own), _PANELS):
             drawn = list(map(charts.dtype_curves, own[start : start + _PANELS]))
-            more = "\nthe fastest provider for each dtype; speed only, not a model's accuracy"
+            more = f"{ranges}\nthe fastest provider for each dtype; speed only, not a model's accuracy"
             yield titled(dtypes_title(suite), curves_figure(drawn, dtype_colours(choices)), more)
     curves, singles = _families(measured)
     for title, families in curves.items():

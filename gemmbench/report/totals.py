@@ -14,6 +14,8 @@ class LayerTotal:
     count: int
     times_us: dict[str, float]
     """All its calls together, by provider."""
+    launches_us: dict[str, float | None]
+    """The host's time to issue those calls from Python."""
 
     @property
     def best(self) -> str | None:
@@ -40,6 +42,12 @@ class StepTotal:
             else None
         )
 
+    def launch_us(self, provider: str | None = None) -> float | None:
+        """The host's time to issue the step's calls without a CUDA graph; by default the best ones'."""
+        times = [layer.launches_us.get(provider or layer.best or "") for layer in self.layers]
+        has_total = provider in self.totals_us if provider else self.best_us
+        return sum(filter(None, times)) if has_total and all(times) else None
+
     def share(self, layer: LayerTotal, provider: str) -> float | None:
         return layer.times_us[provider] / self.totals_us[provider] if provider in self.totals_us else None
 
@@ -61,7 +69,8 @@ def step_totals(run: Run, providers: Sequence[str] | None = None) -> list[StepTo
             gaps = {name: gap for name in names if (gap := _gap(result, name, timer))}
             missing = gaps | missing
             times = {name: count * result.rows[name]["latency_us"] for name in names if name not in gaps}
-            layers.append(LayerTotal(str(result.case), count, times))
+            launches = {name: (us := result.rows[name]["launch_us"]) and count * us for name in times}
+            layers.append(LayerTotal(str(result.case), count, times, launches))
         whole = {name: sum(layer.times_us[name] for layer in layers) for name in names if name not in missing}
         covered = not absent and all(layer.times_us for layer in layers)
         best = sum(min(layer.times_us.values()) for layer in layers) if covered else None

@@ -115,6 +115,8 @@ def step_table(step: "StepTotal") -> tuple[list[str], list[list[str]], list[str]
     rows.append(
         ["total", "", *(cell(step.totals_us.get(name), None) for name in names), cell(step.best_us, None)]
     )
+    if any(launches := [*map(step.launch_us, names), step.launch_us()]):
+        rows.append(["host's launches", "", *(cell(time, None) for time in launches)])
     lines = [f"No total for {name}: {reason}" for name, reason in step.missing.items()]
     if (saving := step.saving_us) is not None:
         share = saving / step.totals_us[step.baseline]
@@ -122,4 +124,6 @@ def step_table(step: "StepTotal") -> tuple[list[str], list[list[str]], list[str]
             0,
             f"The best for each layer saves {saving / 1000:.3f} ms ({share:.1%}) over {step.baseline}.",
         )
+    if step.best_us and (launches[-1] or 0) > step.best_us:
+        lines.append("Without a CUDA graph, the host's launches would take longer than the best GEMMs.")
     return ["layer", "calls", *names, "best"], rows, lines

@@ -49,6 +49,10 @@ def dtypes_title(suite: str) -> str:
     return f"{suite} dtypes"
 
 
+def totals_title(suite: str) -> str:
+    return f"{suite} totals"
+
+
 def plot_stem(title: str) -> str:
     return re.sub(r"[^a-z0-9_]+", "-", title.lower()).strip("-")[:100] or "plot"
 
@@ -62,7 +66,7 @@ def own_plots(folder: Path) -> list[Path]:
     stems = {
         plot_stem(title)
         for case in cases
-        for title in (case.suite, dtypes_title(case.suite), plot_title(case))
+        for title in (case.suite, dtypes_title(case.suite), totals_title(case.suite), plot_title(case))
     }
     return [
         path
