@@ -88,7 +88,7 @@ def apply(
             applied.kept[name] = reason
         else:
             alike[_shape(layer), _device(name, layer, run)][name] = layer
-    links = {}  # nothing changes until every kernel is ready
+    links: dict[str, Link] = {}  # nothing changes until every kernel is ready
     for (shape, device), group in alike.items():
         by_m, weight = measured.get(shape, {}), next(iter(group.values())).weight
         names = {winner.provider for winner in by_m.values() if winner != KEEP_TORCH}
@@ -101,7 +101,7 @@ def apply(
         else:
             links |= dict.fromkeys(group, Link(dispatcher, weight))
     for name, link in links.items():
-        layers[name].__class__, layers[name].link = AppliedLinear, link  # type: ignore[assignment]
+        layers[name].__class__, layers[name].link = AppliedLinear, link
         applied.replaced[name], applied._layers[name] = link.dispatcher.winners, layers[name]
     return applied
 
