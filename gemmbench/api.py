@@ -40,7 +40,7 @@ def select(suites: Suites, filter: str | Sequence[str] = ()) -> Suite:
 
 
 def cases(suites: Suites, *, filter: str | Sequence[str] = ()) -> "pd.DataFrame":
-    """The expanded problems, `label` to `count`. Nothing is measured."""
+    """The expanded problems, with their `label` and `count`. Nothing is measured."""
     import pandas as pd
 
     return pd.DataFrame(

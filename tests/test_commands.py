@@ -55,7 +55,8 @@ def test_a_provider_of_five_lines_runs_beside_torch(tmp_path):
     assert shlex.split(run.manifest["command"]) == ["gemmbench", *words]
     assert len(run.manifest["suite"]["cases"]) == 8
     assert run.manifest["environment"]["precision_flags"]["allow_tf32"] is False
-    assert len(list(folder.glob("plots/*.png"))) == 3
+    plots = {path.stem for path in folder.glob("plots/*.png")}
+    assert plots == {"smoke", "smoke-bf16", "smoke-fp32", "smoke-dtypes"}
     assert "winner" in done.stdout
     assert cli("compare", folder, "--providers", "torch,my kernels/triton.py:Mine").returncode == 0
 
@@ -142,8 +143,8 @@ def test_a_suite_cannot_name_code_to_run(tmp_path):
 def test_cases():
     lines = cli("cases", "decode", "--csv", "--filter", "qkv").stdout.splitlines()
     assert lines[:2] == [
-        "label,m,n,k,dtype,out_dtype,layout,sparsity,batch,groups,accumulate,count",
-        "qkv,1,1920,13312,fp16,fp16,nt,dense,1,,false,1",
+        "label,m,n,k,dtype,out_dtype,layout,sparsity,batch,groups,accumulate,count,scale_block,bias,activation,quantize",
+        "qkv,1,1920,13312,fp16,fp16,nt,dense,1,,false,1,0,false,none,false",
     ]
     assert len(lines) - 1 == len(gemmbench.cases("decode", filter="qkv")) == 15
 

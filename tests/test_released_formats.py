@@ -7,6 +7,7 @@ import pytest
 
 import gemmbench
 from gemmbench import Case, Problem
+from gemmbench.store.table import COLUMNS
 from gemmbench.store.tuning import TuningFile
 
 V1 = Path(__file__).parent / "fixtures/v1"
@@ -24,6 +25,11 @@ def test_the_run_opens_whole(tmp_path):
     assert gemmbench.diff(run, run).attrs["regressions"] == 0
     assert gemmbench.write_report(run, tmp_path).exists()
     assert gemmbench.dashboard(V1, tmp_path).damaged == []
+
+
+def test_the_columns_keep_their_places():
+    *released, last = (V1 / "run/results.csv").read_text().splitlines()[0].split(",")
+    assert (list(COLUMNS)[: len(released)], list(COLUMNS)[-1]) == (released, last)
 
 
 def test_the_tuning_file_opens_whole():

@@ -19,25 +19,6 @@ def _typed(kind: type, names: str) -> dict[str, type]:
     return dict.fromkeys(names.split(), kind)
 
 
-PROBLEM_COLUMNS = {
-    "label": str,
-    **{name: field.kind if field.is_plain else str for name, field in FIELDS.items()},
-    "count": int,
-}
-COLUMNS = {
-    "suite": str,
-    **PROBLEM_COLUMNS,
-    **_typed(str, "provider config status reason"),
-    **_typed(float, "latency_us p20_us p80_us"),
-    "samples": int,
-    **_typed(float, "tflops gbps mfu roofline rel_error"),
-    **_typed(str, "device timer cache regime"),
-    **_typed(float, "ci_low_us ci_high_us launch_us floor_us sm_clock_mhz power_w joules"),
-    **_typed(str, "throttle flags stop note repacked config_source pins device_id kernels"),
-    "copies": int,
-    "case": int,  # last, so that a row cut short shows by disagreeing with run.json
-}
-
 # What results.csv has had from the start. A file that lacks any other column has its default.
 _REQUIRED = (
     "suite label m n k dtype out_dtype layout sparsity batch groups accumulate count provider config status "
@@ -45,6 +26,34 @@ _REQUIRED = (
     "ci_low_us ci_high_us launch_us floor_us sm_clock_mhz power_w joules throttle flags stop note repacked "
     "config_source pins device_id copies case"
 )
+
+
+def _newer_last(columns: dict[str, type]) -> dict[str, type]:
+    """So that a script which takes columns by their position keeps working."""
+    return {name: columns[name] for name in _REQUIRED.split() if name in columns} | columns
+
+
+PROBLEM_COLUMNS = _newer_last(
+    {
+        "label": str,
+        **{name: field.kind if field.is_plain else str for name, field in FIELDS.items()},
+        "count": int,
+    }
+)
+COLUMNS = _newer_last(
+    {
+        "suite": str,
+        **PROBLEM_COLUMNS,
+        **_typed(str, "provider config status reason"),
+        **_typed(float, "latency_us p20_us p80_us"),
+        "samples": int,
+        **_typed(float, "tflops gbps mfu roofline rel_error"),
+        **_typed(str, "device timer cache regime"),
+        **_typed(float, "ci_low_us ci_high_us launch_us floor_us sm_clock_mhz power_w joules"),
+        **_typed(str, "throttle flags stop note repacked config_source pins device_id kernels"),
+        "copies": int,
+    }
+) | {"case": int}  # last, so that a row cut short shows by disagreeing with run.json
 
 Row = dict[str, Any]
 RowKey = tuple[int, str, str]
