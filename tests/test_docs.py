@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import gemmbench
-from gemmbench.store.table import COLUMNS, FAILURES
+from gemmbench.store.table import COLUMNS, FAILURES, row_key
 from gemmbench.suite.load import parse_suite, shipped_suites
 from gemmbench.testing import check_call
 from helpers import ROOT
@@ -79,3 +79,23 @@ def test_a_reference_run_is_whole_and_clean(manifest):
     cases = tuple(map(gemmbench.Case.from_dict, run.manifest["suite"]["cases"]))
     suite = gemmbench.load_suite(run.manifest["suite"]["name"])
     assert cases == suite.filtered(re.findall(r"--filter (\S+)", run.manifest["command"])).cases
+
+
+def test_torch_and_cublaslt_tie_where_they_make_the_same_launches():
+    ratios = []
+    for name in ("decode", "prefill", "deepseek", "dtypes"):
+        run = gemmbench.load_run(ROOT / "results/reference/h200" / name)
+        rows = {
+            row_key(row): row for row in run.rows if row["status"] == "ok" and "shared" not in row["flags"]
+        }
+        for case in range(len(run.manifest["suite"]["cases"])):
+            ours, theirs = (case, "cublaslt", ""), (case, "torch", "")
+            if ours in rows and theirs in rows and run.launches[ours] == run.launches[theirs]:
+                ratios.append(rows[ours]["latency_us"] / rows[theirs]["latency_us"])
+    assert len(ratios) > 20
+    assert ratios == pytest.approx([1] * len(ratios), rel=0.01)
+
+
+def test_a_loss_is_never_rounded_up_to_a_tie():
+    figure = runpy.run_path(ROOT / "tools/update_docs.py")["figure"]
+    assert [figure(ratio) for ratio in (0.9961, 0.984, 1, 1.046)] == ["0.99", "0.98", "1.00", "1.05"]

@@ -9,7 +9,7 @@ out=$1
 export GEMMBENCH_TUNING=/dev/null  # the reference is what a user gets without tuning
 shift
 [ $# -gt 0 ] || set -- decode inductor repeat method unseen tune-one \
-    prefill deepseek dtypes layouts sparse moe qwen3-8b
+    prefill deepseek dtypes sparse moe
 everyone=torch,cublaslt,deepgemm,flashinfer,tilelang,triton
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

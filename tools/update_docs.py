@@ -21,17 +21,18 @@ from pathlib import Path
 import numpy as np
 from rich.console import Console
 
-from gemmbench import DTYPES, Device, Groups, Problem, Run, load_run
+from gemmbench import DTYPES, Device, Groups, Problem, Provider, Run, load_run
 from gemmbench.cli import invoke
+from gemmbench.measure.kernel import BASE_FEATURES
 from gemmbench.plugins.loading import load
 from gemmbench.plugins.specs import installed
 from gemmbench.report.case_results import CaseResult, case_results, narrowed, sparse_beside_dense
 from gemmbench.report.terminal import print_run
-from gemmbench.report.totals import step_totals
 from gemmbench.store.table import row_key
 
 ROOT = Path(__file__).parent.parent
-VENDORS, OURS = ("torch", "deepgemm"), ("triton", "tilelang")
+OPPONENTS, OURS = ("torch", "cublaslt", "deepgemm", "flashinfer", "inductor"), ("triton", "tilelang")
+RACES = ("decode", "prefill", "deepseek", "moe")
 
 
 def markdown(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> str:
@@ -65,6 +66,11 @@ def features() -> str:
         "batch, bf16": replace(base, batch=2),
         "batch, fp8_block": Problem(256, 256, 256, "fp8_block", batch=2),
     }
+    problems |= {
+        "bias and gelu, bf16": replace(base, bias=True, activation="gelu"),
+        "swiglu, bf16": replace(base, activation="swiglu"),
+        "quantize, fp8_block": Problem(256, 256, 256, "fp8_block", quantize=True),
+    }
     for dtype in ("fp16", "bf16", "int8", "fp8", "fp8_e5m2"):
         problems[f"2:4 sparse, {dtype}"] = Problem(256, 256, 256, dtype, sparsity="2:4")
     for kind in ("contiguous", "masked", "packed"):
@@ -72,15 +78,18 @@ def features() -> str:
             problems[f"{kind} groups, {dtype}"] = Problem(
                 256, 256, 256, dtype, groups=Groups((100, 156), kind)
             )
-    providers = {name: load(installed()[name]).provider() for name in (*VENDORS, *OURS)}
+    names = [*(name for name in OPPONENTS if name != "inductor"), "humming", *OURS]
+    providers = [load(installed()[name]).provider() for name in names]
     rows = (
-        [
-            feature,
-            *("no" if provider.unsupported(problem, hopper) else "yes" for provider in providers.values()),
-        ]
+        [feature, *("yes" if _takes(provider, problem, hopper) else "no" for provider in providers)]
         for feature, problem in problems.items()
     )
-    return markdown(["", *providers], rows, left=5)
+    return markdown(["", *names], rows, left=1 + len(names))
+
+
+def _takes(provider: Provider, problem: Problem, device: Device) -> bool:
+    known = problem.features <= {*BASE_FEATURES, *provider.features}
+    return known and not provider.unsupported(problem, device)
 
 
 def speed(result: CaseResult, ours: Sequence[str], rivals: Sequence[str]) -> float | None:
@@ -91,72 +100,69 @@ def speed(result: CaseResult, ours: Sequence[str], rivals: Sequence[str]) -> flo
     return min(times[1]) / min(times[0]) if all(times) else None
 
 
+def figure(ratio: float) -> str:
+    """A loss never reads as a tie."""
+    return f"{min(ratio, 0.99) if ratio < 1 else ratio:.2f}"
+
+
 def mean(values: Iterable[float | None]) -> str:
     known = [value for value in values if value]
-    return f"{statistics.geometric_mean(known):.2f}" if known else "-"
+    return figure(statistics.geometric_mean(known)) if known else "-"
 
 
-def _speed_row(title: str, results: Sequence[CaseResult]) -> list[str]:
-    best = [ratio for result in results if (ratio := speed(result, OURS, VENDORS))]
-    floors = [
-        mean(
-            max((row["roofline"] for row in r.ranking if row["provider"] in side), default=None)
-            for r in results
-        )
-        for side in (VENDORS, OURS)
-    ]
-    means = [mean(speed(result, [name], VENDORS) for result in results) for name in OURS]
-    return [title, str(len(best)), *means, f"{min(best):.2f}", f"{sum(r < 1 for r in best)}", *floors]
-
-
-def _parts(suites: Sequence[str]) -> Iterable[tuple[str, list[CaseResult]]]:
-    for suite in suites:
+def _races() -> Iterable[tuple[str, list[CaseResult]]]:
+    for suite in RACES:
         results = case_results(reference(suite).rows)
-        if suite == "sparse":
-            results = [r for r in results if r.case.problem.sparse and r.case.problem.m >= 4096]
         for dtype in dict.fromkeys(result.case.problem.dtype for result in results):
-            part = [r for r in results if r.case.problem.dtype == dtype and speed(r, OURS, VENDORS)]
-            if part:
-                yield f"{suite}, {dtype} ({gpu(suite)})", part
+            part = [r for r in results if r.case.problem.dtype == dtype and speed(r, OURS, OPPONENTS)]
+            yield f"{suite}, {dtype} ({gpu(suite)})", part
 
 
-def against_vendors() -> str:
-    headers = [
-        "suite, dtype (GPU)",
-        "problems",
-        "Triton",
-        "TileLang",
-        "worst",
-        "losses",
-        "roofline, vendor",
-        "roofline, ours",
-    ]
-    suites = ["decode", "unseen", "prefill", "deepseek", "moe", "sparse"]
-    return markdown(headers, (_speed_row(*part) for part in _parts(suites)))
+def _ours(results: Sequence[CaseResult]) -> list[str]:
+    return [mean(speed(result, [name], OPPONENTS) for result in results) for name in OURS]
+
+
+def against_opponents() -> str:
+    rows = []
+    for title, results in _races():
+        best = [ratio for result in results if (ratio := speed(result, OURS, OPPONENTS))]
+        floors = [
+            mean(max(row["roofline"] for row in r.ranking if row["provider"] in side) for r in results)
+            for side in (OPPONENTS, OURS)
+        ]
+        rows.append([title, len(best), *_ours(results), figure(min(best)), sum(r < 1 for r in best), *floors])
+    headers = ["problems", "Triton", "TileLang", "worst", "losses", "roofline, opponent", "roofline, ours"]
+    return markdown(["suite, dtype (GPU)", *headers], rows)
 
 
 def headline() -> str:
-    # In these runs int8's only opponent is torch._int_mm, which is far from cuBLASLt's best.
-    parts = (part for part in _parts(["decode", "prefill"]) if not part[1][0].case.problem.recipe.exact)
-    rows = (_speed_row(*part) for part in parts)
-    return markdown(["suite, dtype (GPU)", "Triton", "TileLang"], ([row[0], *row[2:4]] for row in rows))
+    rows = ([title, *_ours(results)] for title, results in _races())
+    return markdown(["suite, dtype (GPU)", "Triton", "TileLang"], rows)
 
 
 def first_rows() -> str:
-    console = Console(file=(text := io.StringIO()), force_terminal=False)
-    print_run(console, narrowed(reference("decode"), ["m=1", "dtype=bf16"]))
+    run = narrowed(reference("decode"), ["m=1", "dtype=bf16"])
+    console = Console(file=(text := io.StringIO()), force_terminal=False, width=120)
+    print_run(console, replace(run, rows=[row for row in run.rows if row["status"] == "ok"]))
     table = text.getvalue().partition("\n\n")[0]
     return f"```text\n{table}\n```"
 
 
-def decode_against_each() -> str:
-    rows = (
-        [title, rival, *(mean(speed(result, [name], [rival]) for result in part) for name in OURS)]
-        for title, part in _parts(["decode"])
-        for rival in VENDORS
-        if any(speed(result, OURS, [rival]) for result in part)
-    )
-    return markdown(["suite, dtype (GPU)", "against", "Triton", "TileLang"], rows, left=2)
+def each_opponent() -> str:
+    def cell(name: str, results: Sequence[CaseResult]) -> str:
+        speeds = [ratio for result in results if (ratio := speed(result, [name], OPPONENTS))]
+        return mean(speeds) + (f" ({len(speeds)})" if 0 < len(speeds) < len(results) else "")
+
+    names = [name for name in OPPONENTS if name != "inductor"]
+    rows = ([title, *(cell(name, results) for name in names)] for title, results in _races())
+    return markdown(["suite, dtype (GPU)", *names], rows)
+
+
+def inductor() -> str:
+    results = case_results(reference("inductor").rows)
+    names = list(results[0].rows)
+    rows = ([r.case.problem, *(f"{r.rows[name]['latency_us']:.2f}" for name in names)] for r in results)
+    return markdown([f"µs ({gpu('inductor')})", *names], rows)
 
 
 def heuristics_and_tuning() -> str:
@@ -173,28 +179,10 @@ def heuristics_and_tuning() -> str:
 
 def sparse_and_dense() -> str:
     rows = (
-        [
-            r.case.problem,
-            s["provider"],
-            f"{s['latency_us']:.0f}",
-            d["provider"],
-            f"{d['latency_us']:.0f}",
-            f"{d['latency_us'] / s['latency_us']:.2f}",
-        ]
+        [r.case.problem, s["provider"], f"{s['latency_us']:.0f}", d["provider"], f"{d['latency_us']:.0f}"]
         for r, s, d in sparse_beside_dense(case_results(reference("sparse").rows))
     )
-    return markdown(
-        [f"problem ({gpu('sparse')})", "fastest sparse", "µs", "fastest dense", "µs", "gain"], rows
-    )
-
-
-def model_step() -> str:
-    names = (*VENDORS, *OURS)
-    rows = (
-        [step.title, *(f"{us:.0f}" for us in (*map(step.totals_us.get, names), step.best_us))]
-        for step in step_totals(reference("qwen3-8b"))
-    )
-    return markdown([f"µs a step ({gpu('qwen3-8b')})", *names, "best for each layer"], rows)
+    return markdown([f"problem ({gpu('sparse')})", "fastest sparse", "µs", "fastest dense", "µs"], rows)
 
 
 def methods() -> str:
@@ -257,13 +245,13 @@ TABLES: dict[str, Callable[[], str]] = {
     table.__name__: table
     for table in (
         features,
-        against_vendors,
+        against_opponents,
         headline,
         first_rows,
-        decode_against_each,
+        each_opponent,
+        inductor,
         heuristics_and_tuning,
         sparse_and_dense,
-        model_step,
         methods,
         repeatability,
         cost,
