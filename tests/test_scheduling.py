@@ -95,3 +95,13 @@ def test_groups_with_empty_and_ragged_experts(gpu, provider, dtype, kind, block_
 )
 def test_the_decode_kernel_gives_way_where_it_would_leave_the_card_idle(provider, problem, decode):
     assert (provider().candidates(problem, H100)[0].kernel == "decode") == decode
+
+
+@pytest.mark.parametrize("provider", [TritonProvider, TileLangProvider])
+@pytest.mark.parametrize("dtype", ["bf16", "int8", "fp8_block"])
+def test_many_waves_get_no_odd_tile(provider, dtype):
+    for m, n, k in [(4096, 13312, 8896), (8192, 8192, 8192), (764, 13312, 1664), (32768, 4096, 7168)]:
+        best = provider().candidates(Problem(m, n, k, dtype), H100)[0]
+        assert best.block_m in (128, 256)
+        assert best.block_m * best.block_n <= 128 * 256
+        assert dtype != "fp8_block" or best.block_n % 64 == 0

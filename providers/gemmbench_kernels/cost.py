@@ -42,7 +42,8 @@ def ranked(problem: Problem, device: Device, tiles: Iterable[Tile]) -> list[tupl
     options = [
         (tile, parts)
         for tile in tiles
-        if tile.rows - SLAB < problem.m and (not problem.groups or _suits_groups(problem, tile))
+        if tile.rows - SLAB < problem.m
+        and (_suits_groups(problem, tile) if problem.groups else _suits_waves(problem, device, tile))
         for parts in _splits(problem, device, tile)
     ]
     estimate = _grouped_us if problem.groups else _dense_us
@@ -61,6 +62,14 @@ def beyond_decode(problem: Problem, device: Device) -> bool:
 def _suits_groups(problem: Problem, tile: Tile) -> bool:
     """Odd sizes serve to fill the last wave, and with groups the number of tiles is not known."""
     return GROUP_ALIGNMENT % tile.rows == 0 and tile.width % 64 == 0 and tile.width >= min(128, problem.n)
+
+
+def _suits_waves(problem: Problem, device: Device, tile: Tile) -> bool:
+    """Odd tiles serve to fill one or two waves. Over more, they are some 5% slower than the model says."""
+    if problem.m * problem.n < 3 * device.sm_count * _TILE_ELEMENTS or problem.m <= 3 * SLAB:
+        return True
+    cuts_scales = problem.recipe.b_scaling == "block" and tile.width % 64
+    return tile.rows != 3 * SLAB and tile.rows * tile.width <= 2 * _TILE_ELEMENTS and not cuts_scales
 
 
 def _steps(problem: Problem) -> int:
