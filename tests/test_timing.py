@@ -339,7 +339,8 @@ def test_the_best_right_contender_is_measured_afresh(device, monkeypatch):
     assert outcome.note.startswith("[cost=0] was wrong")
 
 
-def test_many_contenders_are_halved_and_one_unlucky_sample_does_not_lose_the_best(monkeypatch):
+@pytest.mark.parametrize("unlucky", [1, 2, 3])
+def test_many_contenders_are_halved_and_one_unlucky_sample_does_not_lose_the_best(monkeypatch, unlucky):
     taken = Counter()
 
     class Offers(faulty.Honest):
@@ -353,11 +354,11 @@ def test_many_contenders_are_halved_and_one_unlucky_sample_does_not_lose_the_bes
 
     def seconds(_, trial, samples):
         taken[cost := trial.provider.cost] += 1
-        return cost * trial.calls * (1.05 if (cost, taken[cost]) == (100, 1) else 1)
+        return cost * trial.calls * (2 if (cost, taken[cost]) == (100, unlucky) else 1)
 
     monkeypatch.setattr(Sampler, "_burst", seconds)
     (outcome,) = measure(CPU, SMALL, Offers, cache="flush", budget=100)
-    assert (outcome.config, taken[122], taken[110], taken[102]) == ("cost=100", 1, 2, 4)
+    assert (outcome.config, taken[122], taken[110], taken[102]) == ("cost=100", 2, 3, 5)
 
 
 @pytest.mark.gpu

@@ -183,7 +183,8 @@ class Benchmarker:
     def _keep_fastest(self, rivals: list[_Candidate]) -> None:
         """Choose among one provider's contenders, dropping up to half of them after each round.
 
-        These samples are not kept, since a winner's are biased.
+        These samples are not kept, since a winner's are biased. A disturbance only ever adds time, so none is
+        dropped on one sample, and until the last choice each counts by its best.
         """
         for round_number in itertools.count(1):
             if len(rivals) < 2:
@@ -193,10 +194,13 @@ class Benchmarker:
                 if round_number == 1:
                     self._sample(candidate, warm_up=True)
                 self._sample(candidate, brief=True)
-            timed = [(statistics.median(c.samples.us), c) for c in rivals if c.trial]
+            if round_number == 1:
+                continue
+            rivals = [candidate for candidate in rivals if candidate.trial]
+            last = round_number >= _SELECTION_ROUNDS and len(rivals) <= 2
+            timed = [((statistics.median if last else min)(c.samples.us), c) for c in rivals]
             timed.sort(key=lambda pair: pair[0])
             close = sum(us <= _CLOSE * timed[0][0] for us, _ in timed)
-            last = round_number >= _SELECTION_ROUNDS and len(timed) <= 2
             kept = 1 if last else max(2, min(close, cdiv(len(timed), 2)))
             rivals = [candidate for _, candidate in timed[:kept]]
             for _, candidate in timed[kept:]:
