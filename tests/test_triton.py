@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 from devices import A100, B200, H100, MI300X, RTX4090
 from gemmbench import DTYPES, InputError, Problem, Scaled, Unsupported, bind, load_suite
+from gemmbench.measure.kernel import BASE_FEATURES
 from gemmbench.problem import LAYOUTS
 from gemmbench.provider import BASE_FEATURES
 from gemmbench.testing import check_call
@@ -43,6 +44,7 @@ INTERPRETABLE = [
     and case.problem.recipe.math != "bf16"
     and case.problem.out_dtype != "fp8"
     and case.problem.k < 8192
+    and case.problem.features <= {*BASE_FEATURES, *TritonProvider.features}
 ]
 
 
