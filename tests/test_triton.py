@@ -16,7 +16,6 @@ from hypothesis import strategies as st
 
 from devices import A100, B200, H100, MI300X, RTX4090
 from gemmbench import DTYPES, InputError, Problem, Scaled, Unsupported, bind, load_suite
-from gemmbench.measure.kernel import BASE_FEATURES
 from gemmbench.problem import LAYOUTS
 from gemmbench.provider import BASE_FEATURES
 from gemmbench.testing import check_call

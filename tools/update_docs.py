@@ -23,9 +23,9 @@ from rich.console import Console
 
 from gemmbench import DTYPES, Device, Groups, Problem, Provider, Run, load_run
 from gemmbench.cli import invoke
-from gemmbench.measure.kernel import BASE_FEATURES
 from gemmbench.plugins.loading import load
 from gemmbench.plugins.specs import installed
+from gemmbench.provider import BASE_FEATURES
 from gemmbench.report.case_results import CaseResult, case_results, narrowed, sparse_beside_dense
 from gemmbench.report.terminal import print_run
 from gemmbench.store.table import row_key
