@@ -101,7 +101,7 @@ def apply(
         else:
             links |= dict.fromkeys(group, Link(dispatcher, weight))
     for name, link in links.items():
-        layers[name].__class__, layers[name].link = AppliedLinear, link
+        layers[name].__class__, layers[name].link = AppliedLinear, link  # type: ignore[assignment]
         applied.replaced[name], applied._layers[name] = link.dispatcher.winners, layers[name]
     return applied
 
