@@ -1,6 +1,8 @@
 import functools
 import gc
+import importlib.util
 import os
+from dataclasses import replace
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side; read when numpy is imported
 
@@ -68,3 +70,24 @@ def triton_device(request):
 @pytest.fixture(autouse=True)
 def no_stored_winners(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("GEMMBENCH_TUNING", str(tmp_path_factory.mktemp("tuning") / "tuning.jsonl"))
+
+
+@pytest.fixture
+def quick_interpreter(monkeypatch):
+    """Spare the interpreter work that changes no result, and that would take most of its time."""
+    if os.environ.get("TRITON_INTERPRET") != "1" or not importlib.util.find_spec("triton"):
+        return
+    from triton.runtime import interpreter
+
+    # It patches the whole language again at each call of a function; once in a launch is enough.
+    patch_once, launch = functools.cache(interpreter._patch_lang), interpreter.GridExecutor.__call__
+
+    def launch_afresh(*args, **kwargs):
+        patch_once.cache_clear()
+        launch(*args, **kwargs)
+
+    monkeypatch.setattr(interpreter, "_patch_lang", patch_once)
+    monkeypatch.setattr(interpreter.GridExecutor, "__call__", launch_afresh)
+    # It works out whether each integer operation overflows, and looks at the answer only when debugging.
+    builder = interpreter.interpreter_builder
+    monkeypatch.setattr(builder, "options", replace(builder.options, sanitize_overflow=False))

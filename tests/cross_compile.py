@@ -26,6 +26,9 @@ PROBLEMS = [
     Problem(107, 233, 2311, "fp16", layout="tn", accumulate=True),
     Problem(128, 128, 128, "tf32", batch=2),
     Problem(128, 128, 128, "fp8_row"),
+    Problem(16, 256, 2048, "bf16_int4", bias=True, activation="swiglu"),
+    Problem(133, 128, 352, "bf16_mxfp4", groups=Groups((3, 0, 130))),
+    Problem(16, 256, 2048, "int8_row", bias=True, activation="swiglu"),
     Problem(133, 128, 256, "bf16", groups=Groups((3, 0, 130), "masked")),
 ]
 
@@ -70,7 +73,10 @@ def describe(problem, device):
     config, kernel = build(problem, device)
     assembly = kernel.asm["amdgcn" if device.vendor == "amd" else "ptx"]
     found = [name for name in ("v_mfma", "tcgen05.mma", "wgmma", "mma.sync") if name in assembly]
-    return {"problem": str(problem), **config, "shared": kernel.metadata.shared, "uses": found}
+    loop = kernel.asm.get("ttgir", "").partition("scf.for")[2].partition("scf.yield")[0]
+    shuffles = [line for line in loop.splitlines() if "convert_layout" in line and "#blocked" in line]
+    facts = {"shared": kernel.metadata.shared, "uses": found, "shuffles": len(shuffles)}
+    return {"problem": str(problem), **config, **facts}
 
 
 if __name__ == "__main__":

@@ -1,7 +1,5 @@
 """The Triton kernels: in the interpreter without a GPU, for real with one, and compiled for other GPUs."""
 
-import functools
-import importlib.util
 import json
 import os
 import subprocess
@@ -17,7 +15,6 @@ from hypothesis import strategies as st
 from devices import A100, B200, H100, MI300X, RTX4090
 from gemmbench import DTYPES, InputError, Problem, Scaled, Unsupported, bind, load_suite
 from gemmbench.problem import LAYOUTS
-from gemmbench.provider import BASE_FEATURES
 from gemmbench.testing import check_call
 from gemmbench_triton import TritonProvider
 from helpers import SIZES, assert_right_and_repeatable
@@ -43,29 +40,10 @@ INTERPRETABLE = [
     and case.problem.recipe.math != "bf16"
     and case.problem.out_dtype != "fp8"
     and case.problem.k < 8192
-    and case.problem.features <= {*BASE_FEATURES, *TritonProvider.features}
 ]
 
 
-@pytest.fixture(autouse=True)
-def quick_interpreter(monkeypatch):
-    """Spare the interpreter work that changes no result, and that would take most of its time."""
-    if os.environ.get("TRITON_INTERPRET") != "1" or not importlib.util.find_spec("triton"):
-        return
-    from triton.runtime import interpreter
-
-    # It patches the whole language again at each call of a function; once in a launch is enough.
-    patch_once, launch = functools.cache(interpreter._patch_lang), interpreter.GridExecutor.__call__
-
-    def launch_afresh(*args, **kwargs):
-        patch_once.cache_clear()
-        launch(*args, **kwargs)
-
-    monkeypatch.setattr(interpreter, "_patch_lang", patch_once)
-    monkeypatch.setattr(interpreter.GridExecutor, "__call__", launch_afresh)
-    # It works out whether each integer operation overflows, and looks at the answer only when debugging.
-    builder = interpreter.interpreter_builder
-    monkeypatch.setattr(builder, "options", replace(builder.options, sanitize_overflow=False))
+pytestmark = pytest.mark.usefixtures("quick_interpreter")
 
 
 @pytest.mark.parametrize("case", INTERPRETABLE, ids=str)
@@ -148,14 +126,15 @@ def test_the_persistent_kernel_in_every_layout(triton_device, layout):
     SIZES,
     SIZES,
     SIZES,
-    st.sampled_from([name for name in DTYPES if name in BASE_FEATURES]),
+    st.sampled_from([name for name in DTYPES if DTYPES[name].b_format.bits >= 8]),
     st.sampled_from(LAYOUTS),
     st.sampled_from([A100, RTX4090, H100, B200, MI300X]),
 )
 def test_the_heuristics_have_a_valid_config_for_anything(m, n, k, dtype, layout, device):
     problem = Problem(m, n, k, dtype, layout=layout)
-    guesses = [kernel.best_guess(problem, device) for kernel in TritonProvider.kernels]
-    assert guesses[0].invalid(problem, device) is None  # the general kernel's, which nothing has filtered
+    guesses = [kernel.best_guess(kernel.own_part(problem), device) for kernel in TritonProvider.kernels]
+    general = guesses[0]  # which nothing has filtered
+    assert general.invalid(general.own_part(problem), device) is None
     best = TritonProvider().candidates(problem, device)[0]
     assert best in guesses
     assert best.stage_bytes(problem) * (best.num_stages - (device.vendor == "amd")) <= device.shared_memory
@@ -224,8 +203,10 @@ def test_the_kernels_compile_for_other_gpus():
     for name, kernels in zip(instructions, map(json.loads, done.stdout.splitlines()), strict=True):
         device = getattr(devices, name)
         special = {90: {"persistent", "specialized"}, 100: {"persistent"}}.get(device.capability, set())
-        assert {k["kernel"] for k in kernels} == {"tiled", "decode"} | special, name
+        assert {k["kernel"] for k in kernels} == {"tiled", "decode", "dequant"} | special, name
         for kernel in kernels:
             assert kernel["shared"] <= device.shared_memory, (name, kernel)
             assert kernel["uses"], (name, kernel)
+            if (name, kernel["kernel"]) == ("H100", "dequant"):  # the weights stay in their registers
+                assert not kernel["shuffles"], kernel
         assert any(instructions[name] in kernel["uses"] for kernel in kernels), name

@@ -33,6 +33,11 @@ class KernelConfig(ABC):
     block_k: int
 
     @classmethod
+    def own_part(cls, problem: Problem) -> Problem:
+        """What the kernel itself does of `problem`. The other methods are given only that."""
+        return problem
+
+    @classmethod
     @abstractmethod
     def suits(cls, problem: Problem, device: Device) -> bool:
         """Whether the kernel is worth trying. Where it is not, it can still be pinned."""

@@ -33,31 +33,33 @@ class KernelProvider(Provider):
 
     def candidates(self, problem: Problem, device: Device) -> list[KernelConfig]:
         """The suitable kernels' best guesses, then their tuning candidates; one guess if none is valid."""
-        suitable = [kernel for kernel in reversed(self.kernels) if kernel.suits(problem, device)]
-        suitable.sort(key=lambda kernel: not kernel.leads(problem, device))
-        guesses = [kernel.best_guess(problem, device) for kernel in suitable]
-        others = [other for guess in guesses for other in guess.tuning_candidates(problem, device)]
-        valid = [config for config in dict.fromkeys(guesses + others) if not config.invalid(problem, device)]
+        part = {kernel: kernel.own_part(problem) for kernel in reversed(self.kernels)}
+        suitable = [kernel for kernel in part if kernel.suits(part[kernel], device)]
+        suitable.sort(key=lambda kernel: not kernel.leads(part[kernel], device))
+        guesses = [kernel.best_guess(part[kernel], device) for kernel in suitable]
+        others = [other for guess in guesses for other in guess.tuning_candidates(part[type(guess)], device)]
+        valid = [c for c in dict.fromkeys(guesses + others) if not c.invalid(part[type(c)], device)]
         return valid or guesses[:1]
 
     def configs(self, problem: Problem, device: Device) -> Sequence[Config]:
         return [config.as_config(device) for config in self.candidates(problem, device)]
 
     def pin(self, problem: Problem, device: Device, pins: Config) -> Config:
-        return (
-            self._kernel_for(problem, device, pins).best_guess(problem, device).pinned(pins, problem, device)
-        )
+        kernel = self._kernel_for(problem, device, pins)
+        part = kernel.own_part(problem)
+        return kernel.best_guess(part, device).pinned(pins, part, device)
 
     def setup(self, problem: Problem, device: Device, config: Config) -> None:
         parsed = self.parse(config)
-        if reason := parsed.invalid(problem, device):
+        part = parsed.own_part(problem)
+        if reason := parsed.invalid(part, device):
             raise Unsupported(reason)
-        self.launcher = parsed.launcher()(problem, device, parsed)
+        self.launcher = parsed.launcher()(part, device, parsed)
 
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
         return self.launcher.pack(a, b)
 
-    def run(self, a: Any, b: Any, out: Any) -> None:
+    def run(self, a: Any, b: Any, out: Any) -> Any:
         self.launcher(a, b, out)
 
     def parse(self, config: Config) -> KernelConfig:

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from gemmbench import SCALE_BLOCK, Device, Problem, cdiv
 from gemmbench_kernels import CACHE_LINE_BITS, KernelConfig, tile_rows
+from gemmbench_unfused import gemm_of
 
 AMD_OPTIONS = ("matrix_instr_nonkdim", "kpack", "waves_per_eu")
 _MOST_PARTS = 64
@@ -45,6 +46,11 @@ class TritonConfig(KernelConfig):
     kpack: int = field(default=1, kw_only=True)
     waves_per_eu: int = field(default=0, kw_only=True)
 
+    @classmethod
+    def own_part(cls, problem: Problem) -> Problem:
+        """Other kernels quantise A before it, and finish the epilogue after it."""
+        return gemm_of(problem)
+
     def as_config(self, device: Device) -> dict[str, Any]:
         """AMD's options come last, and only on AMD."""
         values = super().as_config(device)
@@ -73,11 +79,17 @@ class TritonConfig(KernelConfig):
         for key in ("block_m", "block_n", "block_k"):
             if reason := self._not_power_of_2(key, 16, 1024):
                 return reason
+        return self.operands_invalid(problem) or self.not_positive("num_stages")
+
+    def operands_invalid(self, problem: Problem) -> str | None:
+        """For a kernel that gives the tensor cores B as it is stored."""
+        if problem.recipe.b_format.bits < 8:
+            return "4-bit weights need the dequant kernel"
         if problem.recipe.math in ("fp8", "int8") and self.block_k < 32:
             return "an 8-bit MMA needs block_k of at least 32"
         if problem.recipe.b_scaling == "block" and max(self.block_n, self.block_k) > SCALE_BLOCK:
             return f"with block scales, block_n and block_k can be at most {SCALE_BLOCK}"
-        return self.not_positive("num_stages")
+        return None
 
     def fitted(self, problem: Problem, device: Device) -> Self:
         config = self._for_amd(problem) if device.vendor == "amd" else self

@@ -83,6 +83,11 @@ def pipeline_arguments(problem: Problem, device: Device, config: PipelinedConfig
     }
 
 
+def overlap_arguments(device: Device) -> dict[str, bool]:
+    """For programmatic dependent launch, where there is any; other backends do not know the option."""
+    return {"PDL": True, "launch_pdl": True} if device.capability >= 90 else {"PDL": False}
+
+
 def split_k_arguments(problem: Problem, device: Device, config: TritonConfig, parts: int) -> dict[str, Any]:
     """The workspace of `scheduler.hand_in` and `collect`. `partials` also gives the accumulators' type."""
     tiles = config.tiles(problem) if parts > 1 else 0

@@ -6,18 +6,24 @@ from typing import Any
 from gemmbench import Config, Device, Problem
 from gemmbench_kernels import KernelConfig, KernelProvider, is_fp8, missing_library
 from gemmbench_triton.kernels.decode.config import DecodeConfig
+from gemmbench_triton.kernels.dequant.config import DequantConfig
 from gemmbench_triton.kernels.persistent.config import PersistentConfig
 from gemmbench_triton.kernels.specialized.config import SpecializedConfig
 from gemmbench_triton.kernels.tiled.config import TiledConfig
+from gemmbench_unfused import UnfusedProvider, unfused_violation
 
 
 def _interpreting() -> bool:
     return os.environ.get("TRITON_INTERPRET") == "1"
 
 
-class TritonProvider(KernelProvider):
+class TritonProvider(UnfusedProvider, KernelProvider):
     name = "triton"
-    kernels = (TiledConfig, DecodeConfig, PersistentConfig, SpecializedConfig)
+    kernels = (TiledConfig, DecodeConfig, PersistentConfig, SpecializedConfig, DequantConfig)
+    features = (
+        *("int8_row", "bf16_int4", "fp16_int4", "bf16_mxfp4", "bf16_nvfp4"),
+        *("scale_block", "bias", "activation", "quantize"),
+    )
 
     def unavailable(self, device: Device) -> str | None:
         if not (device.is_gpu or _interpreting()):
@@ -34,6 +40,12 @@ class TritonProvider(KernelProvider):
     def unsupported(self, problem: Problem, device: Device) -> str | None:
         if problem.sparse:
             return "Triton has no 2:4 sparse MMA"
+        if problem.recipe.b_format.bits == 4:
+            reason = DequantConfig.best_guess(problem, device).invalid(problem, device)
+        else:
+            reason = unfused_violation(problem, device)
+        if reason:
+            return reason
         if not device.is_gpu:
             faulty = problem.recipe.math == "bf16" or is_fp8(problem.out_dtype)
             return "Triton's interpreter gets bf16 products and rounding to fp8 wrong" if faulty else None
@@ -43,13 +55,24 @@ class TritonProvider(KernelProvider):
             return f"{device.name} has no tf32"
         return None
 
-    def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
+    def setup(self, problem: Problem, device: Device, config: Config) -> None:
+        super().setup(problem, device, config)
+        parsed = self.parse(config)
+        self.scale_alignment = 4 if isinstance(parsed, SpecializedConfig) else 1
+        self.surround(problem, parsed.own_part(problem), device)
+
+    def pack_gemm(self, a: Any, b: Any) -> tuple[Any, Any]:
         """Before `setup` has chosen a kernel, this packs for the general one."""
         from gemmbench_triton.launch import scales_m_major
 
-        return super().pack(a, b) if hasattr(self, "launcher") else (scales_m_major(a), b)
+        return self.launcher.pack(a, b) if hasattr(self, "launcher") else (scales_m_major(a), b)
+
+    def run_gemm(self, a: Any, b: Any, out: Any) -> None:
+        self.launcher(a, b, out)
 
     def _keeps(self, best: KernelConfig, problem: Problem, device: Device, pins: Config) -> bool:
         """Only if it can run with the pinned values."""
-        has_keys = pins.keys() <= best.as_config(device).keys()
-        return has_keys and not self.parse(best.pinned(pins, problem, device)).invalid(problem, device)
+        if isinstance(best, DequantConfig):  # no other could
+            return True
+        has_keys, part = pins.keys() <= best.as_config(device).keys(), best.own_part(problem)
+        return has_keys and not self.parse(best.pinned(pins, part, device)).invalid(part, device)

@@ -1,4 +1,4 @@
-"""What the libraries' adapters share: the kernels that run before and after a GEMM that fuses nothing."""
+"""What the adapters share: the kernels that run before and after a GEMM, for what it does not fuse."""
 
 from gemmbench_unfused.provider import UnfusedProvider, gemm_of, unfused_violation
 

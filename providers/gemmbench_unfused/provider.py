@@ -1,4 +1,4 @@
-"""The base of a library's adapter. It quantises A, calls the library, and finishes the epilogue."""
+"""The base of an adapter that quantises A, calls a GEMM, and finishes what that left of the epilogue."""
 
 from abc import abstractmethod
 from dataclasses import replace
@@ -11,7 +11,6 @@ from gemmbench import Biased, Device, Grouped, Problem, Provider, Scaled, cdiv, 
 from gemmbench_unfused import eager
 from gemmbench_unfused.unpadded import Unpadded
 
-_SCALE_ALIGNMENT = 4  # cuBLAS and DeepGEMM read block scales M-major, in runs of a multiple of 16 bytes
 _LONGEST_ROW = 2**16  # a row stays in one block's registers while its largest value is found
 
 
@@ -53,14 +52,14 @@ def _kernels(device: Device) -> Any:
     return launch
 
 
-def _room_for_a(problem: Problem, device: Device, rows: int) -> Scaled:
+def _room_for_a(problem: Problem, device: Device, rows: int, alignment: int) -> Scaled:
     """Where the quantised A goes, laid out so that no library needs to copy it."""
     format = problem.recipe.a_format
     block = format.block_of(rows, problem.k)
     data = torch.zeros(rows, problem.k, dtype=torch_dtype(format.element, device), device=device.id)
     if format.scaling != "block":
         return Scaled(data, torch.ones(cdiv(rows, block[0]), 1, device=device.id), block)
-    pitch = cdiv(rows, _SCALE_ALIGNMENT) * _SCALE_ALIGNMENT
+    pitch = cdiv(rows, alignment) * alignment
     return Scaled(data, torch.ones(cdiv(problem.k, block[1]), pitch, device=device.id).T[:rows], block)
 
 
@@ -69,6 +68,9 @@ class UnfusedProvider(Provider):
 
     The quantised A and the product have one buffer each, as a caching allocator would give them.
     """
+
+    scale_alignment = 4
+    """A's block scales are quantised into M-major runs of a multiple of this, as cuBLAS and TMA need."""
 
     _unpadded: Unpadded | None = None
     _quantize: Any = None
@@ -93,7 +95,7 @@ class UnfusedProvider(Provider):
         """Prepare for what `problem` has beyond the library's `gemm`, which may read more `rows` of A."""
         self._scales_sums, self._adds_bias = gemm.dtype != problem.dtype, problem.bias and not gemm.bias
         if problem.quantize:
-            self._quantized = _room_for_a(problem, device, rows or problem.stored_rows)
+            self._quantized = _room_for_a(problem, device, rows or problem.stored_rows, self.scale_alignment)
             self._quantize = _kernels(device).Quantizer(problem, device, self._quantized)
             self._packed_a: Any = None
         activation = "none" if gemm.activation != "none" else problem.activation

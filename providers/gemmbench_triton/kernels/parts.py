@@ -45,7 +45,7 @@ def multiply_add(
         acc += tl.dot(left.to(tl.bfloat16), right.to(tl.bfloat16)) * scale
     elif SCALING == "block":
         acc += tl.dot(left, right) * scale
-    elif SCALING == "none":
+    elif SCALING == "none" or left.dtype == tl.int8:
         acc = tl.dot(left, right, acc, input_precision=PRECISION, out_dtype=acc.dtype)
     else:  # Hopper's fp8 tensor cores keep only about 14 bits, so add in fp32 at least every 128 terms
         acc = tl.dot(left, right, acc, max_num_imprecise_acc=min(128, left.shape[1]))

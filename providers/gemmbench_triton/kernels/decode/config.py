@@ -22,6 +22,14 @@ class DecodeConfig(SplitKConfig):
     """Compute the transpose."""
     tma: bool = False
 
+    @classmethod
+    def own_part(cls, problem: Problem) -> Problem:
+        # With swiglu a tile's columns come from two places, which have different block scales.
+        scattered = problem.recipe.b_scaling == "block" or problem.layout != "nt"
+        if problem.activation == "swiglu" and scattered:
+            return super().own_part(problem)
+        return replace(problem, quantize=False)
+
     def invalid(self, problem: Problem, device: Device) -> str | None:
         if reason := super().invalid(problem, device) or self._batched_or_grouped(problem):
             return reason
@@ -31,6 +39,8 @@ class DecodeConfig(SplitKConfig):
             return reason
         if (problem.n + self.block_n) * self.block_m * self.split_k >= 2**31:
             return "the output is too large for the decode kernel's 32-bit offsets"
+        if self.tma and problem.activation == "swiglu":
+            return "with swiglu a tile's columns alternate, which TMA cannot load"
         return needs_tma(problem, device, output=False) if self.tma else None
 
     @classmethod
@@ -45,6 +55,7 @@ class DecodeConfig(SplitKConfig):
         # Each tile reads the activations again. With many rows, take wide tiles if they make one full wave.
         if block_m == 64 and 0.75 * sms <= cdiv(problem.n, 128) <= sms:
             tma = narrow and device.capability >= 90 and not problem.misaligned(output=False)
+            tma &= problem.activation != "swiglu"
             return replace(config, block_n=128, num_stages=5 if narrow else 6, tma=tma)
         tiles = config.tiles(problem)
         split_k = max(1, sms // tiles)

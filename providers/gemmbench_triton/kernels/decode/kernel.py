@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_wait
 
+from gemmbench_triton.kernels.epilogue import column_of_b, store_transposed
 from gemmbench_triton.kernels.parts import block_scales, multiply_add, outer_scales, store_tile
 from gemmbench_triton.kernels.scheduler import collect, hand_in
 
@@ -23,13 +24,15 @@ def _load(
     BLOCK_K: tl.constexpr,
     TMA: tl.constexpr,
     K_MAJOR: tl.constexpr,
+    ACTIVATION: tl.constexpr,
 ) -> tl.tensor:
     """[LINES, BLOCK_K] of a matrix that is stored as [lines, K], or else as [K, lines]."""
     if TMA:
         tile = matrix.load([first, k]) if K_MAJOR else matrix.load([k, first]).T
     else:
         line, depth = first + tl.arange(0, LINES)[:, None], k + tl.arange(0, BLOCK_K)[None, :]
-        offsets = line.to(tl.int64) * K + depth if K_MAJOR else depth.to(tl.int64) * lines + line
+        stored = column_of_b(line, lines, ACTIVATION)
+        offsets = stored.to(tl.int64) * K + depth if K_MAJOR else depth.to(tl.int64) * lines + stored
         tile = tl.load(matrix + offsets, mask=(line < lines) & (depth < K), other=0.0)
     return tile
 
@@ -41,6 +44,7 @@ def decode_gemm(
     out: tl.tensor,
     a_scale: tl.tensor,
     b_scale: tl.tensor,
+    bias: tl.tensor,
     partials: tl.tensor,
     arrivals: tl.tensor,
     M: tl.tensor,
@@ -58,6 +62,7 @@ def decode_gemm(
     SCALING: tl.constexpr,
     PRECISION: tl.constexpr,
     ACCUMULATE: tl.constexpr,
+    ACTIVATION: tl.constexpr,
 ) -> None:
     STEPS: tl.constexpr = (K + BLOCK_K - 1) // BLOCK_K
     tile, part = tl.program_id(0) // SPLIT_K, tl.program_id(0) % SPLIT_K
@@ -71,8 +76,8 @@ def decode_gemm(
     acc = tl.zeros((row + offset).shape, partials.dtype.element_ty)
     # With num_stages on the loop itself, the scales are pipelined along with the operands.
     for step in tl.range(part * STEPS // SPLIT_K, (part + 1) * STEPS // SPLIT_K, num_stages=STAGES):
-        weights = _load(b, tile * BLOCK_N, step * BLOCK_K, N, K, BLOCK_N, BLOCK_K, TMA, K_MAJOR)
-        inputs = _load(a, 0, step * BLOCK_K, M, K, BLOCK_M, BLOCK_K, TMA, True)
+        weights = _load(b, tile * BLOCK_N, step * BLOCK_K, N, K, BLOCK_N, BLOCK_K, TMA, K_MAJOR, ACTIVATION)
+        inputs = _load(a, 0, step * BLOCK_K, M, K, BLOCK_M, BLOCK_K, TMA, True, "none")
         scale = block_scales(a_scale, b_scale, rows, rows < M, tile * BLOCK_N, step * BLOCK_K, M, K, SCALING)
         if SWAP:
             acc = multiply_add(acc, weights, inputs.T, scale[None, :], SCALING, PRECISION)
@@ -80,12 +85,19 @@ def decode_gemm(
             acc = multiply_add(acc, inputs, weights.T, scale[:, None], SCALING, PRECISION)
 
     column = tile * BLOCK_N + offset
-    acc = outer_scales(acc, a_scale, b_scale, row, column, M, N, SCALING)
-    out += row * N + column
-    mask = (row < M) & (column < N)
-    if SPLIT_K == 1:
-        store_tile(acc, out, mask, ACCUMULATE)
-    else:
+    scale_column = column_of_b(column, N, ACTIVATION)
+    INTEGERS: tl.constexpr = partials.dtype.element_ty == tl.int32  # their parts are summed before scaling
+    if not INTEGERS:
+        acc = outer_scales(acc, a_scale, b_scale, row, scale_column, M, N, SCALING)
+    if SPLIT_K > 1:
         partials += tile * (SPLIT_K * BLOCK_M * BLOCK_N) + row * BLOCK_N + offset
-        if hand_in(acc, partials, row < M, arrivals + tile, part, SPLIT_K):
-            store_tile(collect(partials, row < M, arrivals + tile, SPLIT_K), out, mask, ACCUMULATE)
+        if not hand_in(acc, partials, row < M, arrivals + tile, part, SPLIT_K):
+            return
+        acc = collect(partials, row < M, arrivals + tile, SPLIT_K)
+    if INTEGERS:
+        acc = outer_scales(acc, a_scale, b_scale, row, scale_column, M, N, SCALING)
+    if bias is None and ACTIVATION == "none":
+        store_tile(acc, out + (row * N + column), (row < M) & (column < N), ACCUMULATE)
+    else:
+        down = rows[None, :]
+        store_transposed(acc if SWAP else acc.T, bias, out, down, down < M, tile * BLOCK_N, N, ACTIVATION)

@@ -4,10 +4,16 @@ from typing import Any
 
 import torch
 
-from gemmbench import Device, Problem, data_and_scale
+from gemmbench import Device, Problem, data_and_scale, matrix_and_bias
 from gemmbench_triton.kernels.decode.config import DecodeConfig
 from gemmbench_triton.kernels.decode.kernel import decode_gemm
-from gemmbench_triton.launch import TritonLauncher, pipeline_arguments, split_k_arguments, tma_descriptor
+from gemmbench_triton.launch import (
+    TritonLauncher,
+    overlap_arguments,
+    pipeline_arguments,
+    split_k_arguments,
+    tma_descriptor,
+)
 
 
 class DecodeLauncher(TritonLauncher):
@@ -19,19 +25,19 @@ class DecodeLauncher(TritonLauncher):
         self.fixed |= {
             **pipeline_arguments(problem, device, config),
             **split_k_arguments(problem, device, config, config.split_k),
+            **overlap_arguments(device),
             "STAGES": config.num_stages,
             "SWAP": config.swap,
             "TMA": config.tma,
             "K_MAJOR": problem.layout[1] == "t",
-            "PDL": device.capability >= 90,
             "ACCUMULATE": problem.accumulate,
+            "ACTIVATION": problem.activation,
         }
-        if self.fixed["PDL"]:  # other backends do not know the option
-            self.fixed["launch_pdl"] = True
 
     def operands(self, a: Any, b: Any, out: torch.Tensor) -> dict[str, Any]:
+        bias = matrix_and_bias(b)[1]
         (a, a_scale), (b, b_scale), config = data_and_scale(a), data_and_scale(b), self.config
         if config.tma:
             a = tma_descriptor(a, "n", config.block_m, config.block_k)
             b = tma_descriptor(b, self.problem.layout[1], config.block_k, config.block_n)
-        return {"a": a, "b": b, "out": out, "a_scale": a_scale, "b_scale": b_scale}
+        return {"a": a, "b": b, "out": out, "a_scale": a_scale, "b_scale": b_scale, "bias": bias}

@@ -52,9 +52,13 @@ class SpecializedLauncher(TritonLauncher):
         """A's block scales go into one M-major run, padded so that TMA starts each step on 16 bytes."""
         if isinstance(a, Grouped):
             return replace(a, matrix=self.pack(a.matrix, b)[0]), b
-        if self.problem.recipe.a_scaling == "block":
-            a = replace(a, scale=torch.nn.functional.pad(a.scale.T, (0, -len(a.scale) % 4)).flatten())
-        return a, b
+        if self.problem.recipe.a_scaling != "block":
+            return a, b
+        (rows, blocks), pitch = a.scale.shape, self.fixed["scale_stride"]
+        # The quantiser writes them so, and needs a view.
+        if a.scale.stride() == (1, pitch) and a.scale.untyped_storage().nbytes() == 4 * blocks * pitch:
+            return replace(a, scale=a.scale.as_strided([blocks * pitch], [1])), b
+        return replace(a, scale=torch.nn.functional.pad(a.scale.T, (0, pitch - rows)).flatten()), b
 
     def operands(self, a: Any, b: Any, out: torch.Tensor) -> dict[str, Any]:
         (a_data, a_scale), (b_data, b_scale) = data_and_scale(a), data_and_scale(b)

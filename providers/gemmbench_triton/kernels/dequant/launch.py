@@ -1,0 +1,43 @@
+"""The dequantising kernel's arguments."""
+
+from typing import Any
+
+import torch
+
+from gemmbench import Device, Grouped, Problem, data_and_scale, matrix_and_bias
+from gemmbench_kernels import tile_rows
+from gemmbench_triton.kernels.dequant.config import DequantConfig, scale_word_depth
+from gemmbench_triton.kernels.dequant.kernel import dequant_gemm
+from gemmbench_triton.kernels.dequant.weights import laid_out
+from gemmbench_triton.launch import TritonLauncher, overlap_arguments, pipeline_arguments, split_k_arguments
+
+
+class DequantLauncher(TritonLauncher):
+    kernel = dequant_gemm
+
+    def __init__(self, problem: Problem, device: Device, config: DequantConfig) -> None:
+        super().__init__(problem, device, config)
+        self.config = config
+        self.fixed |= {
+            **pipeline_arguments(problem, device, config),
+            **split_k_arguments(problem, device, config, config.split_k),
+            **overlap_arguments(device),
+            "tiles_m": tile_rows(problem, config.block_m),
+            "GROUP_M": config.group_m,
+            "STAGES": config.num_stages,
+            "GROUPS": problem.groups.count if problem.groups else 0,
+            "SCALE": problem.recipe.b_format.scale,
+            "SCALE_WORDS": config.block_k // scale_word_depth(problem),
+            "ACTIVATION": problem.activation,
+            "PTX": device.vendor == "nvidia",
+        }
+        del self.fixed["SCALING"], self.fixed["PRECISION"]
+
+    def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
+        matrix, bias = matrix_and_bias(b)
+        return a, (*laid_out(matrix, self.problem, self.config), bias)
+
+    def operands(self, a: Any, b: Any, out: torch.Tensor) -> dict[str, Any]:
+        starts, rows = (a.starts, a.rows) if isinstance(a, Grouped) else (None, None)
+        weights = dict(zip(("words", "scales", "global_scale", "bias"), b, strict=True))
+        return {"a": data_and_scale(a)[0], **weights, "out": out, "group_starts": starts, "group_rows": rows}

@@ -1,0 +1,88 @@
+"""From the words of `weights.py` to 16-bit weights, two in each instruction.
+
+Triton keeps all of this in the tensor cores' own layout only while it stems from loads and constants. One
+scalar or `tl.arange` among the operands sends every weight through shared memory a second time.
+"""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _halves(word: tl.tensor, dtype: tl.constexpr, PTX: tl.constexpr) -> tl.tensor:
+    if PTX:  # or LLVM would mask each half on its own, and join them again
+        low, high = tl.inline_asm_elementwise(
+            "mov.b32 {$0, $1}, $2;", "=h,=h,r", [word], (tl.int16, tl.int16), is_pure=True, pack=1
+        )
+    else:
+        low, high = word.to(tl.int16), (word >> 16).to(tl.int16)
+    return tl.join(low, high).to(dtype, bitcast=True)
+
+
+@triton.jit
+def _for_both(bits: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    return tl.expand_dims(bits.to(tl.int16).to(dtype, bitcast=True), -1)
+
+
+@triton.jit
+def _bytes(scales: tl.tensor, FIRST: tl.constexpr) -> tl.tensor:
+    """Every other byte of each word, in a new last dimension."""
+    return tl.join(scales >> 8 * FIRST & 0xFF, scales >> 8 * (FIRST + 2) & 0xFF)
+
+
+@triton.jit
+def _uint4(
+    words: tl.tensor, scales: tl.tensor, PLANE: tl.constexpr, dtype: tl.constexpr, PTX: tl.constexpr
+) -> tl.tensor:
+    """In the last bits of 128 in bf16, or of 1024 in fp16, a code adds itself. So does its zero point."""
+    words, scales = words >> 4 * PLANE, scales[:, :, :, None]
+    offset = tl.full(words.shape, 0x43004300 if dtype == tl.bfloat16 else 0x64006400, tl.uint32)
+    if PTX:  # with two constants, ptxas would take two instructions
+        bits = tl.inline_asm_elementwise(
+            "lop3.b32 $0, $1, 0x000F000F, $2, 0xEA;",
+            "=r,r,r",
+            [words, offset],
+            tl.uint32,
+            is_pure=True,
+            pack=1,
+        )
+    else:
+        bits = words & 0x000F000F | offset
+    return (_halves(bits, dtype, PTX) - _for_both(scales, dtype)) * _for_both(scales >> 16, dtype)
+
+
+@triton.jit
+def _e2m1(words: tl.tensor, PLANE: tl.constexpr, PTX: tl.constexpr) -> tl.tensor:
+    """In a bf16's sign and at the foot of its exponent, a code is its own value times 2^-126."""
+    if PLANE < 3:
+        bits = words << 3 * PLANE & 0x81C081C0
+    else:
+        bits = (words << 1 & 0x80008000) | (words >> 5 & 0x01000100) | (words >> 4 & 0x00C000C0)
+    return _halves(bits, tl.bfloat16, PTX)
+
+
+@triton.jit
+def _plane(
+    words: tl.tensor, scales: tl.tensor, PLANE: tl.constexpr, SCALE: tl.constexpr, PTX: tl.constexpr
+) -> tl.tensor:
+    if SCALE == "e8m0":  # a scale for each chunk
+        exponents = tl.join(_bytes(scales, 0), _bytes(scales, 1))
+        bits = exponents.reshape(scales.shape[0], 1, scales.shape[2], 4) << 7
+        weights = _e2m1(words, PLANE, PTX) * _for_both(bits, tl.bfloat16)
+    elif SCALE == "fp8":  # two for each
+        weights = _e2m1(words, PLANE, PTX) * _for_both(_bytes(scales, PLANE // 2) << 4 | 0x7000, tl.bfloat16)
+    else:
+        weights = _uint4(words, scales, PLANE, tl.bfloat16 if SCALE == "bf16" else tl.float16, PTX)
+    return weights
+
+
+@triton.jit
+def unpack(words: tl.tensor, scales: tl.tensor, SCALE: tl.constexpr, PTX: tl.constexpr) -> tl.tensor:
+    """[N, K] from words [N, 4 threads, chunks] and scales [N, words]. No value leaves its thread."""
+    N: tl.constexpr = words.shape[0]
+    words = words.to(tl.uint32).reshape(N, 4, scales.shape[1], words.shape[2] // scales.shape[1])
+    scales = scales.to(tl.uint32)[:, None, :]
+    even = tl.join(_plane(words, scales, 0, SCALE, PTX), _plane(words, scales, 2, SCALE, PTX))
+    odd = tl.join(_plane(words, scales, 1, SCALE, PTX), _plane(words, scales, 3, SCALE, PTX))
+    weights = tl.join(even, odd).permute(0, 2, 3, 5, 6, 1, 4)
+    return weights.reshape(N, weights.numel // N)

@@ -1,0 +1,82 @@
+"""Lay 4-bit weights out at load time, so that `unpack` needs no shuffle and few instructions.
+
+A thread's operand for the tensor cores is pairs of neighbours along K, and four threads share each 8 of K.
+So a 32-bit word holds four pairs that lie 8 apart, its planes, and four words make a chunk of 32.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch.nn.functional import pad
+
+from gemmbench import Packed, Problem
+from gemmbench_triton.kernels.dequant.config import DequantConfig, scale_word_depth
+
+_OFFSETS = {"bf16": 0x4300, "fp16": 0x6400}  # 128 and 1024, to which a uint4 in their last bits adds itself
+# In each half of a word, for each plane: where the bits of a code go, from its lowest.
+_UINT4_BITS = ((0, 1, 2, 3), (4, 5, 6, 7), (8, 9, 10, 11), (12, 13, 14, 15))
+_E2M1_BITS = ((6, 7, 8, 15), (3, 4, 5, 12), (0, 1, 2, 9), (10, 11, 13, 14))
+_TOP_EXPONENT = 253  # of 2^126 in bf16, which undoes an e2m1 code's place among the subnormals
+_E4M3_RANGE = 512
+
+
+class Weights(NamedTuple):
+    words: torch.Tensor
+    """int32 [matrices, tiles, steps, block_n, 4 threads, chunks]."""
+    scales: torch.Tensor
+    """int32 [matrices, tiles, steps, block_n, words]: a scale with its zero point, or four 8-bit scales."""
+    global_scale: torch.Tensor | None
+    """float32 [matrices]."""
+
+
+def laid_out(b: Packed, problem: Problem, config: DequantConfig) -> Weights:
+    block_n, block_k = config.block_n, config.block_k
+
+    def matrices(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.mT.reshape(-1, *tensor.mT.shape[-2:])
+
+    def tiled(tensor: torch.Tensor, per_step: int) -> torch.Tensor:
+        """[matrices, N, along K] as [matrices, tiles, steps, block_n, per_step]."""
+        if problem.activation == "swiglu":  # each gate beside its value
+            tensor = tensor.unflatten(1, (2, -1)).transpose(1, 2).flatten(1, 2)
+        tensor = pad(tensor, (0, -tensor.shape[2] % per_step, 0, -problem.n % block_n))
+        return tensor.unflatten(2, (-1, per_step)).unflatten(1, (-1, block_n)).transpose(2, 3)
+
+    codes, scale, global_scale = matrices(b.codes()), matrices(b.scale), None
+    if b.zero is not None:
+        scales = scale.view(torch.int16).int() << 16 | matrices(b.zero).int() | _OFFSETS[problem.recipe.a]
+    else:
+        if b.global_scale is None:
+            small, global_scale = _from_e8m0(scale)
+        else:
+            small, global_scale = _from_e4m3(scale), b.global_scale.flatten() * _E4M3_RANGE
+            codes = codes * (scale.float() != 0).repeat_interleave(b.block[0], 2)
+        scales = pad(small, (0, -small.shape[2] % 4)).contiguous().view(torch.int32)
+    return Weights(
+        _words(tiled(codes, block_k), _E2M1_BITS if b.zero is None else _UINT4_BITS),
+        tiled(scales, block_k // scale_word_depth(problem)).contiguous(),
+        global_scale,
+    )
+
+
+def _words(codes: torch.Tensor, places: tuple[tuple[int, ...], ...]) -> torch.Tensor:
+    planes = codes.unflatten(-1, (-1, 4, 4, 2)).transpose(-4, -2).unbind(-3)  # [..., thread, chunk, half]
+    halves = torch.zeros(planes[0].shape, dtype=torch.int16, device=codes.device)
+    for plane, bits in zip(planes, places, strict=True):
+        for bit, place in enumerate(bits):
+            halves |= (plane >> bit & 1).short() << place
+    return halves.view(torch.int32).squeeze(-1)
+
+
+def _from_e8m0(scale: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The exponents of bf16 scales whose largest is 2^126, and each matrix's largest true scale."""
+    exponents = scale.view(torch.uint8)
+    largest = exponents.amax((1, 2), keepdim=True)
+    shifted = (exponents.int() - largest + _TOP_EXPONENT).clamp(min=0)
+    return shifted.to(torch.uint8), largest.view(scale.dtype).float().flatten()
+
+
+def _from_e4m3(scale: torch.Tensor) -> torch.Tensor:
+    """Bits 4 to 11 of the bf16 scale times 2^126 / 512. The others are the same for all but zero."""
+    bits = (scale.float() * (2.0**126 / _E4M3_RANGE)).bfloat16().view(torch.int16)
+    return (bits >> 4 & 0xFF).to(torch.uint8)
