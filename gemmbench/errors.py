@@ -30,6 +30,12 @@ class NothingMeasuredError(GemmbenchError):
     exit_status = 3
 
 
+def in_words(items: Iterable[object], conjunction: str = "or") -> str:
+    """As in `16, 32 or 64`."""
+    texts = list(map(str, items))
+    return f"{', '.join(texts[:-1])} {conjunction} {texts[-1]}" if texts[1:] else "".join(texts)
+
+
 def unknown(kind: str, value: str, known: Iterable[str]) -> str:
     """Say that `value` is not a known `kind`, with the nearest one and the choices."""
     choices = list(known)

@@ -1,12 +1,12 @@
 """One GEMM, described without tensors."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from gemmbench.dtypes import DTYPES, ELEMENTS, DType, Format, canonical_dtype, cdiv
-from gemmbench.errors import InputError
+from gemmbench.errors import InputError, in_words
 from gemmbench.fields import fields_of, option
 from gemmbench.groups import Groups
 
@@ -20,13 +20,8 @@ UNQUANTIZED = "bf16"
 _with_scale_block = cache(DType.with_scale_block)
 
 
-def _either(choices: Iterable[Any]) -> str:
-    *others, last = map(str, choices)
-    return f"{', '.join(others)} or {last}" if others else last
-
-
 def _dtypes_where(test: Callable[[DType], bool]) -> str:
-    return _either(name for name, recipe in DTYPES.items() if test(recipe))
+    return in_words(name for name, recipe in DTYPES.items() if test(recipe))
 
 
 def _spell_sparsity(text: str) -> str:
@@ -108,13 +103,13 @@ class Problem:
         if name := next((name for name in self.unusual if not recipe.has(name)), ""):
             return f"{name} goes with {_dtypes_where(lambda other: other.has(name))}, not {self.dtype}"
         if self.scale_block not in (0, *(choices := recipe.b_format.scale_blocks)):
-            return f"{self.dtype} takes a scale_block of {_either(choices)}, not {self.scale_block}"
+            return f"{self.dtype} takes a scale_block of {in_words(choices)}, not {self.scale_block}"
         if (weights := self.recipe.b_format).bits < 8:
             if self.layout[1] != "t":
                 return f"{self.dtype} packs B along K, so it needs layout nt or tt"
             if self.k % (multiple := weights.block[1] or 8 // weights.bits):
                 fitting = [block for block in choices if self.k % block == 0]
-                hint = f"; a scale_block of {_either(fitting)} would fit" if fitting else ""
+                hint = f"; a scale_block of {in_words(fitting)} would fit" if fitting else ""
                 return f"{self.dtype} needs k to be a multiple of {multiple}, not {self.k}{hint}"
         if self.quantize and (self.sparse or self.layout[0] == "t"):
             return "quantize cannot be combined with 2:4 sparsity or a transposed A"

@@ -97,7 +97,7 @@ def test_the_decode_kernel_gives_way_where_it_would_leave_the_card_idle(provider
     assert (provider().candidates(problem, H100)[0].kernel == "decode") == decode
 
 
-@pytest.mark.parametrize("provider", [TritonProvider, TileLangProvider])
+@each_provider
 @pytest.mark.parametrize("dtype", ["bf16", "int8", "fp8_block"])
 def test_many_waves_get_no_odd_tile(provider, dtype):
     for m, n, k in [(4096, 13312, 8896), (8192, 8192, 8192), (764, 13312, 1664), (32768, 4096, 7168)]:

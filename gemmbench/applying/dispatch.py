@@ -46,10 +46,10 @@ class Dispatcher:
         return out if bias is None else out + bias
 
     def _multiply(self, kernel: Kernel, a: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-        out = a.new_empty(len(a), self._shape.n)
         if a.is_cuda and torch.cuda.current_device() != self._device.index:
             with torch.cuda.device(self._device.index):
                 return self._multiply(kernel, a, weight)
+        out = a.new_empty(len(a), self._shape.n)
         if not kernel.scope.is_empty:
             return kernel(a, weight.T, out).contiguous()
         provider = kernel.provider  # reading all of torch's switches would cost more than the launch

@@ -4,6 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Self
 
 import torch
@@ -81,19 +82,22 @@ def apply(
     measured = winners(run, sources)
     layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, nn.Linear)}
     alike: dict[tuple[Shape, Device], dict[str, nn.Linear]] = defaultdict(dict)
+    devices: dict[torch.device, Device] = {}
     for name, layer in layers.items():
         if isinstance(layer, AppliedLinear):
             raise InputError(f"the layer {name!r} already has a run's winners; undo that first")
         if reason := _unfit(layer):
             applied.kept[name] = reason
-        else:
-            alike[_shape(layer), _device(name, layer, run)][name] = layer
+            continue
+        if (place := layer.weight.device) not in devices:
+            devices[place] = _device(name, layer, run)
+        alike[_shape(layer), devices[place]][name] = layer
+    load = cache(lambda name, device: _load(name, sources[name], run, device))
     links: dict[str, Link] = {}  # nothing changes until every kernel is ready
     for (shape, device), group in alike.items():
         by_m, weight = measured.get(shape, {}), next(iter(group.values())).weight
         names = {winner.provider for winner in by_m.values() if winner != KEEP_TORCH}
-        loaded = {name: _load(name, sources[name], run, device) for name in names}
-        dispatcher = Dispatcher(shape, device, by_m, loaded)
+        dispatcher = Dispatcher(shape, device, by_m, {name: load(name, device) for name in names})
         dispatcher.prepare(weight)
         if all(winner == KEEP_TORCH for winner in dispatcher.winners.values()):
             reason = f"nothing beat it at {shape}" if by_m else f"{shape} was not measured"
@@ -153,5 +157,5 @@ def _load(name: str, source: ProviderLike, run: Run, device: Device) -> Loaded:
             raise InputError(f"{name}, a winner of {run.path}, is unavailable: {reason}. Give `providers`")
     measured = next(entry for entry in run.manifest["providers"] if entry["name"] == name)
     if (then := measured.get("source_sha256")) and (now := loaded.source_hash(device)) and then != now:
-        warnings.warn(f"{name}'s source has changed since {run.path} was measured", stacklevel=3)
+        warnings.warn(f"{name}'s source has changed since {run.path} was measured", stacklevel=4)
     return loaded

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from gemmbench.cli import options as o
-from gemmbench.errors import InputError, NothingMeasuredError
+from gemmbench.errors import InputError, NothingMeasuredError, in_words
 from gemmbench.settings import Settings
 from gemmbench.store.table import FAILURES
 
@@ -81,8 +81,7 @@ def measure(
         raise InputError("name a suite, such as smoke, or give --shape MxNxK")
     for flag, commands in _ONLY_WITH.items():
         if context.params[flag] is not None and name not in commands:
-            listed = " and ".join(", ".join(commands).rsplit(", ", 1))
-            raise InputError(f"--{flag.replace('_', '-')} goes with {listed}")
+            raise InputError(f"--{flag.replace('_', '-')} goes with {in_words(commands, 'and')}")
     o.check_choice("format", format or "text", ("text", "markdown"))
     if min_speedup is not None and not 0 < min_speedup < math.inf:
         raise InputError(f"--min-speedup must be a positive ratio such as 0.975, not {min_speedup}")

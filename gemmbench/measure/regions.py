@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
+from gemmbench.errors import in_words
 from gemmbench.problem import Problem
 
 TILES = (8, 16, 32, 64, 128, 256)
@@ -25,11 +26,7 @@ def spans(indices: Sequence[int]) -> str:
 
 def steps_ending_at(start: int, size: int) -> str:
     """The tile sizes whose last, partial tile of `size` begins at `start`, as `16 or 32`."""
-    return _either([tile for tile in TILES if size % tile and size // tile * tile == start])
-
-
-def _either(tiles: Sequence[int]) -> str:
-    return " or ".join(", ".join(map(str, tiles)).rsplit(", ", 1))
+    return in_words([tile for tile in TILES if size % tile and size // tile * tile == start])
 
 
 def _indices(flags: torch.Tensor) -> list[int]:
@@ -99,7 +96,7 @@ def _patterns(flags: torch.Tensor, noun: str) -> Iterator[str]:
 def _spill(rows: torch.Tensor, columns: torch.Tensor) -> Iterator[str]:
     """What a tile stores beyond the end of a row lands on the start of the next."""
     width, n = len(_indices(columns)), len(columns)
-    tiles = _either([tile for tile in TILES if -n % tile == width])
+    tiles = in_words([tile for tile in TILES if -n % tile == width])
     if tiles and width < n and columns[:width].all() and not rows[0]:
         yield (
             f"A last tile of {tiles} columns reaches {width} past N={n}, onto the start of the next row: "

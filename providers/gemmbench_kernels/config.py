@@ -27,6 +27,8 @@ class KernelConfig(ABC):
     """The value of the `kernel` key."""
     opt_in_keys: ClassVar[frozenset[str]] = frozenset()
     """For a kernel that takes few tile sizes: pins get it only if they name it, or one of these keys."""
+    scale_alignment: ClassVar[int] = 1
+    """It reads A's block scales in M-major runs whose length is a multiple of this."""
 
     block_m: int
     block_n: int

@@ -68,24 +68,25 @@ def scales_m_major(a: Any) -> Any:
     return replace(a, scale=a.scale.mT.contiguous().mT) if isinstance(a, Scaled) else a
 
 
-def pipeline_arguments(problem: Problem, device: Device, config: PipelinedConfig) -> dict[str, Any]:
-    """The tile, the arithmetic and the compiler's options, for a kernel built on `parts.multiply_add`."""
-    recipe = problem.recipe
+def tile_arguments(device: Device, config: PipelinedConfig) -> dict[str, Any]:
+    """The tile and the compiler's options."""
     return {
         "BLOCK_M": config.block_m,
         "BLOCK_N": config.block_n,
         "BLOCK_K": config.block_k,
-        "SCALING": "weights" if recipe.scaled and recipe.a_scaling == "none" else recipe.a_scaling,
-        "PRECISION": "tf32" if recipe.math == "tf32" else "ieee",
         "num_warps": config.num_warps,
         "num_stages": config.num_stages,
         **{key: getattr(config, key) for key in AMD_OPTIONS if device.vendor == "amd"},
     }
 
 
-def overlap_arguments(device: Device) -> dict[str, bool]:
-    """For programmatic dependent launch, where there is any; other backends do not know the option."""
-    return {"PDL": True, "launch_pdl": True} if device.capability >= 90 else {"PDL": False}
+def pipeline_arguments(problem: Problem, device: Device, config: PipelinedConfig) -> dict[str, Any]:
+    """Those and the arithmetic, for a kernel built on `parts.multiply_add`."""
+    recipe = problem.recipe
+    return tile_arguments(device, config) | {
+        "SCALING": "weights" if recipe.scaled and recipe.a_scaling == "none" else recipe.a_scaling,
+        "PRECISION": "tf32" if recipe.math == "tf32" else "ieee",
+    }
 
 
 def split_k_arguments(problem: Problem, device: Device, config: TritonConfig, parts: int) -> dict[str, Any]:

@@ -58,7 +58,7 @@ class TritonProvider(UnfusedProvider, KernelProvider):
     def setup(self, problem: Problem, device: Device, config: Config) -> None:
         super().setup(problem, device, config)
         parsed = self.parse(config)
-        self.scale_alignment = 4 if isinstance(parsed, SpecializedConfig) else 1
+        self.scale_alignment = parsed.scale_alignment
         self.surround(problem, parsed.own_part(problem), device)
 
     def pack_gemm(self, a: Any, b: Any) -> tuple[Any, Any]:

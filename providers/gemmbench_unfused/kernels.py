@@ -93,6 +93,12 @@ def quantize_tensor(
 
 
 @triton.jit
+def gelu(x: tl.tensor) -> tl.tensor:
+    """The tanh form: (1 + tanh(y)) / 2 is sigmoid(2 y)."""
+    return x * tl.sigmoid(1.5957691216057308 * (x + 0.044715 * x * x * x))
+
+
+@triton.jit
 def _sums(
     product: tl.tensor,
     row_scale: tl.tensor,
@@ -143,8 +149,8 @@ def epilogue(
         bias += matrix * N
     product += row * N
     y = _sums(product, row_scale, b_scale, bias, column, real, inside)
-    if ACTIVATION == "gelu":  # (1 + tanh(x)) / 2 is sigmoid(2 x)
-        y *= tl.sigmoid(1.5957691216057308 * (y + 0.044715 * y * y * y))
+    if ACTIVATION == "gelu":
+        y = gelu(y)
     elif ACTIVATION == "swiglu":
         y *= tl.sigmoid(y) * _sums(product, row_scale, b_scale, bias, WIDTH + column, real, inside)
     tl.store(out + row * WIDTH + column, y.to(out.dtype.element_ty), mask=real & inside)

@@ -13,7 +13,8 @@ _LATENCY_BOUND = 2**20  # elements; up to here, each thread gets half as many
 _PEAKS = 512
 
 
-def _overlap(device: Device) -> dict[str, Any]:
+def overlap_arguments(device: Device) -> dict[str, Any]:
+    """For programmatic dependent launch, where there is any; other backends do not know the option."""
     return {"PDL": True, "launch_pdl": True} if device.capability >= 90 else {"PDL": False}
 
 
@@ -30,7 +31,7 @@ class Quantizer:
     def __init__(self, problem: Problem, device: Device, into: Scaled) -> None:
         dtype, format = into.data.dtype, problem.recipe.a_format
         largest = float((torch.finfo if dtype.is_floating_point else torch.iinfo)(dtype).max)
-        self._overlap, self._whole = _overlap(device), format.scaling == "tensor"
+        self._overlap, self._whole = overlap_arguments(device), format.scaling == "tensor"
         self._fixed = {"data": into.data, "scale": into.scale, "LARGEST": largest, **self._overlap}
         if self._whole:
             size = problem.stored_rows * problem.k
@@ -63,7 +64,7 @@ class Epilogue:
             "WIDTH": width,
             "ACTIVATION": activation,
             **tile,
-            **_overlap(device),
+            **overlap_arguments(device),
         }
 
     def __call__(self, *tensors: torch.Tensor | None) -> None:

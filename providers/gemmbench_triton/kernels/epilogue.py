@@ -6,6 +6,8 @@ With swiglu the tile's columns alternate, each gate beside its value.
 import triton
 import triton.language as tl
 
+from gemmbench_unfused.kernels import gelu
+
 
 @triton.jit
 def column_of_b(place: tl.tensor, N: tl.constexpr, ACTIVATION: tl.constexpr) -> tl.tensor:
@@ -31,8 +33,8 @@ def store_transposed(
         place = first + tl.arange(0, acc.shape[0])[:, None]
         acc += tl.load(bias + column_of_b(place, N, ACTIVATION), mask=place < N, other=0.0).to(tl.float32)
     SHARE: tl.constexpr = 2 if ACTIVATION == "swiglu" else 1
-    if ACTIVATION == "gelu":  # (1 + tanh(x)) / 2 is sigmoid(2 x)
-        acc *= tl.sigmoid(1.5957691216057308 * (acc + 0.044715 * acc * acc * acc))
+    if ACTIVATION == "gelu":
+        acc = gelu(acc)
     elif ACTIVATION == "swiglu":
         gate, value = acc.reshape(acc.shape[0] // 2, 2, acc.shape[1]).permute(0, 2, 1).split()
         acc = gate * tl.sigmoid(gate) * value

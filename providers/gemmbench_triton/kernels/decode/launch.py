@@ -7,13 +7,8 @@ import torch
 from gemmbench import Device, Problem, data_and_scale, matrix_and_bias
 from gemmbench_triton.kernels.decode.config import DecodeConfig
 from gemmbench_triton.kernels.decode.kernel import decode_gemm
-from gemmbench_triton.launch import (
-    TritonLauncher,
-    overlap_arguments,
-    pipeline_arguments,
-    split_k_arguments,
-    tma_descriptor,
-)
+from gemmbench_triton.launch import TritonLauncher, pipeline_arguments, split_k_arguments, tma_descriptor
+from gemmbench_unfused.launch import overlap_arguments
 
 
 class DecodeLauncher(TritonLauncher):

@@ -27,7 +27,7 @@ class DequantConfig(SplitKConfig):
 
     @classmethod
     def own_part(cls, problem: Problem) -> Problem:
-        return replace(problem, quantize=False)
+        return problem
 
     def stage_bytes(self, problem: Problem) -> int:
         return super().stage_bytes(problem) + 4 * self.block_n * self.block_k // scale_word_depth(problem)

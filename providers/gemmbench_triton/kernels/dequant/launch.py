@@ -9,7 +9,8 @@ from gemmbench_kernels import tile_rows
 from gemmbench_triton.kernels.dequant.config import DequantConfig, scale_word_depth
 from gemmbench_triton.kernels.dequant.kernel import dequant_gemm
 from gemmbench_triton.kernels.dequant.weights import laid_out
-from gemmbench_triton.launch import TritonLauncher, overlap_arguments, pipeline_arguments, split_k_arguments
+from gemmbench_triton.launch import TritonLauncher, split_k_arguments, tile_arguments
+from gemmbench_unfused.launch import overlap_arguments
 
 
 class DequantLauncher(TritonLauncher):
@@ -19,7 +20,7 @@ class DequantLauncher(TritonLauncher):
         super().__init__(problem, device, config)
         self.config = config
         self.fixed |= {
-            **pipeline_arguments(problem, device, config),
+            **tile_arguments(device, config),
             **split_k_arguments(problem, device, config, config.split_k),
             **overlap_arguments(device),
             "tiles_m": tile_rows(problem, config.block_m),
@@ -31,7 +32,6 @@ class DequantLauncher(TritonLauncher):
             "ACTIVATION": problem.activation,
             "PTX": device.vendor == "nvidia",
         }
-        del self.fixed["SCALING"], self.fixed["PRECISION"]
 
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
         matrix, bias = matrix_and_bias(b)

@@ -30,6 +30,7 @@ _WIDTHS = (16, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256)
 class SpecializedConfig(TritonConfig):
     kernel = "specialized"
     opt_in_keys = frozenset({"tail_pieces", "out_stages"})
+    scale_alignment = 4  # TMA starts each run on 16 bytes
 
     group_m: int = 8
     tail_pieces: int = 1

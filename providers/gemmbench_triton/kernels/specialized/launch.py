@@ -39,7 +39,7 @@ class SpecializedLauncher(TritonLauncher):
             "whole_tiles": schedule.whole_tiles,
             "parts": schedule.parts,
             "groups": problem.groups.count if problem.groups else 0,
-            "scale_stride": cdiv(problem.stored_rows, 4) * 4,
+            "scale_stride": cdiv(problem.stored_rows, config.scale_alignment) * config.scale_alignment,
             "SLABS": config.block_m // SLAB,
             "STAGES": config.num_stages,
             "OUT_STAGES": config.out_stages,
