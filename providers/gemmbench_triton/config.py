@@ -48,7 +48,7 @@ class TritonConfig(KernelConfig):
 
     @classmethod
     def own_part(cls, problem: Problem) -> Problem:
-        """Other kernels quantise A before it, and finish the epilogue after it."""
+        """Only the product. Separate launches quantise A before it, and apply the epilogue after it."""
         return gemm_of(problem)
 
     def as_config(self, device: Device) -> dict[str, Any]:

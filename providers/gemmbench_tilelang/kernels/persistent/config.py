@@ -132,7 +132,7 @@ class PersistentConfig(TileLangConfig):
 
     @classmethod
     def leads(cls, problem: Problem, device: Device) -> bool:
-        # In the decode kernel each thread scales a column for every four rows, which tells with many rows.
+        # The decode kernel's work on scales grows with the rows, and makes it the slower above 32.
         return beyond_decode(problem, device) or (problem.m > DECODE_ROWS // 2 and problem.recipe.scaled)
 
     @classmethod

@@ -94,7 +94,7 @@ class SpecializedConfig(TritonConfig):
 
     @classmethod
     def leads(cls, problem: Problem, device: Device) -> bool:
-        # The decode kernel's lone block sums a split tile, which tells with many rows and little to read.
+        # In the decode kernel one block sums all parts of a split tile, which is slow with many rows.
         splits = cdiv(problem.n, 64) < device.sm_count // 2
         return beyond_decode(problem, device) or (
             problem.m > DECODE_ROWS // 2 and problem.recipe.scaled and splits
