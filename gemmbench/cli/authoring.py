@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from gemmbench.cli import options as o
-from gemmbench.cli.measuring import exit_for
+from gemmbench.cli.measuring import exit_for, given_options
 from gemmbench.errors import InputError
 
 OneDevice = Annotated[
@@ -15,13 +15,9 @@ OneDevice = Annotated[
 ]
 
 
-def _given(config: list[str] | None, **flags: Any) -> dict[str, Any]:
-    flags["configs"] = o.parse_configs(config) if config else None
-    return {name: value for name, value in flags.items() if value is not None}
-
-
 @o.with_problem_flags
 def check(
+    context: typer.Context,
     provider: Annotated[
         str, typer.Argument(help="A name, file.py:FUNCTION, file.py:CLASS or file.cu.", show_default=False)
     ],
@@ -53,16 +49,7 @@ def check(
     from gemmbench.report.terminal_check import print_check
 
     sources = o.sources(suites, shape, problem_flags) or "conformance"
-    options = _given(
-        config,
-        filter=filter,
-        picture=picture,
-        sanitizer=sanitizer,
-        device=device,
-        jobs=jobs,
-        timeout=timeout,
-        seed=seed,
-    )
+    options = given_options(context.params)
     with progress_bar() as observer:
         verdicts = checking.check(provider, sources, **options, observer=observer)
     print_check(console := plain_console(), verdicts)
@@ -75,6 +62,7 @@ def check(
 
 @o.with_problem_flags
 def profile(
+    context: typer.Context,
     suites: Annotated[
         list[str] | None,
         typer.Argument(help="A suite that --filter narrows to one problem.", show_default=False),
@@ -99,16 +87,7 @@ def profile(
 
     if not (sources := o.sources(suites, shape, problem_flags)):
         raise InputError("give --shape MxNxK, or a suite and a --filter that leaves one problem")
-    options = _given(
-        config,
-        filter=filter,
-        device=device,
-        out=out,
-        timeout=timeout,
-        seed=seed,
-        tuning=tuning,
-        untuned=untuned,
-    )
+    options = given_options(context.params)
     with progress_bar() as observer:
         kernels = profiling.profile(sources, providers, **options, observer=observer, command=o.command())
     print_profile(plain_console(), run := load_run(kernels.attrs["path"]), kernels)

@@ -73,7 +73,7 @@ def measure(
     import gemmbench
     from gemmbench.cli.progress import progress_bar
 
-    name, options = str(context.info_name), _run_options(context.params) | o.percentages(threshold=threshold)
+    name, options = str(context.info_name), given_options(context.params) | o.percentages(threshold=threshold)
     sources = o.sources(suites, shape, problem_flags) or (
         ["decode"] if name in ("compare", "nightly") else []
     )
@@ -148,8 +148,8 @@ def _show_nightly(nightly: Any) -> None:
         raise NothingMeasuredError("no provider could run any of the problems")
 
 
-def _run_options(flags: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of `api.run` that the user gave."""
+def given_options(flags: dict[str, Any]) -> dict[str, Any]:
+    """The keyword arguments of a command's function that the user gave, from its `context.params`."""
     names = [
         "filter",
         "device",
@@ -165,14 +165,15 @@ def _run_options(flags: dict[str, Any]) -> dict[str, Any]:
         "tuning",
         "untuned",
         "baseline",
+        "picture",
+        "sanitizer",
         *(field.name for field in fields(Settings)),
     ]
-    options = {
-        name: flags[name] for name in names if flags[name] is not False and flags[name] not in (None, (), [])
-    }
+    values = {name: flags.get(name) for name in names}
+    options = {name: v for name, v in values.items() if v is not False and v not in (None, (), [])}
     if flags["config"]:
         options["configs"] = o.parse_configs(flags["config"])
-    return options | ({"plots": False} if flags["no_plots"] else {})
+    return options | ({"plots": False} if flags.get("no_plots") else {})
 
 
 def exit_for(statuses: Iterable[str]) -> None:
