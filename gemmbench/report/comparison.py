@@ -10,6 +10,7 @@ import pandas as pd
 
 from gemmbench.errors import InputError, NothingMeasuredError, unknown
 from gemmbench.report.case_results import CaseResult, case_results
+from gemmbench.report.dtype_digest import dtype_digest
 from gemmbench.report.totals import step_totals
 from gemmbench.report.wording import count_text, problem_text, ratio_text, time_text
 from gemmbench.store.reader import Run
@@ -28,13 +29,14 @@ def speedups(run: Run, providers: Sequence[str] | None = None) -> pd.DataFrame:
         raise NothingMeasuredError(f"{run.path} has no rows yet")
     frame = pd.DataFrame([_pair(result, baseline, rival) for result in results for rival in others])
     frame = frame.astype(dict.fromkeys(("baseline_us", "latency_us", "speedup"), "float64"))
-    failed = sum(row["status"] in FAILURES for row in run.rows if row["provider"] in names)
+    compared = [row for row in run.rows if row["provider"] in names]
     frame.attrs = {
         "path": str(run.path),
         "device": run.manifest["device"]["name"],
-        "failed_rows": failed,
+        "failed_rows": sum(row["status"] in FAILURES for row in compared),
         "providers": [provider for provider in run.manifest["providers"] if provider["name"] in names],
         "totals": step_totals(run, names),
+        "dtypes": dtype_digest(case_results(compared)),
     }
     return frame
 

@@ -12,6 +12,7 @@ from gemmbench.report.wording import time_text
 from gemmbench.store.table import Row
 
 SPEED_ONLY = "This is speed only: it says nothing of a model's accuracy in each dtype."
+UNQUANTISED = "Timed without quantising A"
 _BASELINE = "bf16"
 _MARGIN = 1.02  # a second run can undo a smaller lead, however narrow the intervals within one
 _OF_THE_DTYPE = ("out_dtype", "scale_block", "quantize")
@@ -36,6 +37,20 @@ class DtypeChoice:
     @property
     def sizes(self) -> list[int]:
         return sorted({m for results in self.results.values() for m in results})
+
+    @property
+    def order_changes(self) -> bool:
+        """Whether M decides which dtype is fastest, or whether one is slower than the baseline."""
+        base = self.results[self.baseline]
+        return len(self._leads()) > 1 or any(
+            len({self._beats(self.baseline, dtype, m) for m in results if m in base}) > 1
+            for dtype, results in self.results.items()
+        )
+
+    @property
+    def unquantised(self) -> list[str]:
+        """The dtypes whose A arrives quantised, so that their times leave that work out."""
+        return [dtype for dtype, results in self.results.items() if _arrives_quantised(results)]
 
     def best(self, dtype: str, m: int) -> Row | None:
         return self.results[dtype][m].ranking[0] if m in self.results[dtype] else None
@@ -70,11 +85,10 @@ class DtypeChoice:
             if spans := " and ".join(_span(list(sizes)) for loses, sizes in runs if loses):
                 slower.setdefault(spans, []).append(dtype)
         losses = [f"{', '.join(dtypes)} at {spans}" for spans, dtypes in slower.items()]
-        flattered = [dtype for dtype, results in self.results.items() if _arrives_quantised(results)]
         lists = {
             "Fastest": "; ".join(leads),
             f"Slower than {self.baseline}": "; ".join(losses),
-            "Timed without quantising A": ", ".join(flattered),
+            UNQUANTISED: ", ".join(self.unquantised),
         }
         return [f"{what}: {text}." for what, text in lists.items() if text]
 
@@ -89,9 +103,12 @@ class DtypeChoice:
         """Runs of M, each with the dtypes that no other beats anywhere in it."""
         runs: list[tuple[list[str], list[int]]] = []
         for m in self.sizes:
-            present = [dtype for dtype in self.results if m in self.results[dtype]]
-            if len(present) < 2:
+            rows = {dtype: row for dtype in self.results if (row := self.best(dtype, m))}
+            if len(rows) < 2:
                 continue
+            # Nothing beats a row that has no interval, so it counts only as one of the two fastest.
+            second = sorted(row["latency_us"] for row in rows.values())[1]
+            present = [d for d, row in rows.items() if row["ci_low_us"] or row["latency_us"] <= second]
             unbeaten = [dtype for dtype in present if not any(self._beats(d, dtype, m) for d in present)]
             if runs and (still := [dtype for dtype in runs[-1][0] if dtype in unbeaten]):
                 runs[-1] = still, [*runs[-1][1], m]

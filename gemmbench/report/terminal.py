@@ -2,21 +2,26 @@
 
 import math
 import os
+import string
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from gemmbench.problem import Problem
 from gemmbench.report.case_results import CaseResult, case_results, sparse_beside_dense
+from gemmbench.report.dtype_choice import SPEED_ONLY
+from gemmbench.report.dtype_digest import Digest, Shape, dtype_digest
 from gemmbench.report.fitting import panels, span
 from gemmbench.report.totals import StepTotal, step_totals
 from gemmbench.report.wording import (
     CHANGE_HEADERS,
     change_cells,
     change_summary,
+    count_text,
     rate_text,
     ratio_text,
     share_text,
@@ -47,6 +52,11 @@ def plain_console() -> Console:
     return Console(highlight=False)
 
 
+def _room(console: Console) -> float:
+    """A file or a pipe has any width, unless $COLUMNS is set."""
+    return console.width if console.file.isatty() or os.environ.get("COLUMNS") else math.inf
+
+
 def print_table(
     console: Console,
     headers: Sequence[str],
@@ -58,13 +68,13 @@ def print_table(
 ) -> None:
     """The first `left` columns are flush left, and can wrap. `panels` explains `keys` and `optional`.
 
-    `note` is printed if a column was left out. A file or a pipe has any width, unless $COLUMNS is set.
+    `note` is printed if a column was left out.
     """
     head, *body = (
         [Text(cell) if isinstance(cell, str) else cell for cell in row] for row in [headers, *rows]
     )
     widths = [max(cell.cell_len for cell in column) for column in zip(head, *body, strict=True)]
-    room = console.width if console.file.isatty() or os.environ.get("COLUMNS") else math.inf
+    room = _room(console)
     tables = panels(widths, room, keys, optional)
     for number, columns in enumerate(tables):
         table = Table(
@@ -160,6 +170,7 @@ def print_run(console: Console, run: Run) -> None:
                 for r, s, d in twins
             ),
         )
+    print_dtypes(console, dtype_digest(results))
     print_totals(console, step_totals(run))
     say(console)
     if count := sum(result.lacks_intervals for result in results):
@@ -188,6 +199,53 @@ def print_compiler_output(console: Console, providers: Iterable[Mapping[str, Any
             say(console, "\n".join(lines[:_MOST_COMPILER_LINES]))
             if len(lines) > _MOST_COMPILER_LINES:
                 say(console, f"... and {len(lines) - _MOST_COMPILER_LINES} more lines")
+
+
+def print_dtypes(console: Console, digest: Digest) -> None:
+    if not digest.shapes:
+        return
+    say(console)
+    _wrapped(console, f"Which dtype at which M: the fastest provider, and the gain over {digest.baseline}")
+    for shape in digest.shapes:
+        if not shape.rows:
+            _wrapped(console, f"{shape.title}: ", " ".join(shape.lines))
+            continue
+        _wrapped(console, shape.title)
+        rows, key = _shortened(shape, _room(console))
+        print_table(console, shape.headers, rows)
+        for line in (*key, *shape.lines):
+            _wrapped(console, text=line)
+        if len(digest.shapes) > 1:
+            say(console)
+    if digest.common:
+        _wrapped(console, "All these shapes: ", " ".join(digest.common))
+    if digest.left_out:
+        _wrapped(console, text=f"... and {count_text(digest.left_out, 'more shape')}; see gemmbench report.")
+    _wrapped(console, text=SPEED_ONLY)
+
+
+def _wrapped(console: Console, heading: str = "", text: str = "") -> None:
+    """Broken between words, with the later lines indented."""
+    whole, room = Text.assemble((heading, "bold"), text), _room(console)
+    lines = [whole] if whole.cell_len <= room else whole.wrap(console, max(1, int(room) - 2))
+    for number, line in enumerate(lines):
+        line.rstrip()
+        console.print(Text("  " * bool(number)) + line, soft_wrap=True)
+
+
+def _shortened(shape: Shape, room: float) -> tuple[list[list[str]], list[str]]:
+    """The rows and their key. In a table that would be split, a letter stands for each provider."""
+    widths = [max(map(cell_len, column)) for column in zip(shape.headers, *shape.rows, strict=True)]
+    if span(widths, range(len(widths))) <= room:
+        return shape.rows, []
+    letters = dict(zip(shape.providers, string.ascii_letters, strict=False))
+
+    def short(cell: str) -> str:
+        name, _, figure = cell.removesuffix(" us").rpartition(" ")
+        return f"{figure} {letters.get(name, name)}".strip()
+
+    key = ", ".join(f"{letter} = {name}" for name, letter in letters.items())
+    return [[dtype, *map(short, cells)] for dtype, *cells in shape.rows], [f"Times in us; {key}."]
 
 
 def print_totals(console: Console, steps: Sequence[StepTotal]) -> None:

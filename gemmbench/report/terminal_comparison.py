@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 
 from gemmbench.report.comparison import MEAN_HEADERS, side_by_side
-from gemmbench.report.terminal import print_compiler_output, print_flags, print_table, print_totals, say
+from gemmbench.report.terminal import (
+    print_compiler_output,
+    print_dtypes,
+    print_flags,
+    print_table,
+    print_totals,
+    say,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,5 +34,6 @@ def print_comparison(console: Console, comparison: "pd.DataFrame") -> None:
     print_compiler_output(console, comparison.attrs["providers"])
     say(console, f"\n{view.means_title}", "bold")
     print_table(console, MEAN_HEADERS, view.means, left=2, keys=2)
+    print_dtypes(console, comparison.attrs["dtypes"])
     print_totals(console, comparison.attrs["totals"])
     say(console, f"Results: {comparison.attrs['path']}")
