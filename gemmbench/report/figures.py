@@ -104,13 +104,14 @@ def totals_figure(steps: Sequence[StepTotal], colours: Colours) -> Figure:
     figure = Figure(figsize=(11, 1.8 + 0.13 * slots * len(steps)), layout="constrained")
     left, right = figure.subplots(1, 2, sharey=True, width_ratios=(3, 2))
     for place, step in enumerate(steps):
-        bars = {name: (time, step.launch_us(name)) for name, time in step.totals_us.items()}
-        for slot, (name, times) in enumerate([*bars.items(), (best, (step.best_us, step.launch_us()))]):
-            y = place + (slot - len(bars) / 2) / slots
-            for axes, time in zip((left, right), times, strict=True):
+        totals = [*step.totals_us.items(), (None, step.best_us)]
+        for slot, (name, total) in enumerate(totals):
+            y, flags = place + (slot - len(step.totals_us) / 2) / slots, " ".join(step.flags(name))
+            for axes, time in ((left, total), (right, step.launch_us(name))):
                 if time:
-                    axes.barh(y, time / 1000, 1 / slots, color=colours[name])
-                    _write_beside(axes, y, f"{time / 1000:.3f}")
+                    axes.barh(y, time / 1000, 1 / slots, color=colours[name or best])
+                    note = f" ({flags})" if flags and axes is left else ""
+                    _write_beside(axes, y, f"{time / 1000:.3f}{note}")
     left.set_yticks(range(len(steps)), [step.title[-48:] for step in steps])
     left.set(ylim=(len(steps) - 0.5, -0.5), xlabel="GEMM time for a model step (ms)")
     right.set(xlabel="the host's launches, without a CUDA graph (ms)")

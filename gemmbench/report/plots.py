@@ -4,6 +4,7 @@ import hashlib
 import io
 import itertools
 import os
+import textwrap
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,7 @@ from gemmbench.files import remove, write_atomically
 from gemmbench.report import charts
 from gemmbench.report.case_results import CaseResult, case_results
 from gemmbench.report.conditions import method_text
-from gemmbench.report.dtype_choice import DtypeChoice, dtype_choices
+from gemmbench.report.dtype_choice import UNQUANTISED, DtypeChoice, dtype_choices
 from gemmbench.report.figures import bars_figure, curves_figure, totals_figure
 from gemmbench.report.totals import step_totals
 from gemmbench.store.ownership import (
@@ -46,6 +47,7 @@ _PALETTE = (
 _SALT = b"5530"  # spreads the built-in providers over the colours that are easiest to tell apart
 _PANELS, _BARS, _STEPS = 4, 24, 12  # to a figure
 _MOST_FIGURES = 100
+_TITLE_COLUMNS = 72  # of the narrowest figure
 _PAGE_BARS, _MOST_PAGE_CHARTS = 6, 400
 _STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 
@@ -98,14 +100,14 @@ def figures(run: Run) -> Iterator[tuple[str, Figure]]:
     steps = [step for step in step_totals(run) if step.best_us]
     for start in range(0, len(steps), _STEPS):
         figure = totals_figure(steps[start : start + _STEPS], colours)
-        yield titled(totals_title(measured[0].case.suite), figure, "sums of medians")
+        yield titled(totals_title(measured[0].case.suite), figure, "sums of medians, with their rows' flags")
     choices = [choice for choice in dtype_choices(measured) if len(choice.sizes) > 1]
     for suite in dict.fromkeys(choice.suite for choice in choices):
         own = [choice for choice in choices if choice.suite == suite]
         for start in range(0, len(own), _PANELS):
-            drawn = list(map(charts.dtype_curves, own[start : start + _PANELS]))
-            more = f"{ranges}\nthe fastest provider for each dtype; speed only, not a model's accuracy"
-            yield titled(dtypes_title(suite), curves_figure(drawn, dtype_colours(choices)), more)
+            drawn = own[start : start + _PANELS]
+            figure = curves_figure(list(map(charts.dtype_curves, drawn)), dtype_colours(choices))
+            yield titled(dtypes_title(suite), figure, "\n".join([ranges, *_dtype_caveats(drawn)]))
     curves, singles = _families(measured)
     for title, families in curves.items():
         for start in range(0, len(families), _PANELS):
@@ -115,6 +117,14 @@ def figures(run: Run) -> Iterator[tuple[str, Figure]]:
     for title, rest in singles.items():
         for results in _bar_charts(rest, _BARS):
             yield titled(title, bars_figure(charts.bars(results, colours), colours))
+
+
+def _dtype_caveats(choices: Sequence[DtypeChoice]) -> list[str]:
+    unquantised = ", ".join(dict.fromkeys(dtype for choice in choices for dtype in choice.unquantised))
+    return [
+        "the fastest provider for each dtype; speed only, not a model's accuracy",
+        *textwrap.wrap(f"{UNQUANTISED}: {unquantised}." if unquantised else "", _TITLE_COLUMNS),
+    ]
 
 
 class Section(NamedTuple):

@@ -1,7 +1,7 @@
 """Each provider's GEMM time for one step of a model, and what choosing the best for each layer saves."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gemmbench.report.case_results import CaseResult, case_results
 from gemmbench.report.conditions import timer_used
@@ -16,6 +16,8 @@ class LayerTotal:
     """All its calls together, by provider."""
     launches_us: dict[str, float | None]
     """The host's time to issue those calls from Python."""
+    flags: dict[str, str] = field(default_factory=dict)
+    """Those of each provider's row."""
 
     @property
     def best(self) -> str | None:
@@ -48,6 +50,11 @@ class StepTotal:
         has_total = provider in self.totals_us if provider else self.best_us
         return sum(filter(None, times)) if has_total and all(times) else None
 
+    def flags(self, provider: str | None = None) -> list[str]:
+        """Those of the rows behind a provider's total; by default behind the best ones'."""
+        of_rows = (layer.flags.get(provider or layer.best or "", "") for layer in self.layers)
+        return sorted({flag for flags in of_rows for flag in flags.split()})
+
     def share(self, layer: LayerTotal, provider: str) -> float | None:
         return layer.times_us[provider] / self.totals_us[provider] if provider in self.totals_us else None
 
@@ -70,7 +77,8 @@ def step_totals(run: Run, providers: Sequence[str] | None = None) -> list[StepTo
             missing = gaps | missing
             times = {name: count * result.rows[name]["latency_us"] for name in names if name not in gaps}
             launches = {name: (us := result.rows[name]["launch_us"]) and count * us for name in times}
-            layers.append(LayerTotal(str(result.case), count, times, launches))
+            flags = {name: result.rows[name]["flags"] for name in times}
+            layers.append(LayerTotal(str(result.case), count, times, launches, flags))
         whole = {name: sum(layer.times_us[name] for layer in layers) for name in names if name not in missing}
         covered = not absent and all(layer.times_us for layer in layers)
         best = sum(min(layer.times_us.values()) for layer in layers) if covered else None
