@@ -434,6 +434,24 @@ def test_totals_count_the_hosts_launches_and_are_plotted(tmp_path):
     assert [bar.get_width() for bar in launches.patches] == [0.023, 0.45, 0.403]
 
 
+def test_the_totals_plot_has_the_flags_of_the_rows_behind_each_bar(tmp_path):
+    suite = parse_suite(SUITE).filtered(["m=1"])
+    rows = {
+        8: {"a": (10, ["shared"]), "b": (5, []), "c": (20, [])},
+        16: {"a": (100, ["noisy"]), "b": (200, ["busy"]), "c": (300, [])},
+    }
+    results = {
+        case.problem: {
+            name: Outcome(samples_us=[us] * 7, flags=flags)
+            for name, (us, flags) in rows[case.problem.n].items()
+        }
+        for case in suite.cases
+    }
+    gemms, _ = dict(figures(store_run(tmp_path, results, suite=suite.to_dict())))["made-up totals"].axes
+    labels = [text.get_text() for text in gemms.texts]
+    assert labels == ["0.200 (noisy shared)", "0.250 (busy)", "0.500", "0.150 (noisy)"]
+
+
 def test_a_filtered_run_gives_no_partial_total(tmp_path):
     (step,) = gemmbench.totals(stored(tmp_path, parse_suite(SUITE).filtered(["m=1", "n=8"])))
     assert (step.totals_us, step.best_us, step.missing["a"]) == (
