@@ -57,6 +57,13 @@ def gpu():
     return open_device("cuda")
 
 
+@pytest.fixture
+def hopper(gpu):
+    if gpu.capability != 90:
+        pytest.skip("the kernel needs Hopper")
+    return gpu
+
+
 @pytest.fixture(params=["interpreter", pytest.param("cuda", marks=pytest.mark.gpu)])
 def triton_device(request):
     from gemmbench.measure.hardware import open_device

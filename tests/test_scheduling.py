@@ -72,13 +72,11 @@ def test_the_choice_for_groups_ignores_how_the_rows_are_shared(provider):
     ("dtype", "kind", "block_m"),
     [("bf16", "contiguous", 256), ("fp8_row", "masked", 64), ("fp8_block", "contiguous", 128)],
 )
-def test_groups_with_empty_and_ragged_experts(gpu, provider, dtype, kind, block_m):
-    if gpu.capability != 90:
-        pytest.skip("these kernels need Hopper")
+def test_groups_with_empty_and_ragged_experts(hopper, provider, dtype, kind, block_m):
     rows = (0, 0, 3, 300, 0, 64, 129, 0)
     problem = Problem(sum(rows), 336, 400, dtype, groups=Groups(rows, kind))
     pins = {"kernel": KERNELS[provider], "block_m": block_m, "block_n": 96}
-    assert_right_and_repeatable(provider, problem, replace(gpu, sm_count=7), pins)
+    assert_right_and_repeatable(provider, problem, replace(hopper, sm_count=7), pins)
 
 
 @each_provider

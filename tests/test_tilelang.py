@@ -25,7 +25,9 @@ def lowered(problem, device, pins):
     assert config.invalid(problem, device) is None
     target = tilelang.tvm.target.Target(launch.target(device))
     with tilelang.transform.PassContext(config=launcher.pass_configs(config)), target:
-        program = launcher.program(launcher.built_for(problem, config), device, config)
+        program = launcher.program(
+            launcher.built_for(problem, config), device, launcher.built_with(problem, device, config)
+        )
         return tilelang.lower(program, target=target).kernel_source
 
 
@@ -34,6 +36,8 @@ def lowered(problem, device, pins):
     [
         (Problem(10, 1920, 13312, "bf16"), H100, {}, ["decode_gemm", "wgmma", "AtomicAddRet"]),
         (Problem(96, 256, 32768), H100, {}, ["persistent_gemm", "AtomicAddRet", "AtomicLoad"]),
+        (Problem(128, 5120, 4096), H100, {}, ["persistent_gemm", "cluster_wait", "add_four(acc"]),
+        (Problem(16, 256, 4096, "bf16_int4"), H100, {"split_k": 2}, ["dequant_gemm", "wgmma_rs", "send(run"]),
         (Problem(133, 256, 256, groups=Groups((3, 0, 130))), H100, {}, ["persistent_gemm", "group_rows["]),
         (Problem(30, 13312, 8896, "fp8_block"), H100, {}, ["decode_gemm", "wgmma", "tma_load", "b_scale["]),
         (Problem(8192, 8192, 4096), H100, {}, ["persistent_gemm", "tma_load_multicast", "stmatrix"]),
@@ -59,7 +63,9 @@ def test_the_kernels_lower(problem, device, pins, expected):
 def test_each_warpgroup_of_the_persistent_kernel_stores_its_own_accumulators():
     """A wrong fragment layout lowers without a word: to no conversion at all, or to stores past the chunk."""
     source = lowered(Problem(4096, 4096, 4096), H100, {"kernel": "persistent", "block_n": 208})
-    converted = re.findall(r"\*\(float4\*\)\((\w+) \+[^;]*;\s*\(reinterpret_cast<__nv_bfloat162", source)
+    converted = re.findall(
+        r"\*\(float4\*\)\((\w+) \+[^;]*;[^;]*;\s*\(reinterpret_cast<__nv_bfloat162", source
+    )
     assert list(Counter(converted).values()) == [4, 4]
     assert re.findall(r"< (\d+); \+\+\w+\) {\s*tl::ptx_stmatrix", source) == ["4"] * 8
 
@@ -97,14 +103,30 @@ def test_the_tuner_is_offered_no_split_whose_parts_cannot_all_run_at_once():
     ],
     ids=str,
 )
-def test_the_persistent_kernel_on_ragged_edges(gpu, dtype, out_dtype, pins):
-    if gpu.capability != 90:
-        pytest.skip("the persistent kernel needs Hopper")
-    few_sms = replace(gpu, sm_count=7)  # so that a block takes several tiles, and one SM has no partner
+def test_the_persistent_kernel_on_ragged_edges(hopper, dtype, out_dtype, pins):
+    few_sms = replace(hopper, sm_count=7)  # so that a block takes several tiles, and one SM has no partner
     pins = {"threads": 256, "num_stages": 3, "out_stages": 2, "group_m": 4, "multicast": "none", **pins}
     two_tiles = (pins["block_m"] - 3, 2 * pins["block_n"] - 16, 4432)
     for shape in [(601, 1328, 1104), (3, 16, 16), two_tiles]:
         assert_right_and_repeatable(TileLangProvider, Problem(*shape, dtype, out_dtype), few_sms, pins)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("problem", "pins"),
+    [
+        (Problem(90, 712, 2056), {"block_m": 128, "block_n": 80, "split_k": 2}),
+        (Problem(200, 272, 2064, "int8"), {"block_m": 256, "block_n": 64, "split_k": 3}),
+        (Problem(140, 272, 2064, "fp8_block"), {"block_m": 192, "block_n": 96, "split_k": 5}),
+        (Problem(3, 272, 2064, "fp8_row", bias=True), {"block_m": 64, "block_n": 48, "split_k": 8}),
+    ],
+    ids=str,
+)
+def test_the_persistent_kernel_sums_parts_in_a_cluster(hopper, problem, pins):
+    pins = {"kernel": "persistent", **pins}
+    config = TileLangProvider().parse(chosen_config(TileLangProvider, problem, hopper, pins))
+    assert config.clustered_parts(problem, hopper) == pins["split_k"]
+    assert_right_and_repeatable(TileLangProvider, problem, hopper, pins)
 
 
 @pytest.mark.gpu

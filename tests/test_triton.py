@@ -101,10 +101,8 @@ def test_each_kernel_on_ragged_edges(triton_device, dtype, pins):
         ("fp8_block", "fp32", 128, 64, 1),
     ],
 )
-def test_the_specialized_kernel_on_ragged_edges(gpu, dtype, out_dtype, block_m, block_n, tail_pieces):
-    if gpu.capability != 90:
-        pytest.skip("the specialized kernel needs Hopper")
-    few_sms = replace(gpu, sm_count=7)  # so that a program takes several tiles, and the last wave is split
+def test_the_specialized_kernel_on_ragged_edges(hopper, dtype, out_dtype, block_m, block_n, tail_pieces):
+    few_sms = replace(hopper, sm_count=7)  # so that a program takes several tiles, and the last wave is split
     pins = {"block_m": block_m, "block_n": block_n, "tail_pieces": tail_pieces, "num_stages": 3, "group_m": 2}
     for shape in [(601, 1328, 1104), (3, 16, 16), (block_m - 3, 2 * block_n - 16, 4432)]:
         assert_right_and_repeatable(TritonProvider, Problem(*shape, dtype, out_dtype), few_sms, pins)

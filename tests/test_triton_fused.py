@@ -1,23 +1,16 @@
 """The Triton provider on 4-bit weights, epilogues and `quantize`."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from ml_dtypes import bfloat16
 
-from devices import A100, B200, H100, MI300X, RTX4090
-from gemmbench import DTYPES, Groups, Problem, Scaled, bind, load_suite
-from gemmbench.measure.values import make_values
+from gemmbench import Groups, Problem, Scaled
 from gemmbench.testing import check_call
 from gemmbench_triton import TritonProvider
-from helpers import assert_right_and_repeatable
+from narrow import NARROW, SCALE_CODES, assert_exact_at_any_scale
 
 pytestmark = pytest.mark.usefixtures("quick_interpreter")
-FOUR_BITS = [name for name in DTYPES if DTYPES[name].b_format.bits == 4]
 
 
 @pytest.fixture
@@ -46,12 +39,13 @@ def device(triton_device, monkeypatch):
     old_binary, old_cast, old_dot = builder.binary_op, builder.cast_impl, builder.create_dot
     monkeypatch.setattr(builder, "binary_op", binary)
     monkeypatch.setattr(builder, "cast_impl", cast)
+    monkeypatch.setattr(builder, "get_bf16", lambda self, x: narrowed(self.get_fp32(x)), raising=False)
     monkeypatch.setattr(builder, "create_dot", lambda self, *args: old_dot(self, *map(widened, args)))
     monkeypatch.setattr(TritonProvider, "unsupported", lambda *_: None)
     return triton_device
 
 
-@pytest.mark.parametrize("dtype", FOUR_BITS)
+@pytest.mark.parametrize("dtype", NARROW)
 @pytest.mark.parametrize(
     ("shape", "fields", "pins"),
     [
@@ -67,7 +61,10 @@ def device(triton_device, monkeypatch):
     ids=["odd", "swiglu", "gelu", "groups"],
 )
 def test_the_dequant_kernel_on_ragged_edges(device, dtype, shape, fields, pins):
-    assert check_call(TritonProvider, Problem(*shape, dtype, **fields), device, pins) < 2**-7
+    assert (
+        check_call(TritonProvider, Problem(*shape, dtype, **fields), device, {"kernel": "dequant", **pins})
+        < 2**-7
+    )
 
 
 @pytest.mark.parametrize(
@@ -84,19 +81,9 @@ def test_k_may_end_within_a_word_of_scales(device, problem):
     assert check_call(TritonProvider, problem, device) < 2**-7
 
 
-@pytest.mark.parametrize(("dtype", "codes"), [("bf16_mxfp4", range(60, 188)), ("bf16_nvfp4", range(127))])
+@pytest.mark.parametrize(("dtype", "codes"), SCALE_CODES)
 def test_fp4_weights_come_out_exact_at_any_scale(device, dtype, codes):
-    """With A the identity, the output is B. The e4m3 scales include zero and the subnormal ones."""
-    problem = Problem(32, len(codes), 32, dtype)
-    b = make_values(problem, device, 0).b
-    scale = torch.tensor(codes, dtype=torch.uint8, device=device.id).repeat(len(b.scale), 1)
-    global_scale = None if b.global_scale is None else torch.ones_like(b.global_scale)
-    b = replace(b, scale=scale.view(b.scale.dtype), global_scale=global_scale)
-    identity = torch.eye(32, dtype=torch.bfloat16, device=device.id)
-    out, exact = bind(TritonProvider, problem, device=device)(identity, b).double(), b.dense(torch.float64)
-    large = exact.abs() > exact.abs().max() * 2**-100  # a GPU may flush what is 2^-126 of the largest
-    assert out[large].equal(exact[large])
-    assert (out - exact).abs().max() <= exact.abs().max() * 2**-100
+    assert_exact_at_any_scale(TritonProvider, device, dtype, codes)
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "int8_row", "fp8_row", "fp8_block"])
@@ -105,13 +92,6 @@ def test_fp4_weights_come_out_exact_at_any_scale(device, dtype, codes):
 def test_the_decode_kernel_with_an_epilogue(device, dtype, activation, pins):
     problem = Problem(5, 150, 400, dtype, bias=True, activation=activation, quantize=dtype != "bf16")
     assert check_call(TritonProvider, problem, device, {"kernel": "decode", **pins}) < 2**-6
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("dtype", FOUR_BITS)
-@pytest.mark.parametrize("m", [3, 200])
-def test_the_dequant_kernel_gives_the_same_bits_on_every_call(gpu, dtype, m):
-    assert_right_and_repeatable(TritonProvider, Problem(m, 520, 4096, dtype), gpu, {"split_k": 4})
 
 
 def test_the_specialized_kernel_reads_the_scales_that_the_quantiser_writes():
@@ -124,25 +104,3 @@ def test_the_specialized_kernel_reads_the_scales_that_the_quantiser_writes():
     packed = launcher.pack(Scaled(torch.ones(6, 256), room.T[:6], (1, 128)), None)[0]
     room += torch.arange(16).view(2, 8)
     assert packed.scale.tolist() == list(range(16))
-
-
-@given(
-    st.integers(1, 5000),
-    st.integers(1, 40000),
-    st.integers(1, 200),
-    st.sampled_from(FOUR_BITS),
-    st.sampled_from([A100, RTX4090, H100, B200, MI300X]),
-)
-def test_any_4_bit_problem_has_a_config_that_fits(m, n, blocks, dtype, device):
-    problem, provider = Problem(m, n, 128 * blocks, dtype), TritonProvider()
-    assert provider.unsupported(problem, device) is None
-    assert {config.kernel for config in provider.candidates(problem, device)} == {"dequant"}
-    assert provider.candidates(problem, device)[0].fits(problem, device)
-
-
-def test_every_problem_of_the_shipped_suites_is_taken():
-    provider = TritonProvider()
-    for case in load_suite(["quant", "fused"]).cases:
-        best = provider.candidates(case.problem, H100)[0]
-        assert provider.unsupported(case.problem, H100) is None, case
-        assert best.invalid(best.own_part(case.problem), H100) is None, case

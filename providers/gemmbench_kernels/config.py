@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol, Self
 
-from gemmbench import Config, Device, Problem, apply_pins
+from gemmbench import SCALE_BLOCK, Config, Device, Problem, apply_pins
+from gemmbench_unfused import gemm_of
 
 
 class Launcher(Protocol):
@@ -14,6 +15,25 @@ class Launcher(Protocol):
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]: ...
 
     def __call__(self, a: Any, b: Any, out: Any) -> None: ...
+
+
+def halves(problem: Problem) -> int:
+    """The runs of B's columns that a tile takes: with swiglu, its gates and their values."""
+    return 2 if problem.activation == "swiglu" else 1
+
+
+def with_epilogue(problem: Problem) -> Problem:
+    """The `own_part` of a warp-specialised kernel. With swiglu, the values must start on a block scale."""
+    cuts_a_scale = problem.recipe.b_scaling == "block" and problem.out_columns % SCALE_BLOCK
+    if problem.misaligned() or (halves(problem) > 1 and cuts_a_scale):
+        return gemm_of(problem)
+    return replace(problem, quantize=False)
+
+
+def with_decode_epilogue(problem: Problem) -> Problem:
+    """The `own_part` of a decode kernel, whose tile has one block scale for each step."""
+    scattered = problem.recipe.b_scaling == "block" or problem.layout != "nt"
+    return gemm_of(problem) if halves(problem) > 1 and scattered else replace(problem, quantize=False)
 
 
 @dataclass(frozen=True)
@@ -25,19 +45,25 @@ class KernelConfig(ABC):
 
     kernel: ClassVar[str]
     """The value of the `kernel` key."""
-    opt_in_keys: ClassVar[frozenset[str]] = frozenset()
+    opt_in_keys: ClassVar[frozenset[str] | None] = None
     """For a kernel that takes few tile sizes: pins get it only if they name it, or one of these keys."""
-    scale_alignment: ClassVar[int] = 1
-    """It reads A's block scales in M-major runs whose length is a multiple of this."""
 
     block_m: int
     block_n: int
     block_k: int
 
+    @property
+    def scale_alignment(self) -> int:
+        """It reads A's block scales in M-major runs whose length is a multiple of this."""
+        return 1
+
     @classmethod
     def own_part(cls, problem: Problem) -> Problem:
-        """What the kernel itself does of `problem`. The other methods are given only that."""
-        return problem
+        """What the kernel itself does of `problem`, by default the product. The other methods get only that.
+
+        Separate launches quantise A before it, and apply what is left of the epilogue after it.
+        """
+        return gemm_of(problem)
 
     @classmethod
     @abstractmethod

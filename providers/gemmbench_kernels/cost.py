@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gemmbench import GROUP_ALIGNMENT, Device, Problem, cdiv
-from gemmbench_kernels.elements import CACHE_LINE_BITS
+from gemmbench_kernels.elements import CACHE_LINE_BITS, promotes
 from gemmbench_kernels.schedule import MOST_PARTS, SLAB, Schedule
 
 TUNED_TILINGS = 12
@@ -30,7 +30,8 @@ class Tile(NamedTuple):
     """The width of each wgmma across the tile."""
     direct_stores: bool = False
     """Whether a strip is too narrow to leave by TMA."""
-    mma_slowdown: float = 1
+    clusters: bool = False
+    """Whether its parts can meet in a cluster's shared memory, and not only in L2."""
 
     @property
     def width(self) -> int:
@@ -86,10 +87,10 @@ def _splits(problem: Problem, device: Device, tile: Tile) -> list[int]:
     # After whole waves, finer parts cost more in their reduction than they take off the tail.
     if cdiv(problem.m, tile.rows) * cdiv(problem.n, tile.width) > device.sm_count:
         most = min(most, 16)
-    return sorted({min(most, parts) for parts in (1, 2, 3, 4, 8, 16, 32, most)})
+    return sorted({min(most, parts) for parts in (1, 2, 3, 4, 5, 8, 16, 32, most)})
 
 
-def _overlapped(*times: float) -> float:
+def overlapped(*times: float) -> float:
     """Work that runs side by side takes the longest time, and somewhat more where others come close."""
     return sum(time**4 for time in times) ** 0.25
 
@@ -97,20 +98,20 @@ def _overlapped(*times: float) -> float:
 def _step_us(problem: Problem, tile: Tile, rows: int, busy_share: float) -> float:
     """128 bytes of K, for a tile that has `rows` real rows."""
     slabs, width = cdiv(rows, SLAB), tile.width
-    tensor_cores = 2 * slabs * width * tile.mma_slowdown
+    tensor_cores = 2 * slabs * width
     # Each wgmma reads its slab of A and its strip of B, and TMA writes the stage.
     shared_memory = 0.91 * (slabs * (SLAB * len(tile.strips) + width) + rows + width)
     # With scales, a warpgroup waits for each product before it starts the next.
-    own_warpgroup = 2 * width + 215 * problem.recipe.scaled
+    own_warpgroup = 2 * width + 215 * promotes(problem)
     l2 = 1.72 * (rows + width) * busy_share
-    return _overlapped(tensor_cores, shared_memory, own_warpgroup, l2) / _CLOCKS_PER_US
+    return overlapped(tensor_cores, shared_memory, own_warpgroup, l2) / _CLOCKS_PER_US
 
 
 def _store_us(tile: Tile, rows: int) -> float:
     return rows * tile.width / _TILE_ELEMENTS + 0.32 * tile.direct_stores * cdiv(rows, SLAB)
 
 
-def _memory_us(size: float, device: Device) -> float:
+def memory_us(size: float, device: Device) -> float:
     return size / (_SHARE_OF_PEAK_BANDWIDTH * 1e3 * (device.peaks.gbps if device.peaks else _USUAL_GBPS))
 
 
@@ -120,26 +121,38 @@ def _dense_us(problem: Problem, device: Device, tile: Tile, parts: int) -> float
     waves, store = cdiv(schedule.whole_tiles, device.sm_count), _store_us(tile, rows)
     if schedule.split_tiles:
         busiest, earlier_tiles = waves * steps + cdiv(steps, schedule.parts), waves
-        last = 1.22 + 3.26 * rows * tile.width / _TILE_ELEMENTS + 0.054 * schedule.parts  # the reduction
+        size = rows * tile.width / _TILE_ELEMENTS
+        last = 1.22 + 3.26 * size + 0.054 * schedule.parts  # the reduction
+        if tile.clusters and schedule.fits_clusters(device.sm_count):
+            last = 0.41 + (0.8 + 0.29 * schedule.parts) * size
     else:
         busiest, earlier_tiles, last = waves * steps, waves - 1, 0.76 * store
     step = _step_us(problem, tile, rows, schedule.programs / device.sm_count)
     work = busiest * step + earlier_tiles * store
     # Cold weights that several SMs ask for arrive more slowly than those with one reader.
     sharing = 1 if problem.m <= tile.rows else 1.29 if tile.rows == SLAB else 1.2
-    memory = _memory_us(sharing * problem.input_bytes + problem.output_bytes, device)
-    return _LAUNCH_US + _overlapped(work, memory) + last
+    memory = memory_us(sharing * problem.input_bytes + problem.output_bytes, device)
+    return _LAUNCH_US + overlapped(work, memory) + last
+
+
+def _shares(problem: Problem) -> tuple[float, float]:
+    """The groups that get rows, and how many each. Only the device knows, so this is for a random router."""
+    assert problem.groups
+    used = problem.groups.count * -math.expm1(-problem.m / problem.groups.count)
+    return used, problem.m / used
+
+
+def expected_tile_rows(problem: Problem, height: int) -> float:
+    if not problem.groups:
+        return cdiv(problem.m, height)
+    used, mean = _shares(problem)
+    return used * max(1, mean / height + 0.5)  # a group's last tile is half full
 
 
 def _grouped_us(problem: Problem, device: Device, tile: Tile, _parts: int) -> float:
-    """Only the device knows each group's rows, so this is for rows that are shared out at random."""
-    assert problem.groups
-    count = problem.groups.count
-    used = count * -math.expm1(-problem.m / count)
-    mean = problem.m / used
-    tile_rows = used * max(1, mean / tile.rows + 0.5)  # a group's last tile is half full
+    (used, mean), tile_rows = _shares(problem), expected_tile_rows(problem, tile.rows)
     rows = min(tile.rows, math.ceil(2 * mean))
     each = _steps(problem) * _step_us(problem, tile, rows, 1) + _store_us(tile, rows)
     work = each * tile_rows * cdiv(problem.n, tile.width) / device.sm_count
-    memory = _memory_us(used * problem.recipe.b_format.data_bytes(problem.n, problem.k), device)
-    return _LAUNCH_US + _overlapped(work, memory) + each / 2  # the SMs end at different times
+    memory = memory_us(used * problem.recipe.b_format.data_bytes(problem.n, problem.k), device)
+    return _LAUNCH_US + overlapped(work, memory) + each / 2  # the SMs end at different times

@@ -14,6 +14,11 @@ def is_fp8(element: str) -> bool:
     return ELEMENTS[element].bits == 8 and not is_integer(element)
 
 
+def promotes(problem: Problem) -> bool:
+    """Whether each step's product is added to a second accumulator. Integer sums are exact without one."""
+    return problem.recipe.scaled and not is_integer(problem.recipe.accumulator)
+
+
 def unswappable(problem: Problem) -> str | None:
     """Why a decode kernel cannot give the tensor cores B in A's place. They transpose only 16 bits."""
     if problem.layout == "nt" or (problem.layout == "nn" and problem.recipe.b_format.bits == 16):

@@ -7,8 +7,14 @@ from typing import Any, ClassVar
 
 from packaging.version import Version
 
-from gemmbench import Config, Device, InputError, Problem, Provider, Unsupported
+from gemmbench import Config, Device, InputError, Problem, Unsupported
 from gemmbench_kernels.config import KernelConfig, Launcher
+from gemmbench_unfused import UnfusedProvider
+
+FEATURES = (
+    *("int8_row", "bf16_int4", "fp16_int4", "bf16_mxfp4", "bf16_nvfp4"),
+    *("scale_block", "bias", "activation", "quantize"),
+)
 
 
 def missing_library(name: str, oldest: str) -> str | None:
@@ -25,7 +31,7 @@ def missing_library(name: str, oldest: str) -> str | None:
     )
 
 
-class KernelProvider(Provider):
+class KernelProvider(UnfusedProvider):
     kernels: ClassVar[Sequence[type[KernelConfig]]]
     """The general kernel first. Where several suit a problem, the later is preferred."""
 
@@ -55,11 +61,13 @@ class KernelProvider(Provider):
         if reason := parsed.invalid(part, device):
             raise Unsupported(reason)
         self.launcher = parsed.launcher()(part, device, parsed)
+        self.scale_alignment = parsed.scale_alignment
+        self.surround(problem, part, device)
 
-    def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
+    def pack_gemm(self, a: Any, b: Any) -> tuple[Any, Any]:
         return self.launcher.pack(a, b)
 
-    def run(self, a: Any, b: Any, out: Any) -> Any:
+    def run_gemm(self, a: Any, b: Any, out: Any) -> None:
         self.launcher(a, b, out)
 
     def parse(self, config: Config) -> KernelConfig:
@@ -80,9 +88,12 @@ class KernelProvider(Provider):
         if "kernel" in pins:
             return self._named(pins["kernel"])
         for kernel in self.kernels:
-            if pins.keys() & kernel.opt_in_keys:
+            if pins.keys() & (kernel.opt_in_keys or ()):
                 return kernel
-        best = next((config for config in self.candidates(problem, device) if not config.opt_in_keys), None)
+        candidates = self.candidates(problem, device)
+        if problem.recipe.b_format.bits < 8:  # only one kernel unpacks them
+            return type(candidates[0])
+        best = next((config for config in candidates if config.opt_in_keys is None), None)
         return type(best) if best and self._keeps(best, problem, device, pins) else self.kernels[0]
 
     def _keeps(self, best: KernelConfig, problem: Problem, device: Device, pins: Config) -> bool:

@@ -10,6 +10,7 @@ SLAB = 64
 HEIGHTS = (SLAB, 2 * SLAB, 3 * SLAB, 4 * SLAB)
 MOST_PARTS = 128
 MOST_STAGES = 12
+LARGEST_CLUSTER = 8
 BAND_ROWS = 2048
 """A wave of tiles in a band of this many rows is about square, and so reads least."""
 
@@ -33,6 +34,17 @@ class Schedule(NamedTuple):
     @property
     def items(self) -> int:
         return self.whole_tiles + self.split_tiles * self.parts
+
+    def fits_clusters(self, sms: int) -> bool:
+        """Whether every tile is split, and its parts can be a cluster with all clusters running at once."""
+        return not self.whole_tiles and 0 < self.split_tiles <= clusters_at_once(sms, self.parts)
+
+
+def clusters_at_once(sms: int, size: int) -> int:
+    """With one block on an SM. A cluster lies within a GPC: most have 16 or 18 SMs, and one may have 10."""
+    if size <= 2:
+        return sms // size
+    return 16 // size * (sms - 12) // 16 if size <= LARGEST_CLUSTER else 0
 
 
 def deepest_pipeline(fits: Callable[[int, int], bool]) -> tuple[int, int]:

@@ -20,9 +20,14 @@ class TileLangConfig(KernelConfig):
     takes_sparse: ClassVar[bool] = False
     swapped: ClassVar[bool] = False
     """Whether the kernel computes the transpose, so that N lies along the MMA's long side."""
+    unpacks: ClassVar[bool] = False
 
     threads: int = 128
     num_stages: int = 3
+
+    @property
+    def scale_alignment(self) -> int:
+        return self.block_m
 
     def tiles(self, problem: Problem) -> int:
         return problem.batch * cdiv(problem.m, self.block_m) * cdiv(problem.n, self.block_n)
@@ -43,6 +48,8 @@ class TileLangConfig(KernelConfig):
     def invalid(self, problem: Problem, device: Device) -> str | None:
         if problem.sparse != self.takes_sparse:
             return "2:4 problems, and only they, run on the sparse kernel"
+        if problem.recipe.b_format.bits < 8 and not self.unpacks:
+            return "4-bit weights need the dequant kernel"
         if self.threads not in (128, 256, 384, 512):
             return f"threads must be 128, 256, 384 or 512, not {self.threads}"
         long, short = ("block_n", "block_m") if self.swapped else ("block_m", "block_n")

@@ -7,19 +7,22 @@ from typing import Any
 import tilelang
 import torch
 
-from gemmbench import Device, Problem, data_and_scale
+from gemmbench import Device, Problem, data_and_scale, matrix_and_bias, torch_dtype
+from gemmbench_kernels import scales_by_step
 from gemmbench_tilelang.config import TileLangConfig
 from gemmbench_tilelang.kernels.parts import Buffers
 
 
 class TileLangLauncher(ABC):
-    """A kernel's arguments are a, b, their scales and out, then A's `extras`, then the `workspace`."""
+    """A kernel's arguments are a, b, their scales and out, then A's and B's extras, then the `workspace`."""
 
     def __init__(self, problem: Problem, device: Device, config: TileLangConfig) -> None:
         self.problem, self.buffers = problem, Buffers(problem, config)
         self.workspace: list[torch.Tensor | int] = []
-        self._kernel = _build(type(self), self.built_for(problem, config), device, config)
+        built = self.built_for(problem, config), device, self.built_with(problem, device, config)
+        self._kernel = _build(type(self), *built)
         self._no_scale = torch.ones(problem.batch, 1, 1, device=device.id)
+        self._no_bias = torch.zeros(1, 1, dtype=torch_dtype(problem.out_dtype, device), device=device.id)
 
     @staticmethod
     @abstractmethod
@@ -36,31 +39,43 @@ class TileLangLauncher(ABC):
         """Problems for which this is equal share a build."""
         return problem
 
-    def extras(self, a: Any) -> list[torch.Tensor]:
+    @staticmethod
+    def built_with(problem: Problem, device: Device, config: Any) -> Any:
+        """And so do configs."""
+        return config
+
+    def a_extras(self, a: Any) -> list[torch.Tensor]:
+        return []
+
+    def bias(self, b: Any) -> torch.Tensor:
+        """[matrices, N]; a kernel that is built without a bias takes [1, 1], and does not read it."""
+        bias = matrix_and_bias(b)[1]
+        return self._no_bias if bias is None else bias.view(-1, self.problem.n)
+
+    def b_extras(self, b: Any) -> list[torch.Tensor]:
         return []
 
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
         """View the matrices as they are stored; only block scales really move."""
         p = self.buffers
         (a_data, a_scale), (b_data, b_scale) = data_and_scale(a), data_and_scale(b)
-        if a_scale is not None and (padding := p.a_scale[-1] - a_scale.shape[-2]):
-            a_scale = torch.nn.functional.pad(a_scale, (0, 0, 0, padding))
         return (
             (
                 _stored(a_data, p.a_transposed, p.a),
-                None if a_scale is None else _stored(a_scale, True, p.a_scale),
-                self.extras(a),
+                None if a_scale is None else scales_by_step(a_scale, p.a_scale[-1]).view(p.a_scale),
+                self.a_extras(a),
             ),
             (
                 _stored(b_data, p.b_transposed, p.b),
                 None if b_scale is None else _stored(b_scale, True, p.b_scale),
+                self.b_extras(b),
             ),
         )
 
     def __call__(self, a: Any, b: Any, out: torch.Tensor) -> None:
-        (a_data, a_scale, extras), (b_data, b_scale) = a, b
+        (a_data, a_scale, of_a), (b_data, b_scale, of_b) = a, b
         scales = (self._no_scale if scale is None else scale for scale in (a_scale, b_scale))
-        self._kernel(a_data, b_data, *scales, out.view(self.buffers.out), *extras, *self.workspace)
+        self._kernel(a_data, b_data, *scales, out.view(self.buffers.out), *of_a, *of_b, *self.workspace)
 
 
 def target(device: Device) -> dict[str, str]:

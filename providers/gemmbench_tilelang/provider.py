@@ -1,16 +1,19 @@
 """The provider. TileLang itself is imported only once it is needed, so that its absence can be reported."""
 
 from gemmbench import Device, Problem
-from gemmbench_kernels import KernelProvider, is_fp8, missing_library
+from gemmbench_kernels import FEATURES, KernelProvider, is_fp8, missing_library, narrow_weights
 from gemmbench_tilelang.kernels.decode.config import DecodeConfig
+from gemmbench_tilelang.kernels.dequant.config import DequantConfig
 from gemmbench_tilelang.kernels.persistent.config import PersistentConfig
 from gemmbench_tilelang.kernels.sparse.config import SparseConfig, meta_word
 from gemmbench_tilelang.kernels.tiled.config import TiledConfig
+from gemmbench_unfused import unfused_violation
 
 
 class TileLangProvider(KernelProvider):
     name = "tilelang"
-    kernels = (TiledConfig, DecodeConfig, SparseConfig, PersistentConfig)
+    kernels = (TiledConfig, DecodeConfig, SparseConfig, PersistentConfig, DequantConfig)
+    features = FEATURES
 
     def unavailable(self, device: Device) -> str | None:
         if device.capability < 80:
@@ -25,15 +28,16 @@ class TileLangProvider(KernelProvider):
     def unsupported(self, problem: Problem, device: Device) -> str | None:
         if problem.recipe.math == "fp32":
             return "TileLang's T.gemm runs fp32 operands as tf32"
-        if problem.groups and (
-            reason := PersistentConfig.best_guess(problem, device).invalid(problem, device)
-        ):
+        if problem.recipe.b_format.bits < 8 or (problem.groups and narrow_weights(problem)):
+            return DequantConfig.best_guess(problem, device).invalid(problem, device)
+        part = PersistentConfig.own_part(problem)
+        if problem.groups and (reason := PersistentConfig.best_guess(part, device).invalid(part, device)):
             return f"groups run only on the persistent kernel, and {reason}"
         if is_fp8(problem.recipe.b) and not device.has_fp8:
             return f"{device.name} has no fp8"
         if problem.sparse and problem.k % (2 * meta_word(problem)):
             return f"the sparse MMA needs K to be a multiple of {2 * meta_word(problem)}"
-        return None
+        return unfused_violation(problem, device)
 
 
 def _missing_nvcc() -> str | None:

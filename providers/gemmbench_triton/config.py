@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from gemmbench import SCALE_BLOCK, Device, Problem, cdiv
-from gemmbench_kernels import CACHE_LINE_BITS, KernelConfig, tile_rows
-from gemmbench_unfused import gemm_of
+from gemmbench_kernels import CACHE_LINE_BITS, KernelConfig, promotes, tile_rows
 
 AMD_OPTIONS = ("matrix_instr_nonkdim", "kpack", "waves_per_eu")
 _MOST_PARTS = 64
@@ -45,11 +44,6 @@ class TritonConfig(KernelConfig):
     matrix_instr_nonkdim: int = field(default=16, kw_only=True)
     kpack: int = field(default=1, kw_only=True)
     waves_per_eu: int = field(default=0, kw_only=True)
-
-    @classmethod
-    def own_part(cls, problem: Problem) -> Problem:
-        """Only the product. Separate launches quantise A before it, and apply the epilogue after it."""
-        return gemm_of(problem)
 
     def as_config(self, device: Device) -> dict[str, Any]:
         """AMD's options come last, and only on AMD."""
@@ -173,7 +167,7 @@ class PipelinedConfig(TritonConfig):
         if not device.is_gpu:
             return True
         threads = self.num_warps * (64 if device.vendor == "amd" else 32)
-        registers = self.block_m * self.block_n * (1 + problem.recipe.scaled) // threads + _OTHER_REGISTERS
+        registers = self.block_m * self.block_n * (1 + promotes(problem)) // threads + _OTHER_REGISTERS
         resident = min(
             device.shared_memory // self.pipeline_bytes(problem, device), 2**16 // (registers * threads)
         )

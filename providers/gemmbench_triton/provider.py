@@ -4,26 +4,23 @@ import os
 from typing import Any
 
 from gemmbench import Config, Device, Problem
-from gemmbench_kernels import KernelConfig, KernelProvider, is_fp8, missing_library
+from gemmbench_kernels import FEATURES, KernelConfig, KernelProvider, is_fp8, missing_library
 from gemmbench_triton.kernels.decode.config import DecodeConfig
 from gemmbench_triton.kernels.dequant.config import DequantConfig
 from gemmbench_triton.kernels.persistent.config import PersistentConfig
 from gemmbench_triton.kernels.specialized.config import SpecializedConfig
 from gemmbench_triton.kernels.tiled.config import TiledConfig
-from gemmbench_unfused import UnfusedProvider, unfused_violation
+from gemmbench_unfused import unfused_violation
 
 
 def _interpreting() -> bool:
     return os.environ.get("TRITON_INTERPRET") == "1"
 
 
-class TritonProvider(UnfusedProvider, KernelProvider):
+class TritonProvider(KernelProvider):
     name = "triton"
     kernels = (TiledConfig, DecodeConfig, PersistentConfig, SpecializedConfig, DequantConfig)
-    features = (
-        *("int8_row", "bf16_int4", "fp16_int4", "bf16_mxfp4", "bf16_nvfp4"),
-        *("scale_block", "bias", "activation", "quantize"),
-    )
+    features = FEATURES
 
     def unavailable(self, device: Device) -> str | None:
         if not (device.is_gpu or _interpreting()):
@@ -55,24 +52,13 @@ class TritonProvider(UnfusedProvider, KernelProvider):
             return f"{device.name} has no tf32"
         return None
 
-    def setup(self, problem: Problem, device: Device, config: Config) -> None:
-        super().setup(problem, device, config)
-        parsed = self.parse(config)
-        self.scale_alignment = parsed.scale_alignment
-        self.surround(problem, parsed.own_part(problem), device)
-
     def pack_gemm(self, a: Any, b: Any) -> tuple[Any, Any]:
         """Before `setup` has chosen a kernel, this packs for the general one."""
         from gemmbench_triton.launch import scales_m_major
 
         return self.launcher.pack(a, b) if hasattr(self, "launcher") else (scales_m_major(a), b)
 
-    def run_gemm(self, a: Any, b: Any, out: Any) -> None:
-        self.launcher(a, b, out)
-
     def _keeps(self, best: KernelConfig, problem: Problem, device: Device, pins: Config) -> bool:
         """Only if it can run with the pinned values."""
-        if isinstance(best, DequantConfig):  # no other could
-            return True
         has_keys, part = pins.keys() <= best.as_config(device).keys(), best.own_part(problem)
         return has_keys and not self.parse(best.pinned(pins, part, device)).invalid(part, device)

@@ -5,7 +5,9 @@ for A and [batch, N blocks, K blocks] for B; one that is the same along a dimens
 A's block scales are padded to whole tiles.
 """
 
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import tilelang.language as T
 
@@ -29,7 +31,7 @@ class Buffers:
         self.a_transposed, self.b_transposed = (letter == "t" for letter in problem.layout)
         self.a: tuple[int, ...] = (batch, *self.of_a(m, k // 2 if problem.sparse else k))
         self.b: tuple[int, ...] = (batch, *self.of_b(k, n))
-        self.out: tuple[int, ...] = (batch, m, n)
+        self.out: tuple[int, ...] = (batch, m, problem.out_columns)
         k_blocks, padded_m = cdiv(k, SCALE_BLOCK), cdiv(m, config.block_m) * config.block_m
         self.a_scale = (batch, *{"row": (1, m), "block": (k_blocks, padded_m)}.get(recipe.a_scaling, (1, 1)))
         self.b_scale = (
@@ -68,22 +70,44 @@ def fetch_scales(
         T.fill(scale, 1)
 
 
-def finish(
-    problem: Problem,
-    value: Any,
-    a_scale: Any,
-    b_scale: Any,
-    out: Any,
-    place: tuple[Any, Any, Any],
-    group: Any = 0,
-) -> Any:
-    """One accumulator as it is stored: scales that do not change along K, the old output, and saturation."""
+class Tensors(NamedTuple):
+    """What the epilogue reads and writes."""
+
+    a_scale: Any
+    b_scale: Any
+    out: Any
+    bias: Any = None
+
+
+def _sigmoid(x: Any) -> Any:
+    return T.fast_rcp(1 + T.exp2(-math.log2(math.e) * x))
+
+
+def activated(problem: Problem, x: Any, value: Any = None) -> Any:
+    """With swiglu, `x` is the gate of `value`. In gelu's tanh form, (1 + tanh(y)) / 2 is sigmoid(2 y)."""
+    if problem.activation == "gelu":
+        return x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
+    return x * _sigmoid(x) * value if problem.activation == "swiglu" else x
+
+
+def _scaled(problem: Problem, value: Any, tensors: Tensors, place: tuple[Any, Any, Any], group: Any) -> Any:
+    """An accumulator with the scales that do not change along K, and its bias."""
     item, row, column = place
     if problem.recipe.a_scaling == "tensor":
-        value *= a_scale[item, 0, 0] * b_scale[item + group, 0, 0]
+        value *= tensors.a_scale[item, 0, 0] * tensors.b_scale[item + group, 0, 0]
     elif problem.recipe.a_scaling == "row":
-        value *= a_scale[item, 0, row] * b_scale[item + group, column, 0]
-    integer_out = is_integer(problem.out_dtype)
+        value *= tensors.a_scale[item, 0, row] * tensors.b_scale[item + group, column, 0]
+    return value + T.cast(tensors.bias[item + group, column], "float32") if problem.bias else value
+
+
+def finish(
+    problem: Problem, sums: Sequence[Any], tensors: Tensors, place: tuple[Any, Any, Any], group: Any = 0
+) -> Any:
+    """One element of the output, from its accumulator; with swiglu, from its gate's and its value's."""
+    (item, row, column), out = place, tensors.out
+    places = [(item, row, column + half * out.shape[-1]) for half in range(len(sums))]
+    scaled = [_scaled(problem, one, tensors, at, group) for one, at in zip(sums, places, strict=True)]
+    value, integer_out = activated(problem, *scaled), is_integer(problem.out_dtype)
     if problem.accumulate:
         wide = "int32" if integer_out else "float32"
         value = T.cast(value, wide) + T.cast(out[item, row, column], wide)
@@ -94,18 +118,61 @@ def finish(
     return T.cast(value, out.dtype)
 
 
+def store_vector(place: Any, values: Any) -> Any:
+    """All of a local array, in one instruction."""
+    count = int(values.shape[0])
+    store, words = {32: (T.stg32, "uint32"), 64: (T.stg64, "uint32x2"), 128: (T.stg128, "uint32x4")}[
+        count * values.dtype.bits
+    ]
+    return store(place, T.reinterpret(values[0:count], words))
+
+
 @T.macro
-def store_tile(
-    problem: Problem, acc: Any, a_scale: Any, b_scale: Any, out: Any, corner: tuple[Any, Any, Any]
-) -> None:
+def store_tile(problem: Problem, acc: Any, tensors: Tensors, corner: tuple[Any, Any, Any]) -> None:
     item, row, column = corner
-    rows, columns = acc.shape
+    out, (rows, columns) = tensors.out, acc.shape
     if out.dtype.bits == 16 and problem.misaligned() is None:  # through shared memory, for whole-line stores
         staged = T.alloc_shared(acc.shape, out.dtype)
         for i, j in T.Parallel(rows, columns):
-            staged[i, j] = finish(problem, acc[i, j], a_scale, b_scale, out, (item, row + i, column + j))
+            staged[i, j] = finish(problem, [acc[i, j]], tensors, (item, row + i, column + j))
         T.copy(staged, out[item, row, column])
     else:
         for i, j in T.Parallel(rows, columns):
             place = (item, row + i, column + j)
-            out[place] = finish(problem, acc[i, j], a_scale, b_scale, out, place)
+            out[place] = finish(problem, [acc[i, j]], tensors, place)
+
+
+def each(macro: Any, count: int, *arguments: Any) -> None:
+    """Expand a macro once for each index, since registers can be named only by constants."""
+    for index in range(count):
+        macro(*arguments, index)
+
+
+def kept(*values: Any) -> list[Any]:
+    """Work values out here, or their divisions would be repeated at each use."""
+    registers = T.alloc_local((len(values),), "int32")
+    each(_keep, len(values), registers, values)
+    return [registers[index] for index in range(len(values))]
+
+
+@T.macro
+def _keep(registers: Any, values: tuple[Any, ...], index: int) -> None:
+    registers[index] = values[index]
+
+
+def ceildiv(a: Any, b: Any) -> Any:
+    """For values that are not negative, which T.ceildiv cannot know."""
+    return T.truncdiv(a + b - 1, b)
+
+
+@T.macro
+def advance(ring: Any, stages: int) -> None:
+    """A place in a ring is a stage, and the parity of the lap."""
+    ring[0] += 1
+    if ring[0] == stages:
+        ring[0] = 0
+        ring[1] ^= 1
+
+
+def stage_before(stage: Any, stages: int) -> Any:
+    return T.Select(stage == 0, stages, stage) - 1

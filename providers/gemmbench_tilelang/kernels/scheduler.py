@@ -8,6 +8,16 @@ from typing import Any
 import tilelang.language as T
 
 _ROUND = 256
+# A store that signals the receiver's barrier. A plain one would need a fence, as slow as a trip to L2.
+SEND = """
+__device__ __forceinline__ void send(int rank, void *slot, void *bar, float a, float b, float c, float d) {
+  asm volatile(
+      "{.reg .b32 to, bar; mapa.shared::cluster.u32 to, %1, %0; mapa.shared::cluster.u32 bar, %2, %0;"
+      "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [to], {%3, %4, %5, %6}, [bar];}"
+      :: "r"(rank), "r"((unsigned)__cvta_generic_to_shared(slot)),
+         "r"((unsigned)__cvta_generic_to_shared(bar)), "f"(a), "f"(b), "f"(c), "f"(d) : "memory");
+}
+"""
 
 
 def locate_tile(tile: Any, tiles_m: Any, tiles_n: Any, group_m: int) -> tuple[Any, Any]:

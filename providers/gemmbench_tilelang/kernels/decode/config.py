@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from gemmbench import Device, Problem, cdiv
-from gemmbench_kernels import DECODE_ROWS, unswappable
+from gemmbench_kernels import DECODE_ROWS, unswappable, with_decode_epilogue
 from gemmbench_tilelang.config import PipelinedConfig, line_of_k
 
 
@@ -14,6 +14,10 @@ class DecodeConfig(PipelinedConfig):
     swapped = True
 
     split_k: int = 1
+
+    @classmethod
+    def own_part(cls, problem: Problem) -> Problem:
+        return with_decode_epilogue(problem)
 
     def invalid(self, problem: Problem, device: Device) -> str | None:
         if reason := super().invalid(problem, device) or self.not_positive("split_k"):

@@ -10,19 +10,22 @@ from typing import Any
 import tilelang.language as T
 
 from gemmbench import Device, Problem, cdiv
+from gemmbench_kernels import halves, promotes
 from gemmbench_tilelang.kernels.decode.config import DecodeConfig
-from gemmbench_tilelang.kernels.parts import Buffers, fetch_scales, finish
+from gemmbench_tilelang.kernels.parts import Buffers, Tensors, fetch_scales, finish
 from gemmbench_tilelang.kernels.scheduler import collect, hand_in
 
 
 def decode(problem: Problem, device: Device, config: DecodeConfig) -> Any:
     """M is an argument. The problem's M is the most that this build takes, and the rows that TMA loads."""
-    p, m, n, batch = Buffers(problem, config), T.dynamic("m"), problem.n, problem.batch
+    p, m, n, batch = Buffers(problem, config), T.dynamic("m"), problem.out_columns, problem.batch
     block_m, block_n, block_k, parts = config.block_m, config.block_n, config.block_k, config.split_k
-    tiles, steps = cdiv(n, block_n), cdiv(problem.k, block_k * parts)
+    width = block_n // halves(problem)  # with swiglu, a tile has its gates first, and then their values
+    lefts = range(0, block_n, width)
+    tiles, steps = cdiv(n, width), cdiv(problem.k, block_k * parts)
     rows = config.loaded_rows(problem)
     a_scale_shape = (batch, 1, m) if problem.recipe.a_scaling == "row" else p.a_scale
-    scaled, policy = problem.recipe.scaled, T.GemmWarpPolicy.FullRow
+    scaled, policy = promotes(problem), T.GemmWarpPolicy.FullRow
 
     @T.prim_func
     def decode_gemm(
@@ -31,6 +34,7 @@ def decode(problem: Problem, device: Device, config: DecodeConfig) -> Any:
         a_scale: T.Tensor(a_scale_shape, "float32"),
         b_scale: T.Tensor(p.b_scale, "float32"),
         out: T.Tensor((batch, m, n), p.out_type),
+        bias: T.Tensor((batch, problem.n) if problem.bias else (1, 1), p.out_type),
         partials: T.Tensor((batch * tiles, parts, problem.m, block_n), p.acc_type),
         arrivals: T.Tensor((batch * tiles,), "int32"),
     ) -> None:
@@ -50,7 +54,12 @@ def decode(problem: Problem, device: Device, config: DecodeConfig) -> Any:
             T.clear(acc)
             for step in T.Pipelined(steps, num_stages=config.num_stages):
                 k = (part * steps + step) * block_k
-                T.copy(b[item, *p.of_b(k, tile * block_n)], weights)
+                if width == block_n:
+                    T.copy(b[item, *p.of_b(k, tile * block_n)], weights)
+                else:
+                    T.copy(b[item, tile * width : (tile + 1) * width, k : k + block_k], weights[:width, :])
+                    first = n + tile * width
+                    T.copy(b[item, first : first + width, k : k + block_k], weights[width:, :])
                 T.copy(a[item, 0:rows, k : k + block_k], inputs[0:rows, :])
                 if scaled:
                     fetch_scales(problem, a_scale, b_scale, scale_tile, scale, (item, 0, tile * block_n), k)
@@ -60,26 +69,37 @@ def decode(problem: Problem, device: Device, config: DecodeConfig) -> Any:
                 else:
                     T.gemm(weights, inputs, acc, not p.b_transposed, True, policy)
 
-            if parts == 1:
+            tensors = Tensors(a_scale, b_scale, out, bias)
+            if parts == 1 and width == block_n:
                 for j, i in T.Parallel(block_n, block_m):
                     if i < m:
                         place = (item, i, tile * block_n + j)
-                        out[place] = finish(problem, acc[j, i], a_scale, b_scale, out, place)
+                        out[place] = finish(problem, [acc[j, i]], tensors, place)
+            elif parts == 1:  # a gate and its value are in different warps
+                staged = T.alloc_shared((block_m, block_n + 4), p.acc_type)
+                for j, i in T.Parallel(block_n, block_m):
+                    staged[i, j] = acc[j, i]
+                for i, j in T.Parallel(block_m, width):
+                    if i < m:
+                        place = (item, i, tile * width + j)
+                        out[place] = finish(problem, [staged[i, at + j] for at in lefts], tensors, place)
             else:
                 shared = item * tiles + tile
                 arrived = T.alloc_shared((1,), "int32")
-                total = T.alloc_fragment((block_m, block_n), p.acc_type)
+                totals = [T.alloc_fragment((block_m, width), p.acc_type) for _ in lefts]
                 for j, i in T.Parallel(block_n, block_m):
                     if i < problem.m:
                         partials[shared, part, i, j] = acc[j, i]
                 hand_in(arrivals, shared, arrived)
                 if arrived[0] == parts - 1:
-                    for i, j in T.Parallel(block_m, block_n):
-                        total[i, j] = collect(partials, shared, T.min(i, problem.m - 1), j)
-                    for i, j in T.Parallel(block_m, block_n):
+                    for i, j in T.Parallel(block_m, width):
+                        totals[0][i, j] = collect(partials, shared, T.min(i, problem.m - 1), j)
+                        if width < block_n:
+                            totals[1][i, j] = collect(partials, shared, T.min(i, problem.m - 1), width + j)
+                    for i, j in T.Parallel(block_m, width):
                         if i < m:
-                            place = (item, i, tile * block_n + j)
-                            out[place] = finish(problem, total[i, j], a_scale, b_scale, out, place)
+                            place = (item, i, tile * width + j)
+                            out[place] = finish(problem, [total[i, j] for total in totals], tensors, place)
                     arrivals[shared] = 0
 
     return decode_gemm

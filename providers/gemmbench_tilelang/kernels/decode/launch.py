@@ -1,6 +1,7 @@
 """The decode kernel's workspace for split-K."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -21,6 +22,9 @@ class DecodeLauncher(TileLangLauncher):
             torch.empty(tiles, config.split_k, rows, config.block_n, dtype=accumulator, device=device.id),
             torch.zeros(tiles, dtype=torch.int32, device=device.id),
         ]
+
+    def b_extras(self, b: Any) -> list[torch.Tensor]:
+        return [self.bias(b)]
 
     @staticmethod
     def built_for(problem: Problem, config: DecodeConfig) -> Problem:

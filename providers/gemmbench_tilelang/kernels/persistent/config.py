@@ -19,9 +19,12 @@ from gemmbench_kernels import (
     Tile,
     beyond_decode,
     deepest_pipeline,
+    halves,
     misaligned_groups,
+    promotes,
     ranked,
     tile_rows,
+    with_epilogue,
 )
 from gemmbench_tilelang.config import TileLangConfig, line_of_k
 
@@ -53,15 +56,21 @@ class PersistentConfig(TileLangConfig):
         """The tiles down and across that a cluster of blocks takes together."""
         return _PAIRS[self.multicast]
 
-    @property
-    def scale_span(self) -> int:
-        """Runs of this many columns have one block scale, wherever a tile starts."""
-        return math.gcd(self.block_n, SCALE_BLOCK)
+    @classmethod
+    def own_part(cls, problem: Problem) -> Problem:
+        return with_epilogue(problem)
 
-    @property
-    def scale_slots(self) -> int:
+    def out_width(self, problem: Problem) -> int:
+        """A tile's columns of the output."""
+        return self.block_n // halves(problem)
+
+    def scale_span(self, problem: Problem) -> int:
+        """Runs of this many columns have one block scale, wherever a tile starts."""
+        return math.gcd(self.out_width(problem), SCALE_BLOCK)
+
+    def scale_slots(self, problem: Problem) -> int:
         """A tile's runs, padded to the 16 bytes that TMA moves."""
-        return cdiv(self.block_n // self.scale_span, 4) * 4
+        return cdiv(self.block_n // self.scale_span(problem), 4) * 4
 
     def tiles(self, problem: Problem) -> int:
         """With multicast, an odd tile out gets a partner past the edge."""
@@ -71,9 +80,7 @@ class PersistentConfig(TileLangConfig):
         )
 
     def tile(self, problem: Problem) -> Tile:
-        # A warpgroup with two slabs waits twice in a step for a product to scale.
-        waits_twice = problem.recipe.scaled and self.block_m > self.threads // 2
-        return Tile(self.block_m, (self.block_n,), mma_slowdown=1.17 if waits_twice else 1)
+        return Tile(self.block_m, (self.block_n,), clusters=True)
 
     def can_split(self, problem: Problem) -> bool:
         return not problem.groups and self.multicast == "none"
@@ -83,6 +90,26 @@ class PersistentConfig(TileLangConfig):
         cluster, most_parts = math.prod(self.pair), self.split_k if self.can_split(problem) else 1
         steps = cdiv(problem.k, self.block_k)
         return Schedule.of(self.tiles(problem) // cluster, steps, device.sm_count // cluster, most_parts)
+
+    def inbox_words(self, parts: int) -> int:
+        """What a block gets from the others of its cluster, which take the warps' rows in turn."""
+        warps = self.threads // 32
+        return cdiv(warps, parts) * (parts - 1) * self.block_m * self.block_n // warps
+
+    def clustered_parts(self, problem: Problem, device: Device) -> int:
+        """The parts of each tile if they meet in a cluster, in the memory of the stages; otherwise 1."""
+        schedule = self.schedule(problem, device)
+        room = 32 * self.num_stages * max(self.block_m, self.block_n)
+        fits = schedule.fits_clusters(device.sm_count) and self.inbox_words(schedule.parts) <= room
+        return schedule.parts if fits else 1
+
+    def looks_ahead(self, problem: Problem, device: Device) -> bool:
+        """Whether the wait for a stage goes under the last one's wgmma, which costs a stage and a step.
+
+        That pays where the tensor cores are the limit: in large tiles, and not in a short K.
+        """
+        steps = cdiv(problem.k, self.block_k) // self.clustered_parts(problem, device)
+        return promotes(problem) and self.block_m * self.block_n > 128 * 128 and steps >= 8
 
     def blocks(self, problem: Problem, device: Device) -> int:
         """The size of the grid."""
@@ -114,10 +141,10 @@ class PersistentConfig(TileLangConfig):
             )
         if self.block_k != line_of_k(problem):
             return "the persistent kernel takes 128 bytes of K at a time"
-        narrowest = 512 // ELEMENTS[problem.out_dtype].bits
-        if self.block_n % 16 or not narrowest <= self.block_n <= 256:
-            return f"block_n must be a multiple of 16 from {narrowest} to 256"
-        slabs = self.block_m // (self.threads // 2) + recipe.scaled
+        multiple, narrowest = 16 * halves(problem), 512 // ELEMENTS[problem.out_dtype].bits * halves(problem)
+        if self.block_n % multiple or not narrowest <= self.block_n <= 256:
+            return f"block_n must be a multiple of {multiple} from {narrowest} to 256"
+        slabs = self.block_m // (self.threads // 2) + promotes(problem)
         if slabs * self.block_n // 2 > _MOST_ACCUMULATORS[self.threads] or (
             self.threads == 384 and self.block_n > 192
         ):
@@ -133,7 +160,7 @@ class PersistentConfig(TileLangConfig):
     @classmethod
     def leads(cls, problem: Problem, device: Device) -> bool:
         # The decode kernel's work on scales grows with the rows, and makes it the slower above 32.
-        return beyond_decode(problem, device) or (problem.m > DECODE_ROWS // 2 and problem.recipe.scaled)
+        return beyond_decode(problem, device) or (problem.m > DECODE_ROWS // 2 and promotes(problem))
 
     @classmethod
     def heuristic(cls, problem: Problem, device: Device) -> Self:

@@ -5,10 +5,22 @@ from typing import Any
 import tilelang.language as T
 
 from gemmbench_kernels import SLAB
-from gemmbench_tilelang.kernels.persistent.roles import Consumer, Item, each
+from gemmbench_tilelang.kernels.parts import each, store_vector
+from gemmbench_tilelang.kernels.persistent.roles import Block, Consumer, Item
 from gemmbench_tilelang.kernels.scheduler import meet
 
 _AT_ONCE = 4  # both of a warp's loads from one part, and of the parts; all are in flight together
+# A fragment, as a thread holds it in its registers.
+REGISTERS = """
+template <class Sum> __device__ __forceinline__ float bits_of(Sum *sums, int index) {
+  Sum sum = sums[index];
+  return *(float *)&sum;
+}
+template <class Sum> __device__ __forceinline__ void add_four(Sum *sums, int index, void *memory) {
+  const uint4 four = *(uint4 *)memory;
+  for (int v = 0; v < 4; ++v) sums[index + v] += ((const Sum *)&four)[v];
+}
+"""
 
 
 def _accumulator_layout(shape: Any) -> Any:
@@ -21,9 +33,24 @@ def _accumulator_layout(shape: Any) -> Any:
 
 
 @T.macro
+def prefetch(consumer: Consumer, item: Item) -> None:
+    """Bring in the row scales and the bias while the main loop runs."""
+    block, args = consumer.block, consumer.block.args
+    within = T.min(item.tile_n * block.width + block.thread % 32 * block.width // 31, block.n - 1)
+    column = within + block.thread // 32 % block.halves * block.n
+    if block.problem.recipe.a_scaling == "row":
+        T.prefetch_l1(args.a_scale[0, 0, T.min(item.row + 2 * consumer.thread, block.m - 1)])
+        T.prefetch_l1(args.b_scale[item.group, column, 0])
+    if block.problem.bias:
+        T.prefetch_l1(args.bias[item.group, column])
+
+
+@T.macro
 def write(consumer: Consumer, item: Item) -> None:
     block = consumer.block
-    if block.splits and item.parts > 1:
+    if block.config.cluster_parts > 1:
+        _sum_in_cluster(consumer, item)
+    elif block.splits and item.parts > 1:
         each(_hand_in, len(consumer.tops), consumer, item)
         # A sector for each counter.
         meet(
@@ -40,10 +67,16 @@ def write(consumer: Consumer, item: Item) -> None:
 @T.macro
 def _store(consumer: Consumer, item: Item, chunk: int) -> None:
     block, stages, (slab, left) = consumer.block, len(consumer.staged), consumer.chunks[chunk]
-    row, column = item.row + consumer.tops[slab], item.tile_n * block.config.block_n + left
+    row, column = item.row + consumer.tops[slab], item.tile_n * block.width + left
     staged, mine = consumer.staged[chunk % stages], consumer.thread // 32 * 16
-    for i, j in T.Parallel(SLAB, consumer.width, loop_layout=_accumulator_layout(consumer.chunk.shape)):
-        consumer.chunk[i, j] = block.finished(consumer.accs[slab][i, left + j], item, row + i, column + j)
+    acc, layout = consumer.accs[slab], _accumulator_layout(consumer.chunk.shape)
+    if block.halves > 1:  # a loop can read a fragment at only one place
+        for i, j in T.Parallel(SLAB, consumer.width, loop_layout=layout):
+            consumer.gates[i, j] = acc[i, left + j]
+    for i, j in T.Parallel(SLAB, consumer.width, loop_layout=layout):
+        value = acc[i, (block.halves - 1) * block.width + left + j]
+        sums = [consumer.gates[i, j], value] if block.halves > 1 else [value]
+        consumer.chunk[i, j] = block.finished(sums, item, row + i, column + j)
     if row + mine < item.end:
         T.tma_store_wait(stages - 1 if chunk else 0)
         T.sync_warp()
@@ -55,6 +88,48 @@ def _store(consumer: Consumer, item: Item, chunk: int) -> None:
             block.args.out[row + mine : row + mine + 16, column : column + consumer.width],
             leader_scope_threads=32,
         )
+
+
+@T.macro
+def _sum_in_cluster(consumer: Consumer, item: Item) -> None:
+    """The parts take the warps' rows in turn. Each adds the others' sums to its own, in a fixed order."""
+    block, parts, slabs = consumer.block, consumer.block.config.cluster_parts, len(consumer.accs)
+    warp, words = block.thread // 32, 16 * slabs * block.config.block_n
+    T.assume(0 <= warp < block.received.shape[0])
+    inbox = warp // parts * (parts - 1) * words + block.thread % 32 * 4
+    T.cluster_arrive_relaxed()  # no block reads its stages any more
+    T.cluster_wait()
+    if item.row + consumer.tops[0] + warp % 4 * 16 < item.end:
+        if warp % parts != item.part:
+            each(_send, slabs, consumer, inbox + (item.part + parts - 1 - warp % parts) % parts * words)
+        else:
+            if block.thread % 32 == 0:
+                T.mbarrier_arrive_expect_tx(block.received[warp], 4 * (parts - 1) * words)
+            T.mbarrier_wait_parity(block.received[warp], 0)
+            for other in T.serial(parts - 1):
+                each(_add_received, slabs, consumer, inbox + other * words)
+            each(_store, len(consumer.chunks), consumer, item)
+
+
+def _slot(block: Block, first: Any, slab: int, four: Any) -> Any:
+    word = first + 16 * slab * block.config.block_n + 128 * four
+    return T.handle_add_byte_offset(block.inbox.data, 4 * word)
+
+
+@T.macro
+def _send(consumer: Consumer, first: Any, slab: int) -> None:
+    block, acc, warp = consumer.block, consumer.accs[slab].data, consumer.block.thread // 32
+    owner, barrier = warp % block.config.cluster_parts, T.address_of(block.received[warp])
+    for four in T.unroll(block.config.block_n // 8):
+        sums = [T.call_extern("float32", "bits_of", acc, 4 * four + v) for v in range(4)]
+        T.call_extern("handle", "send", owner, _slot(block, first, slab, four), barrier, *sums)
+
+
+@T.macro
+def _add_received(consumer: Consumer, first: Any, slab: int) -> None:
+    block, acc = consumer.block, consumer.accs[slab].data
+    for four in T.unroll(block.config.block_n // 8):
+        T.call_extern("handle", "add_four", acc, 4 * four, _slot(block, first, slab, four))
 
 
 @T.macro
@@ -78,40 +153,36 @@ def _collect(consumer: Consumer, item: Item, slab: int) -> None:
     strip, lane, units = (
         consumer.tops[slab] // 16 + consumer.thread // 32,
         block.thread % 32,
-        block.config.block_n // 8,
+        block.width // 8,
     )
     first, last = T.truncdiv(item.part * units, item.parts), T.truncdiv((item.part + 1) * units, item.parts)
+    halves, together = block.halves, _AT_ONCE // block.halves
     loaded = T.alloc_local((_AT_ONCE, _AT_ONCE, 4), partials.dtype)
     total = T.alloc_local((_AT_ONCE, 4), partials.dtype)
     values = T.alloc_local((4,), block.args.out.dtype)
     if item.row + strip * 16 < item.end:
-        for start in T.serial(first, last, _AT_ONCE):
+        for start in T.serial(first, last, together):
             T.clear(total)
             for base in T.serial(0, item.parts, _AT_ONCE):
                 T.clear(loaded)
                 for other in T.unroll(_AT_ONCE):
                     for unit in T.unroll(_AT_ONCE):
-                        if base + other < item.parts and start + unit < last:
-                            source, place = block.index - item.part + base + other, start + unit
+                        if base + other < item.parts and start + unit // halves < last:
+                            source = block.index - item.part + base + other
+                            place = start + unit // halves + unit % halves * units
                             T.assume(0 <= source < partials.shape[0])
-                            T.assume(0 <= place < units)
+                            T.assume(0 <= place < halves * units)
                             for v in T.vectorized(4):
                                 loaded[other, unit, v] = partials[source, strip, place * 128 + lane * 4 + v]
                 for other in T.unroll(_AT_ONCE):
                     for unit in T.unroll(_AT_ONCE):
                         for v in T.unroll(4):
                             total[unit, v] += loaded[other, unit, v]
-            for unit in T.unroll(_AT_ONCE):
+            for unit in T.unroll(together):
                 row = item.row + strip * 16 + (start + unit) % 2 * 8 + lane // 4
-                column = item.tile_n * block.config.block_n + (start + unit) // 2 * 16 + lane % 4 * 4
+                column = item.tile_n * block.width + (start + unit) // 2 * 16 + lane % 4 * 4
                 if start + unit < last and row < item.end and column < block.n:
                     for v in T.unroll(4):
-                        values[v] = block.finished(total[unit, v], item, row, column + v)
-                    _store_four(block.args.out[row, column], values)
-
-
-def _store_four(place: Any, values: Any) -> Any:
-    store, words = {8: (T.stg32, "uint32"), 16: (T.stg64, "uint32x2"), 32: (T.stg128, "uint32x4")}[
-        values.dtype.bits
-    ]
-    return store(place, T.reinterpret(values[0:4], words))
+                        sums = [total[unit * halves + half, v] for half in range(halves)]
+                        values[v] = block.finished(sums, item, row, column + v)
+                    store_vector(block.args.out[row, column], values)

@@ -1,12 +1,12 @@
 """K-major problems on Hopper: one resident block on each SM, walking over tiles, or over the experts' tiles.
 
 One warp feeds a ring of stages by TMA, and each warpgroup multiplies at its own pace. Where the last wave has
-few tiles, their K is split, and the parts share the reduction. Or two blocks pair up on neighbouring tiles,
-so that the operand they share is read from L2 once and multicast to both. The sizes are arguments, so one
-build serves every shape.
+few tiles, their K is split, and the parts share the reduction: in a cluster if they can, and else through L2.
+Or two blocks pair up on neighbouring tiles, so that the operand they share is read from L2 once and multicast
+to both. The sizes are arguments, so one build serves every shape.
 
 B is [groups * N, K]. Its block scales are [1, K blocks, groups * tiles * scale_slots]: one for each
-`scale_span` columns of a tile.
+`scale_span` columns of a tile. With swiglu, a tile has its gates in its left half, and their values beside.
 """
 
 from typing import Any
@@ -14,25 +14,26 @@ from typing import Any
 import tilelang.language as T
 
 from gemmbench import Device, Problem
-from gemmbench_kernels import SLAB
-from gemmbench_tilelang.kernels.parts import Buffers
+from gemmbench_kernels import SLAB, promotes
+from gemmbench_tilelang.kernels.parts import Buffers, advance, each, stage_before
 from gemmbench_tilelang.kernels.persistent import epilogue
-from gemmbench_tilelang.kernels.persistent.config import PersistentConfig
-from gemmbench_tilelang.kernels.persistent.roles import Arguments, Block, Consumer, Item, each
+from gemmbench_tilelang.kernels.persistent.roles import Arguments, Block, Build, Consumer
+from gemmbench_tilelang.kernels.scheduler import SEND
 
 _REGISTERS = {256: (232, 40), 384: (160, 32)}  # of a consumer and of the producer, by the consumers' threads
 
 
-def persistent(problem: Problem, device: Device, config: PersistentConfig) -> Any:
+def persistent(problem: Problem, device: Device, config: Build) -> Any:
     """Of the problem's sizes only M counts here: it is the rows of A that a tile loads."""
     p = Buffers(problem, config)
-    names = ("m", "n", "k", "lines", "depth", "rows", "slots", "groups", "splitting", "counted")
-    m, n, k, lines, depth, rows, slots, groups, splitting, counted = map(T.dynamic, names)
+    names = ("m", "n", "columns", "k", "lines", "depth", "rows", "slots", "groups", "splitting", "counted")
+    m, n, columns, k, lines, depth, rows, slots, groups, splitting, counted = map(T.dynamic, names)
     a_scale_shape, b_scale_shape = {
-        "row": ((1, 1, m), (groups, n, 1)),
+        "row": ((1, 1, m), (groups, columns, 1)),
         "block": ((1, depth, rows), (1, depth, slots)),
     }.get(problem.recipe.a_scaling, ((1, 1, 1), (groups, 1, 1)))
     paired, threads = config.multicast != "none", config.threads
+    cluster = 2 if paired else config.cluster_parts
 
     @T.prim_func
     def persistent_gemm(
@@ -43,6 +44,7 @@ def persistent(problem: Problem, device: Device, config: PersistentConfig) -> An
         out: T.Tensor((m, n), p.out_type),
         group_starts: T.Tensor((groups,), "int32"),
         group_rows: T.Tensor((groups,), "int32"),
+        bias: T.Tensor((groups, columns) if problem.bias else (1, 1), p.out_type),
         partials: T.Tensor((splitting, config.block_m // 16, 16 * config.block_n), p.acc_type),
         counters: T.Tensor((counted,), "int32"),
         blocks: T.int32,
@@ -50,8 +52,9 @@ def persistent(problem: Problem, device: Device, config: PersistentConfig) -> An
         whole_tiles: T.int32,
         parts: T.int32,
     ) -> None:
-        with T.Kernel(blocks, threads=threads + 128, cluster_dims=2 if paired else None) as index:
-            tensors = (a, b, a_scale, b_scale, out, group_starts, group_rows, partials, counters)
+        with T.Kernel(blocks, threads=threads + 128, cluster_dims=cluster if cluster > 1 else None) as index:
+            T.import_source(SEND + epilogue.REGISTERS)
+            tensors = (a, b, a_scale, b_scale, out, group_starts, group_rows, bias, partials, counters)
             block = Block(problem, config, Arguments(*tensors, blocks, items, whole_tiles, parts), index)
             if paired:
                 T.cluster_sync()  # the partner's barriers must exist before they are signalled
@@ -76,35 +79,22 @@ def persistent(problem: Problem, device: Device, config: PersistentConfig) -> An
 
 
 @T.macro
-def _advance(ring: Any, stages: int) -> None:
-    """A place in a ring is a stage, and the parity of the lap."""
-    ring[0] += 1
-    if ring[0] == stages:
-        ring[0] = 0
-        ring[1] ^= 1
-
-
-@T.macro
 def _produce(block: Block) -> None:
     config, args, rows = block.config, block.args, block.problem.m
+    slots = config.scale_slots(block.problem)
     ring, cursor = T.alloc_local((2,), "int32"), T.alloc_local((3,), "int32")
     ring[0] = 0
     ring[1] = 1  # the first lap finds every stage free
     T.clear(cursor)
     for turn in T.serial(block.turns):
         item = block.item(turn, cursor)
-        row, line = item.row, item.group * block.n + item.tile_n * config.block_n
-        slot = (item.group * T.ceildiv(block.n, config.block_n) + item.tile_n) * config.scale_slots
+        row, line = item.row, item.group * block.halves * block.n + item.tile_n * block.width
+        slot = (item.group * T.ceildiv(block.n, block.width) + item.tile_n) * slots
         for step in T.serial(item.first_step, item.last_step):
             stage, k = ring[0], step * config.block_k
             T.assume(0 <= stage < config.num_stages)
             T.mbarrier_wait_parity(block.emptied[stage], ring[1])
-            T.tma_copy(
-                args.b[line : line + config.block_n, k : k + config.block_k],
-                block.b_tiles[stage, :, :],
-                barrier=block.filled[stage],
-                cluster_mask=0b11 if config.multicast == "b" else None,
-            )
+            each(_load_weights, block.halves, block, line, k, stage)
             T.tma_copy(
                 args.a[row : row + rows, k : k + config.block_k],
                 block.a_tiles[stage, 0:rows, :],
@@ -118,13 +108,24 @@ def _produce(block: Block) -> None:
                     barrier=block.filled[stage],
                 )
                 T.tma_copy(
-                    args.b_scale[0, step, slot : slot + config.scale_slots],
-                    block.column_scales[stage, 0 : config.scale_slots],
+                    args.b_scale[0, step, slot : slot + slots],
+                    block.column_scales[stage, 0:slots],
                     barrier=block.filled[stage],
                 )
             if T.shuffle_elect(32):
                 T.mbarrier_arrive(block.filled[stage])
-            _advance(ring, config.num_stages)
+            advance(ring, config.num_stages)
+
+
+@T.macro
+def _load_weights(block: Block, line: Any, k: Any, stage: Any, half: int) -> None:
+    first, width = line + half * block.n, block.width
+    T.tma_copy(
+        block.args.b[first : first + width, k : k + block.config.block_k],
+        block.b_tiles[stage, half * width : (half + 1) * width, :],
+        barrier=block.filled[stage],
+        cluster_mask=0b11 if block.config.multicast == "b" else None,
+    )
 
 
 @T.macro
@@ -137,12 +138,16 @@ def _consume(consumer: Consumer) -> None:
     for turn in T.serial(block.turns):
         item = block.item(turn, cursor)
         if item.row + consumer.tops[0] < item.end:
-            _multiply(consumer, item)
+            epilogue.prefetch(consumer, item)
+            if promotes(block.problem):
+                _promote(consumer, item.last_step - item.first_step)
+            else:
+                _accumulate(consumer, item.last_step - item.first_step)
             epilogue.write(consumer, item)
         else:  # this warpgroup holds only padding
             for _ in T.serial(item.first_step, item.last_step):
                 _release(consumer, _next_filled(consumer))
-                _advance(consumer.ring, config.num_stages)
+                advance(consumer.ring, config.num_stages)
     T.tma_store_wait(0)
 
 
@@ -155,29 +160,45 @@ def _next_filled(consumer: Consumer) -> Any:
 
 
 @T.macro
-def _multiply(consumer: Consumer, item: Item) -> None:
-    config, slabs, scaled = consumer.block.config, len(consumer.accs), consumer.block.problem.recipe.scaled
-    if scaled:
-        each(_clear, slabs, consumer)
-    for step in T.serial(item.last_step - item.first_step):
+def _accumulate(consumer: Consumer, steps: Any) -> None:
+    """The tensor cores keep the sums. A step's wgmmas are queued before the last step's are waited for."""
+    slabs, stages = len(consumer.accs), consumer.block.config.num_stages
+    for step in T.serial(steps):
         stage = _next_filled(consumer)
+        T.assume(0 <= stage < stages)
+        each(_add_product, slabs, consumer, stage, step == 0)
+        T.wait_wgmma(slabs)
+        if step > 0:
+            _release(consumer, stage_before(stage, stages))
+        advance(consumer.ring, stages)
+    T.wait_wgmma(0)
+    each(_fence, slabs, consumer)
+    _release(consumer, stage_before(consumer.ring[0], stages))
+
+
+@T.macro
+def _promote(consumer: Consumer, steps: Any) -> None:
+    """Hopper's fp8 tensor cores keep only about 14 bits, so each step's product is added in fp32.
+
+    Looking ahead, a warpgroup does nothing else between two products. It waits for the next stage under a
+    wgmma, and adds a product at the top of the loop, where ptxas can mix in the next one's addresses.
+    """
+    slabs, config = len(consumer.accs), consumer.block.config
+    each(_clear, slabs, consumer)
+    if config.ahead:
+        T.clear(consumer.product)
+        if consumer.block.block_scaled:
+            T.clear(consumer.row_scale)
+            T.clear(consumer.column_scale)
+        _next_filled(consumer)
+    for step in T.serial(steps):
+        # After a shuffle, ptxas knows the descriptors to be uniform.
+        stage = T.shfl_sync(consumer.ring[0], 0) if config.ahead else _next_filled(consumer)
         T.assume(0 <= stage < config.num_stages)
-        if scaled:
-            each(_add_scaled_product, slabs, consumer, stage)
-        else:  # this step's instructions are queued before the last step's are waited for
-            each(_add_product, slabs, consumer, stage, step == 0)
-            T.wait_wgmma(slabs)
-            if step > 0:
-                _release(consumer, _before(stage, config))
-        _advance(consumer.ring, config.num_stages)
-    if not scaled:
-        T.wait_wgmma(0)
-        each(_fence, slabs, consumer)
-        _release(consumer, _before(consumer.ring[0], config))
-
-
-def _before(stage: Any, config: PersistentConfig) -> Any:
-    return T.Select(stage == 0, config.num_stages, stage) - 1
+        advance(consumer.ring, config.num_stages)
+        each(_next_product, slabs, consumer, stage, step + 1 < steps)
+    if config.ahead:
+        _add_scaled(consumer, slabs - 1)
 
 
 @T.macro
@@ -207,21 +228,31 @@ def _add_product(consumer: Consumer, stage: Any, first: Any, slab: int) -> None:
 
 
 @T.macro
-def _add_scaled_product(consumer: Consumer, stage: Any, slab: int) -> None:
-    """Hopper's fp8 tensor cores keep only about 14 bits, so each step's product is added in fp32."""
-    block, acc, product = consumer.block, consumer.accs[slab], consumer.product
+def _next_product(consumer: Consumer, stage: Any, more: Any, slab: int) -> None:
+    block, last, ahead = consumer.block, slab == len(consumer.accs) - 1, consumer.block.config.ahead
+    if ahead:
+        _add_scaled(consumer, slab - 1)
+    consumer.multiply(stage, slab, consumer.product, True)
     if block.block_scaled:
         for i in T.Parallel(SLAB):
             consumer.row_scale[i] = block.row_scales[stage, consumer.tops[slab] + i]
         for part in T.unroll(consumer.column_scale.shape[0]):
             consumer.column_scale[part] = block.column_scales[stage, part]
-    consumer.multiply(stage, slab, product, True)
+    if ahead and last and more:
+        _next_filled(consumer)
     T.wait_wgmma(0)
-    T.warpgroup_fence_operand(product, num_regs=block.config.block_n // 2)
-    if slab == len(consumer.accs) - 1:
+    T.warpgroup_fence_operand(consumer.product, num_regs=block.config.block_n // 2)
+    if last:
         _release(consumer, stage)
+    if not ahead:
+        _add_scaled(consumer, slab)
+
+
+@T.macro
+def _add_scaled(consumer: Consumer, slab: int) -> None:
+    acc, product = consumer.accs[slab], consumer.product
     for i, j in T.Parallel(*acc.shape):
-        if block.block_scaled:
+        if consumer.block.block_scaled:
             acc[i, j] += product[i, j] * (consumer.row_scale[i] * consumer.scale_of_column(j))
         else:
             acc[i, j] += product[i, j]

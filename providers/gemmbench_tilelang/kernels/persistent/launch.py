@@ -7,8 +7,10 @@ import torch
 from tilelang import PassConfigKey
 
 from gemmbench import SCALE_BLOCK, Device, Grouped, Groups, Problem, cdiv, data_and_scale, torch_dtype
+from gemmbench_kernels import scales_by_step
 from gemmbench_tilelang.kernels.persistent.config import PersistentConfig
 from gemmbench_tilelang.kernels.persistent.kernel import persistent
+from gemmbench_tilelang.kernels.persistent.roles import Build
 from gemmbench_tilelang.launch import TileLangLauncher
 
 
@@ -16,8 +18,7 @@ class PersistentLauncher(TileLangLauncher):
     program = staticmethod(persistent)
 
     def __init__(self, problem: Problem, device: Device, config: PersistentConfig) -> None:
-        # The number of parts is an argument too.
-        super().__init__(problem, device, replace(config, split_k=min(config.split_k, 2)))
+        super().__init__(problem, device, config)
         self.config, schedule = config, config.schedule(problem, device)
         blocks = config.blocks(problem, device)
         splitting, groups = blocks if schedule.parts > 1 else 1, problem.groups.count if problem.groups else 1
@@ -42,10 +43,18 @@ class PersistentLauncher(TileLangLauncher):
         }
 
     @staticmethod
+    def built_with(problem: Problem, device: Device, config: PersistentConfig) -> Build:
+        return Build(
+            **vars(replace(config, split_k=min(config.split_k, 2))),
+            cluster_parts=config.clustered_parts(problem, device),
+            ahead=config.looks_ahead(problem, device),
+        )
+
+    @staticmethod
     def built_for(problem: Problem, config: PersistentConfig) -> Problem:
         """The sizes are arguments. TMA is slow to fill rows that do not exist, so a lone tile loads fewer."""
         rows = min(config.block_m, cdiv(problem.stored_rows, 16) * 16)
-        return replace(problem, m=rows, n=1, k=1, groups=problem.groups and Groups((rows,)))
+        return replace(problem, m=rows, n=2, k=1, groups=problem.groups and Groups((rows,)))
 
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
         (a_data, a_scale), (b_data, b_scale) = data_and_scale(a), data_and_scale(b)
@@ -53,23 +62,25 @@ class PersistentLauncher(TileLangLauncher):
         scales: tuple[Any, Any] = (None, None)
         if a_scale is not None and b_scale is not None:
             b_scale = b_scale.mT.reshape(-1, *b_scale.mT.shape[-2:])  # [groups, N blocks, K blocks]
+            pitch = len(a_scale)
             if self.problem.recipe.b_scaling == "block":
-                a_scale = torch.nn.functional.pad(a_scale, (0, 0, 0, -len(a_scale) % self.config.block_m))
+                pitch = cdiv(pitch, self.config.block_m) * self.config.block_m
                 b_scale = b_scale[:, self._scale_columns().to(b_scale.device)].flatten(0, 1).T[None]
-            scales = _dense(a_scale.T[None]), _dense(b_scale)
-        return (a_data, scales[0], routing), (b_data.mT.flatten(0, -2), scales[1])
+            scales = _dense(scales_by_step(a_scale, pitch)[None]), _dense(b_scale)
+        return (a_data, scales[0], routing), (b_data.mT.flatten(0, -2), scales[1], self.bias(b))
 
     def __call__(self, a: Any, b: Any, out: torch.Tensor) -> None:
-        (a_data, a_scale, routing), (b_data, b_scale) = a, b
+        (a_data, a_scale, routing), (b_data, b_scale, bias) = a, b
         scales = self._no_scales if a_scale is None else (a_scale, b_scale)
-        self._kernel(a_data, b_data, *scales, out, *(routing or self._no_groups), *self.workspace)
+        self._kernel(a_data, b_data, *scales, out, *(routing or self._no_groups), bias, *self.workspace)
 
     def _scale_columns(self) -> torch.Tensor:
         """For each slot of each tile, the block of B whose scale it holds."""
-        n, config = self.problem.n, self.config
-        starts = torch.arange(0, n, config.block_n)[:, None]
-        columns = starts + config.scale_span * torch.arange(config.scale_slots)
-        return columns.flatten().clamp(max=n - 1) // SCALE_BLOCK
+        problem, config = self.problem, self.config
+        n, width = problem.out_columns, config.out_width(problem)
+        slots = config.scale_span(problem) * torch.arange(config.scale_slots(problem))
+        columns = torch.arange(0, n, width)[:, None] + slots // width * n + slots % width
+        return columns.flatten().clamp(max=problem.n - 1) // SCALE_BLOCK
 
 
 def _dense(tensor: torch.Tensor) -> torch.Tensor:

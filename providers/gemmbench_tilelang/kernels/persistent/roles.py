@@ -1,16 +1,25 @@
 """What a thread block of the persistent kernel works with, and what each of its consumer warpgroups does."""
 
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import tilelang.language as T
 from tilelang.layout import make_swizzled_layout
 
 from gemmbench import ELEMENTS, Problem
-from gemmbench_kernels import SLAB
-from gemmbench_tilelang.kernels.parts import finish
+from gemmbench_kernels import SLAB, halves, promotes
+from gemmbench_tilelang.kernels.parts import Tensors, ceildiv, finish, kept
 from gemmbench_tilelang.kernels.persistent.config import PersistentConfig
 from gemmbench_tilelang.kernels.scheduler import locate_tile, share_of_tile, walk_groups
+
+
+@dataclass(frozen=True)
+class Build(PersistentConfig):
+    """What is compiled in. Parts that meet in L2 are counted by an argument, so `split_k` is 1 or 2."""
+
+    cluster_parts: int = 1
+    ahead: bool = False
 
 
 class Arguments(NamedTuple):
@@ -21,6 +30,7 @@ class Arguments(NamedTuple):
     out: Any
     group_starts: Any
     group_rows: Any
+    bias: Any
     partials: Any
     counters: Any
     blocks: Any
@@ -44,15 +54,16 @@ class Item(NamedTuple):
 
 
 class Block:
-    def __init__(self, problem: Problem, config: PersistentConfig, arguments: Arguments, index: Any) -> None:
+    def __init__(self, problem: Problem, config: Build, arguments: Arguments, index: Any) -> None:
         self.problem, self.config, self.args, self.index = problem, config, arguments, index
         self.cluster = math.prod(config.pair)
         self.splits = config.split_k > 1
         self.thread = T.get_thread_binding()
         self.m, self.n = arguments.out.shape
+        self.halves, self.width = halves(problem), config.out_width(problem)
         self.steps = T.ceildiv(arguments.a.shape[1], config.block_k)
         self._first, self._stride = index // self.cluster, arguments.blocks // self.cluster
-        self.turns = _cdiv(arguments.items - self._first, self._stride)
+        self.turns = ceildiv(arguments.items - self._first, self._stride)
 
         stages = config.num_stages
         self.a_tiles = T.alloc_shared((stages, config.block_m, config.block_k), arguments.a.dtype)
@@ -64,24 +75,27 @@ class Block:
             self.column_scales = T.alloc_shared((stages, 32), "float32")
         self.filled = T.alloc_barrier([1] * stages)
         self.emptied = T.alloc_barrier([self.cluster * config.threads // 32] * stages)
+        if config.cluster_parts > 1:
+            self.received = T.alloc_barrier([1] * (config.threads // 32))
+            self.inbox = self.a_tiles if config.block_m > config.block_n else self.b_tiles
 
     def item(self, turn: Any, cursor: Any) -> Item:
         """What this block takes in a turn. The blocks of a cluster walk the output together."""
         config, args, (down, across) = self.config, self.args, self.config.pair
         tile, part, parts = self._first + turn * self._stride, 0, 1
         top, rows, group, steps = 0, self.m, 0, self.steps
-        (tiles_n,) = _kept(_cdiv(self.n, across * config.block_n))
+        (tiles_n,) = kept(ceildiv(self.n, across * self.width))
         if self.problem.groups:
-            group, tile, rows = _kept(
+            group, tile, rows = kept(
                 *walk_groups(tile, cursor, args.group_rows, tiles_n, down * config.block_m)
             )
-            top, steps = _kept(args.group_starts[group], T.Select(rows > 0, steps, 0))
+            top, steps = kept(args.group_starts[group], T.Select(rows > 0, steps, 0))
         elif self.splits:
-            tile, part, parts = _kept(*share_of_tile(tile, args.whole_tiles, args.parts))
-        (tiles_m,) = _kept(T.max(_cdiv(rows, down * config.block_m), 1))
+            tile, part, parts = kept(*share_of_tile(tile, args.whole_tiles, args.parts))
+        (tiles_m,) = kept(T.max(ceildiv(rows, down * config.block_m), 1))
         tile_m, tile_n = locate_tile(tile, tiles_m, tiles_n, max(1, config.group_m // down))
         rank = self.index % self.cluster
-        row, end, tile_n, first, last = _kept(
+        row, end, tile_n, first, last = kept(
             top + (tile_m * down + rank % down) * config.block_m,
             top + rows,
             tile_n * across + rank % across,
@@ -90,9 +104,9 @@ class Block:
         )
         return Item(row, end, tile_n, group, first, last, part, parts)
 
-    def finished(self, value: Any, item: Item, row: Any, column: Any) -> Any:
-        args = self.args
-        return finish(self.problem, value, args.a_scale, args.b_scale, args.out, (0, row, column), item.group)
+    def finished(self, sums: list[Any], item: Item, row: Any, column: Any) -> Any:
+        tensors = Tensors(self.args.a_scale, self.args.b_scale, self.args.out, self.args.bias)
+        return finish(self.problem, sums, tensors, (0, row, column), item.group)
 
 
 class Consumer:
@@ -104,17 +118,19 @@ class Consumer:
         self.tops = range(index * SLAB, config.block_m, config.threads // 128 * SLAB)
         shape, acc_type = (SLAB, config.block_n), ELEMENTS[problem.recipe.accumulator].torch_name
         self.accs = [T.alloc_fragment(shape, acc_type) for _ in self.tops]
-        if problem.recipe.scaled:
+        if promotes(problem):
             self.product = T.alloc_fragment(shape, acc_type)
         if block.block_scaled:
             self.row_scale = T.alloc_fragment((SLAB,), "float32")
-            self.column_scale = T.alloc_local((config.block_n // config.scale_span,), "float32")
+            self.column_scale = T.alloc_local((config.block_n // config.scale_span(problem),), "float32")
         self.ring = T.alloc_local((2,), "int32")
 
-        self.width = min(1024 // out.dtype.bits, 1 << config.block_n.bit_length() - 1)
+        self.width = min(1024 // out.dtype.bits, 1 << block.width.bit_length() - 1)
         self.chunk = T.alloc_fragment((SLAB, self.width), out.dtype)
+        if block.halves > 1:
+            self.gates = T.alloc_fragment(self.chunk.shape, acc_type)
         # A width that is no multiple of the buffers' has its last chunk overlap the one before.
-        lefts = [min(left, config.block_n - self.width) for left in range(0, config.block_n, self.width)]
+        lefts = [min(left, block.width - self.width) for left in range(0, block.width, self.width)]
         self.chunks = [(slab, left) for slab in range(len(self.tops)) for left in lefts]
         self.staged = [T.alloc_shared(self.chunk.shape, out.dtype) for _ in self.chunks[: config.out_stages]]
         T.annotate_layout({buffer: make_swizzled_layout(buffer) for buffer in self.staged})
@@ -126,31 +142,8 @@ class Consumer:
 
     def scale_of_column(self, column: Any) -> Any:
         """Written as a choice among constant places, which the unrolled loop resolves."""
-        span, last = self.block.config.scale_span, int(self.column_scale.shape[0]) - 1
+        span, last = self.block.config.scale_span(self.block.problem), int(self.column_scale.shape[0]) - 1
         scale = self.column_scale[last]
         for part in reversed(range(last)):
             scale = T.Select(column < (part + 1) * span, self.column_scale[part], scale)
         return scale
-
-
-def each(macro: Any, count: int, *arguments: Any) -> None:
-    """Expand a macro once for each index, since registers can be named only by constants."""
-    for index in range(count):
-        macro(*arguments, index)
-
-
-def _cdiv(a: Any, b: Any) -> Any:
-    """For values that are not negative, which T.ceildiv cannot know."""
-    return T.truncdiv(a + b - 1, b)
-
-
-def _kept(*values: Any) -> list[Any]:
-    """Work values out here, or their divisions would be repeated at each use."""
-    kept = T.alloc_local((len(values),), "int32")
-    each(_keep, len(values), kept, values)
-    return [kept[index] for index in range(len(values))]
-
-
-@T.macro
-def _keep(kept: Any, values: tuple[Any, ...], index: int) -> None:
-    kept[index] = values[index]

@@ -6,7 +6,7 @@ import tilelang.language as T
 from tilelang.layout import make_swizzled_layout
 
 from gemmbench import Device, Problem, cdiv
-from gemmbench_tilelang.kernels.parts import Buffers, store_tile
+from gemmbench_tilelang.kernels.parts import Buffers, Tensors, store_tile
 from gemmbench_tilelang.kernels.sparse.config import SparseConfig, meta_word
 
 
@@ -59,6 +59,6 @@ def sparse(problem: Problem, device: Device, config: SparseConfig) -> Any:
                 if promote:
                     for i, j in T.Parallel(block_m, block_n):
                         acc[i, j] += product[i, j]
-            store_tile(problem, acc, a_scale, b_scale, out, (0, tile_m * block_m, tile_n * block_n))
+            store_tile(problem, acc, Tensors(a_scale, b_scale, out), (0, tile_m * block_m, tile_n * block_n))
 
     return sparse_gemm

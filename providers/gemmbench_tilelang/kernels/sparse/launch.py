@@ -11,5 +11,5 @@ from gemmbench_tilelang.launch import TileLangLauncher
 class SparseLauncher(TileLangLauncher):
     program = staticmethod(sparse)
 
-    def extras(self, a: Sparse) -> list[torch.Tensor]:
+    def a_extras(self, a: Sparse) -> list[torch.Tensor]:
         return [a.meta.view(getattr(torch, f"int{meta_word(self.problem)}"))]

@@ -5,7 +5,7 @@ from typing import Any
 import tilelang.language as T
 
 from gemmbench import Device, Problem, cdiv
-from gemmbench_tilelang.kernels.parts import Buffers, fetch_scales, store_tile
+from gemmbench_tilelang.kernels.parts import Buffers, Tensors, fetch_scales, store_tile
 from gemmbench_tilelang.kernels.tiled.config import TiledConfig
 
 
@@ -60,6 +60,6 @@ def tiled(problem: Problem, device: Device, config: TiledConfig) -> Any:
                         )
                     for i, j in T.Parallel(block_m, block_n):
                         acc[i, j] += product[i, j] * scale[i]
-            store_tile(problem, acc, a_scale, b_scale, out, corner)
+            store_tile(problem, acc, Tensors(a_scale, b_scale, out), corner)
 
     return tiled_gemm

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from gemmbench import Device, Problem, cdiv
-from gemmbench_kernels import DECODE_ROWS, unswappable
+from gemmbench_kernels import DECODE_ROWS, unswappable, with_decode_epilogue
 from gemmbench_triton.config import (
     SplitKConfig,
     line_of_k,
@@ -24,11 +24,7 @@ class DecodeConfig(SplitKConfig):
 
     @classmethod
     def own_part(cls, problem: Problem) -> Problem:
-        # With swiglu a tile's columns come from two places, which have different block scales.
-        scattered = problem.recipe.b_scaling == "block" or problem.layout != "nt"
-        if problem.activation == "swiglu" and scattered:
-            return super().own_part(problem)
-        return replace(problem, quantize=False)
+        return with_decode_epilogue(problem)
 
     def invalid(self, problem: Problem, device: Device) -> str | None:
         if reason := super().invalid(problem, device) or self._batched_or_grouped(problem):

@@ -1,4 +1,4 @@
-"""16-bit activations times 4-bit weights, with the epilogue fused.
+"""16-bit activations times 4-bit or fp8 weights, with the epilogue fused.
 
 It computes the transpose: only the tensor cores' left operand can come from registers, where the weights are
 unpacked, and N then fills their long, fixed side.
@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_wait
 
-from gemmbench_triton.kernels.dequant.unpack import unpack
+from gemmbench_triton.kernels.dequant.unpack import unpack, unpack_fp8
 from gemmbench_triton.kernels.epilogue import store_transposed
 from gemmbench_triton.kernels.scheduler import collect, find_group, hand_in, locate_tile
 
@@ -43,6 +43,7 @@ def dequant_gemm(
     PDL: tl.constexpr,
 ) -> None:
     STEPS: tl.constexpr = (K + BLOCK_K - 1) // BLOCK_K
+    WORDS: tl.constexpr = BLOCK_K // (16 if SCALE == "fp32" else 32)  # a thread's, of one column and step
     TILES_N: tl.constexpr = (N + BLOCK_N - 1) // BLOCK_N
     tile, part = tl.program_id(0) // SPLIT_K, tl.program_id(0) % SPLIT_K
     tile_m, tile_n = locate_tile(tile, tiles_m, TILES_N, GROUP_M)
@@ -59,15 +60,20 @@ def dequant_gemm(
     row, real = first_row.to(tl.int64) + down, first_row + down < end_row
     first_step = (group * TILES_N + tile_n).to(tl.int64) * STEPS
     line = across[:, None, None] * 4 + tl.arange(0, 4)[None, :, None]
-    words += first_step * (BLOCK_N * BLOCK_K // 8) + line * (BLOCK_K // 32) + tl.arange(0, BLOCK_K // 32)
+    words += first_step * (BLOCK_N * 4 * WORDS) + line * WORDS + tl.arange(0, WORDS)
     scales += first_step * (BLOCK_N * SCALE_WORDS) + across[:, None] * SCALE_WORDS + tl.arange(0, SCALE_WORDS)
     acc = tl.zeros((BLOCK_N, BLOCK_M), tl.float32)
     for step in tl.range(part * STEPS // SPLIT_K, (part + 1) * STEPS // SPLIT_K, num_stages=STAGES):
         depth = step * BLOCK_K + tl.arange(0, BLOCK_K)[:, None]
         inputs = tl.load(a + row * K + depth, mask=real & (depth < K) if K % BLOCK_K else real, other=0.0)
-        step_words = tl.load(words + step * (BLOCK_N * BLOCK_K // 8))
+        step_words = tl.load(words + step * (BLOCK_N * 4 * WORDS))
         step_scales = tl.load(scales + step * (BLOCK_N * SCALE_WORDS))
-        acc = tl.dot(unpack(step_words, step_scales, SCALE, PTX), inputs, acc)
+        if SCALE == "fp32":
+            acc += tl.dot(unpack_fp8(step_words, PTX), inputs) * step_scales.to(tl.float32, bitcast=True)
+        else:
+            acc = tl.dot(unpack(step_words, step_scales, SCALE, PTX), inputs, acc)
+            if PTX:  # if the sums were left in flight between steps, ptxas would wait after each wgmma
+                acc = tl.inline_asm_elementwise("", "=f,0", [acc], tl.float32, is_pure=False, pack=1)
 
     if SPLIT_K > 1:
         partials += tile.to(tl.int64) * (SPLIT_K * BLOCK_M * BLOCK_N) + down * BLOCK_N + across[:, None]

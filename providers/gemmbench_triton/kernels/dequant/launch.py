@@ -5,10 +5,9 @@ from typing import Any
 import torch
 
 from gemmbench import Device, Grouped, Problem, data_and_scale, matrix_and_bias
-from gemmbench_kernels import tile_rows
-from gemmbench_triton.kernels.dequant.config import DequantConfig, scale_word_depth
+from gemmbench_kernels import laid_out, scale_word_depth, tile_rows
+from gemmbench_triton.kernels.dequant.config import DequantConfig
 from gemmbench_triton.kernels.dequant.kernel import dequant_gemm
-from gemmbench_triton.kernels.dequant.weights import laid_out
 from gemmbench_triton.launch import TritonLauncher, split_k_arguments, tile_arguments
 from gemmbench_unfused.launch import overlap_arguments
 
@@ -35,7 +34,7 @@ class DequantLauncher(TritonLauncher):
 
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
         matrix, bias = matrix_and_bias(b)
-        return a, (*laid_out(matrix, self.problem, self.config), bias)
+        return a, (*laid_out(matrix, self.problem, self.config.block_n, self.config.block_k), bias)
 
     def operands(self, a: Any, b: Any, out: torch.Tensor) -> dict[str, Any]:
         starts, rows = (a.starts, a.rows) if isinstance(a, Grouped) else (None, None)

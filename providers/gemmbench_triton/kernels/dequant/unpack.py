@@ -1,4 +1,4 @@
-"""From the words of `weights.py` to 16-bit weights, two in each instruction.
+"""From the words of `gemmbench_kernels.weights` to 16-bit weights, two in each instruction.
 
 Triton keeps all of this in the tensor cores' own layout only while it stems from loads and constants. One
 scalar or `tl.arange` among the operands sends every weight through shared memory a second time.
@@ -74,6 +74,16 @@ def _plane(
     else:
         weights = _uint4(words, scales, PLANE, tl.bfloat16 if SCALE == "bf16" else tl.float16, PTX)
     return weights
+
+
+@triton.jit
+def unpack_fp8(words: tl.tensor, PTX: tl.constexpr) -> tl.tensor:
+    """[N, K], still to be scaled. Placed as an e2m1 code is, an e4m3 code is its own value times 2^-120."""
+    words = words.to(tl.uint32)
+    first = _halves(words & 0x87F087F0, tl.bfloat16, PTX)
+    second = _halves((words << 4 & 0x80F080F0) | (words >> 4 & 0x07000700), tl.bfloat16, PTX)
+    weights = (tl.join(first, second) * tl.full((), 2.0**120, tl.bfloat16)).permute(0, 2, 4, 1, 3)
+    return weights.reshape(words.shape[0], weights.numel // words.shape[0])
 
 
 @triton.jit

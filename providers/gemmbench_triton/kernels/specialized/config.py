@@ -18,8 +18,11 @@ from gemmbench_kernels import (
     Tile,
     beyond_decode,
     deepest_pipeline,
+    halves,
     misaligned_groups,
+    promotes,
     ranked,
+    with_epilogue,
 )
 from gemmbench_triton.config import TritonConfig, line_of_k, next_power_of_2, uses_tensor_cores
 
@@ -30,7 +33,6 @@ _WIDTHS = (16, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256)
 class SpecializedConfig(TritonConfig):
     kernel = "specialized"
     opt_in_keys = frozenset({"tail_pieces", "out_stages"})
-    scale_alignment = 4  # TMA starts each run on 16 bytes
 
     group_m: int = 8
     tail_pieces: int = 1
@@ -39,11 +41,21 @@ class SpecializedConfig(TritonConfig):
     """Each warpgroup's buffers for the output, each 128 bytes wide."""
 
     @property
+    def scale_alignment(self) -> int:
+        return 4  # TMA starts each run on 16 bytes
+
+    @classmethod
+    def own_part(cls, problem: Problem) -> Problem:
+        return with_epilogue(problem)
+
+    @property
     def consumers(self) -> int:
         return 2 if self.block_m == 4 * SLAB else self.block_m // SLAB
 
     def strips(self, problem: Problem) -> tuple[int, ...]:
         """The width in powers of two. An 8-bit wgmma is at most 128 wide, as is a block scale."""
+        if halves(problem) > 1:
+            return (self.block_n // 2,) * 2
         widest = 128 if self.consumers == 3 else 16 * problem.recipe.a_format.bits
         first = min(1 << self.block_n.bit_length() - 1, widest)
         return (first, self.block_n - first) if self.block_n > first else (first,)
@@ -79,7 +91,9 @@ class SpecializedConfig(TritonConfig):
             return "the specialized kernel's tile has 64, 128, 192 or 256 rows"
         if self.block_n not in _WIDTHS:
             return "block_n must be a power of two from 16 to 256, or the sum of two"
-        slabs = self.block_m // (SLAB * self.consumers) + recipe.scaled
+        if halves(problem) > 1 and self.block_n not in (32, 64, 128, 256):
+            return "with swiglu, block_n must be a power of two from 32 to 256"
+        slabs = self.block_m // (SLAB * self.consumers) + promotes(problem)
         if slabs * self.block_n // 2 > (128 if self.consumers == 3 else 192):
             return "the tile's accumulators do not fit in the registers"
         if not 1 <= self.tail_pieces <= MOST_PARTS:
@@ -97,7 +111,7 @@ class SpecializedConfig(TritonConfig):
         # In the decode kernel one block sums all parts of a split tile, which is slow with many rows.
         splits = cdiv(problem.n, 64) < device.sm_count // 2
         return beyond_decode(problem, device) or (
-            problem.m > DECODE_ROWS // 2 and problem.recipe.scaled and splits
+            problem.m > DECODE_ROWS // 2 and promotes(problem) and splits
         )
 
     @classmethod

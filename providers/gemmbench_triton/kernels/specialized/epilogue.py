@@ -7,6 +7,7 @@ from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import tma
 
 from gemmbench_triton.kernels.specialized.parts import SLAB, barrier, tma_store
+from gemmbench_unfused.kernels import gelu
 
 ROUND = gl.constexpr(256)
 """What a split tile's parts together add to its counter, which so never needs resetting."""
@@ -20,7 +21,7 @@ def _coordinates(acc: tl.tensor) -> tl.tuple:
 
 @gluon.jit
 def prefetch(values: tl.tensor, first: tl.tensor, end: tl.tensor, COUNT: gl.constexpr) -> None:
-    """Bring scales into L2 while the main loop runs."""
+    """Bring scales or a bias into L2 while the main loop runs."""
     offsets = gl.minimum(first + gl.arange(0, COUNT, gl.BlockedLayout([1], [32], [4], [0])), end - 1)
     addresses = (values + offsets).to(gl.int64)
     gl.inline_asm_elementwise("prefetch.global.L2 [$1]; // $0", "=r,l", [addresses], gl.int32, False, 1)
@@ -37,6 +38,22 @@ def scale_outer(
         return acc * gl.load(scales[1] + gl.minimum(corner[1] + columns, ends[1] - 1))
     else:
         return acc * (gl.load(scales[0]) * gl.load(scales[1]))
+
+
+@gluon.jit
+def add_bias(acc: tl.tensor, bias: tl.tensor, column: tl.tensor, N: tl.tensor, mine: tl.tensor) -> tl.tensor:
+    """Of a split tile's parts, only one takes it."""
+    columns = column + _coordinates(acc)[1]
+    return acc + gl.load(bias + columns, mask=mine & (columns < N), other=0.0).to(gl.float32)
+
+
+@gluon.jit
+def activated(sums: tl.tensor, gate: tl.tensor, ACTIVATION: gl.constexpr) -> tl.tensor:
+    if ACTIVATION == "gelu":
+        sums = gelu(sums)
+    elif ACTIVATION == "swiglu":
+        sums *= gate * tl.sigmoid(gate)
+    return sums
 
 
 @gluon.jit
@@ -85,6 +102,17 @@ def meet(counter: tl.tensor, part: tl.tensor, parts: tl.tensor) -> None:
 
 
 @gluon.jit
+def _summed(places: tl.tensor, inside: tl.tensor, stride: gl.constexpr, parts: tl.tensor) -> tl.tensor:
+    LAYOUT: gl.constexpr = places.type.layout
+    total = gl.zeros(places.shape, places.dtype.element_ty, LAYOUT)
+    for base in range(0, parts, 4):
+        for other in gl.static_range(4):  # so that the loads are in flight together
+            real = inside & (base + other < parts)
+            total += gl.load(places + (base + other) * stride, mask=real, other=0, cache_modifier=".cg")
+    return total
+
+
+@gluon.jit
 def collect(
     partials: tl.tensor,
     stride: gl.constexpr,
@@ -95,25 +123,26 @@ def collect(
     ends: tl.tuple,
     FIRST_WIDTH: gl.constexpr,
     WIDTH: gl.constexpr,
-    AT_ONCE: gl.constexpr,
+    ACTIVATION: gl.constexpr,
 ) -> None:
     """Sum this part's share of a slab over all the parts, in a fixed order, and store it."""
     LAYOUT: gl.constexpr = gl.BlockedLayout([1, 4], [32, 1], [4, 1], [1, 0])
+    UNITS: gl.constexpr = (FIRST_WIDTH if ACTIVATION == "swiglu" else WIDTH) // 2
     _, _, part, parts = share
     quad = gl.arange(0, 4, gl.SliceLayout(0, LAYOUT))[None, :]
     # In units of eight rows of 16 columns: one load of a warp.
-    first, last = part * (WIDTH // 2) // parts * 32, (part + 1) * (WIDTH // 2) // parts * 32
-    for start in range(first, last, 128 * AT_ONCE):
-        index = (start + gl.arange(0, 128 * AT_ONCE, gl.SliceLayout(1, LAYOUT)))[:, None]
+    first, last = part * UNITS // parts * 32, (part + 1) * UNITS // parts * 32
+    for start in range(first, last, 512):
+        index = (start + gl.arange(0, 512, gl.SliceLayout(1, LAYOUT)))[:, None]
         down, across = row + index // 4 % SLAB, index // (4 * SLAB) * 4 + index % 4
         across += (
             gl.where(across < FIRST_WIDTH // 4, columns[0], columns[len(columns) - 1] - FIRST_WIDTH) // 4
         )
         inside = (index < last) & (down < ends[0]) & (across < ends[1] // 4)
-        total = gl.zeros((128 * AT_ONCE, 4), partials.dtype.element_ty, LAYOUT)
-        for base in range(0, parts, 4):
-            for other in gl.static_range(4):  # so that the loads are in flight together
-                places = partials + (base + other) * stride + index * 4 + quad
-                total += gl.load(places, mask=inside & (base + other < parts), other=0, cache_modifier=".cg")
+        gate = _summed(partials + index * 4 + quad, inside, stride, parts)
+        total = gate
+        if ACTIVATION == "swiglu":
+            total = _summed(partials + FIRST_WIDTH * SLAB + index * 4 + quad, inside, stride, parts)
+        total = activated(total, gate, ACTIVATION)
         offsets = (down.to(gl.int64) * (ends[1] // 4) + across) * 4 + quad
         gl.store(out + offsets, total.to(out.dtype.element_ty), mask=inside)

@@ -22,7 +22,9 @@ from gemmbench_triton.kernels.specialized.parts import SLAB, locate, next_stage,
 
 
 @gluon.jit
-def _produce(a: tl.tuple, b: tl.tuple, block_scales: tl.tuple, work: tl.tuple, ring: tl.tuple) -> None:
+def _produce(
+    a: tl.tuple, b: tl.tuple, block_scales: tl.tuple, work: tl.tuple, ring: tl.tuple, ACTIVATION: gl.constexpr
+) -> None:
     a_tiles, b_tiles, scale_tiles, filled, emptied = ring
     N, items = work[1], work[5]
     OTHER_BYTES: gl.constexpr = (
@@ -33,7 +35,7 @@ def _produce(a: tl.tuple, b: tl.tuple, block_scales: tl.tuple, work: tl.tuple, r
     stage, lap = gl.to_tensor(0), gl.to_tensor(1)  # the first lap finds every stage free
     cursor = (gl.to_tensor(0), gl.to_tensor(0))
     for item in range(gl.program_id(0), items, gl.num_programs(0)):
-        place, share, cursor = locate(item, cursor, work, b, len(a) * SLAB)
+        place, share, cursor = locate(item, cursor, work, b, len(a) * SLAB, ACTIVATION == "swiglu")
         row, end, columns, group = place
         slabs = gl.minimum(gl.cdiv(end - row, SLAB), len(a))  # the others hold only padding
         for step in range(share[0], share[1]):
@@ -65,9 +67,10 @@ def _compute(
     staged: tl.tensor,
     CONSUMER: gl.constexpr,
     SCALING: gl.constexpr,
+    ACTIVATION: gl.constexpr,
 ) -> tl.tuple:
     """Some slabs of one tile, from the first step to the output."""
-    b, scales, out, split, work, ring = shared
+    b, scales, bias, out, split, work, ring = shared
     row, end, columns, group = place
     stage, lap, slot = state
     N, steps = work[1], work[2]
@@ -83,7 +86,10 @@ def _compute(
         epilogue.prefetch(scales[0], row, end, 256)
         for strip in gl.static_range(len(b)):
             epilogue.prefetch(scales[1], columns[strip], N, b[strip].block_shape[0])
-    if SCALING == "none":
+    if len(bias):
+        for strip in gl.static_range(len(b)):
+            epilogue.prefetch(bias[0] + group * N, columns[strip], N, b[strip].block_shape[0])
+    if SCALING == "none" or b[0].dtype == gl.int8:
         accs, stage, lap = accumulate(slabs, share, ring, stage, lap)
     else:
         accs, stage, lap = promote(slabs, share, b_scales, ring, stage, lap)
@@ -91,18 +97,24 @@ def _compute(
     FIRST_WIDTH: gl.constexpr = b[0].block_shape[0]
     WIDTH: gl.constexpr = FIRST_WIDTH + (b[1].block_shape[0] if len(b) > 1 else 0)
     TILE: gl.constexpr = len(ring[0]) * SLAB * WIDTH
-    part, parts = share[2], share[3]
+    GATED: gl.constexpr = ACTIVATION == "swiglu"
+    part, parts, ends = share[2], share[3], (end, N // 2 if GATED else N)
     for slab in gl.static_range(len(slabs)):
-        top = row + slabs[slab] * SLAB
+        top, gate = row + slabs[slab] * SLAB, accs[0]
         for strip in gl.static_range(len(b)):
             acc, corner = accs[slab * len(b) + strip], (top, columns[strip])
             if SCALING == "tensor" or SCALING == "row":
                 acc = epilogue.scale_outer(acc, scales, corner, (end, N), SCALING == "row")
-            if len(split) == 0 or parts == 1:
-                slot = epilogue.store(acc.to(out[0].dtype), out, corner, (end, N), staged, slot)
-            else:
+            if len(bias):
+                acc = epilogue.add_bias(acc, bias[0] + group * N, columns[strip], N, part == 0)
+            if GATED and strip == 0:
+                gate = acc
+            if len(split) > 0 and parts > 1:
                 offset = gl.program_id(0) * TILE + (slabs[slab] * WIDTH + strip * FIRST_WIDTH) * SLAB
                 epilogue.hand_in(acc, split[0] + offset, end - top)
+            elif not GATED or strip == 1:
+                values = epilogue.activated(acc, gate, ACTIVATION).to(out[0].dtype)
+                slot = epilogue.store(values, out, (top, columns[0]) if GATED else corner, ends, staged, slot)
     if len(split) > 0 and parts > 1:
         partials, counters = split
         leader = gl.program_id(0) - part
@@ -110,27 +122,35 @@ def _compute(
         for slab in gl.static_range(len(slabs)):
             first = partials + leader * TILE + slabs[slab] * WIDTH * SLAB
             top = row + slabs[slab] * SLAB
-            epilogue.collect(first, TILE, share, out[1], top, columns, (end, N), FIRST_WIDTH, WIDTH, 4)
+            epilogue.collect(first, TILE, share, out[1], top, columns, ends, FIRST_WIDTH, WIDTH, ACTIVATION)
     return stage, lap, slot
 
 
 @gluon.jit
-def _consume(shared: tl.tuple, staged: tl.tensor, CONSUMER: gl.constexpr, SCALING: gl.constexpr) -> None:
+def _consume(
+    shared: tl.tuple,
+    staged: tl.tensor,
+    CONSUMER: gl.constexpr,
+    SCALING: gl.constexpr,
+    ACTIVATION: gl.constexpr,
+) -> None:
     """A warpgroup takes the slab of its own number, and in a tile of four slabs the next but one too."""
-    b, _, _, _, work, ring = shared
+    b, _, _, _, _, work, ring = shared
     SLABS: gl.constexpr = len(ring[0])
     state = (gl.to_tensor(0), gl.to_tensor(0), gl.to_tensor(0))
     cursor = (gl.to_tensor(0), gl.to_tensor(0))
     for item in range(gl.program_id(0), work[5], gl.num_programs(0)):
-        place, share, cursor = locate(item, cursor, work, b, SLABS * SLAB)
+        place, share, cursor = locate(item, cursor, work, b, SLABS * SLAB, ACTIVATION == "swiglu")
         rows = place[1] - place[0]
         if rows <= CONSUMER * SLAB:
             stage, lap = skip(share, ring, state[0], state[1])
             state = (stage, lap, state[2])
         elif SLABS < 4 or rows <= (CONSUMER + 2) * SLAB:
-            state = _compute((CONSUMER,), place, share, state, shared, staged, CONSUMER, SCALING)
+            state = _compute((CONSUMER,), place, share, state, shared, staged, CONSUMER, SCALING, ACTIVATION)
         else:
-            state = _compute((CONSUMER, CONSUMER + 2), place, share, state, shared, staged, CONSUMER, SCALING)
+            state = _compute(
+                (CONSUMER, CONSUMER + 2), place, share, state, shared, staged, CONSUMER, SCALING, ACTIVATION
+            )
     tma.store_wait(0)
 
 
@@ -162,6 +182,7 @@ def specialized_gemm(
     out: tl.tensor,
     a_scale: tl.tensor,
     b_scale: tl.tensor,
+    bias: tl.tensor,
     group_starts: tl.tensor,
     group_rows: tl.tensor,
     partials: tl.tensor,
@@ -180,6 +201,7 @@ def specialized_gemm(
     STAGES: gl.constexpr,
     OUT_STAGES: gl.constexpr,
     SCALING: gl.constexpr,
+    ACTIVATION: gl.constexpr,
 ) -> None:
     CONSUMERS: gl.constexpr = 2 if SLABS == 4 else SLABS
     slabs, a_tiles = (), ()
@@ -205,7 +227,7 @@ def specialized_gemm(
     split = (partials, counters) if group_rows is None else ()
     work = (M, N, steps, tiles_n, group_m, items, whole_tiles, parts, routing)
     ring = (a_tiles, b_tiles, scale_tiles, filled, emptied)
-    shared = (strips, scales, (out_boxes, out), split, work, ring)
+    shared = (strips, scales, () if bias is None else (bias,), (out_boxes, out), split, work, ring)
     staged = ()
     for _ in gl.static_range(CONSUMERS):
         staged += (_stages(out_boxes, OUT_STAGES, SLAB),)
@@ -216,8 +238,8 @@ def specialized_gemm(
     if CONSUMERS == 1:
         gl.warp_specialize(
             [
-                (_consume, (shared, staged[0], gl.constexpr(0), SCALING)),
-                (_produce, (slabs, strips, block_scales, work, ring)),
+                (_consume, (shared, staged[0], gl.constexpr(0), SCALING, ACTIVATION)),
+                (_produce, (slabs, strips, block_scales, work, ring, ACTIVATION)),
             ],
             [1],
             [40],
@@ -225,9 +247,9 @@ def specialized_gemm(
     elif CONSUMERS == 2:
         gl.warp_specialize(
             [
-                (_consume, (shared, staged[0], gl.constexpr(0), SCALING)),
-                (_consume, (shared, staged[1], gl.constexpr(1), SCALING)),
-                (_produce, (slabs, strips, block_scales, work, ring)),
+                (_consume, (shared, staged[0], gl.constexpr(0), SCALING, ACTIVATION)),
+                (_consume, (shared, staged[1], gl.constexpr(1), SCALING, ACTIVATION)),
+                (_produce, (slabs, strips, block_scales, work, ring, ACTIVATION)),
             ],
             [4, 1],
             [232, 40],
@@ -235,10 +257,10 @@ def specialized_gemm(
     else:
         gl.warp_specialize(
             [
-                (_consume, (shared, staged[0], gl.constexpr(0), SCALING)),
-                (_consume, (shared, staged[1], gl.constexpr(1), SCALING)),
-                (_consume, (shared, staged[2], gl.constexpr(2), SCALING)),
-                (_produce, (slabs, strips, block_scales, work, ring)),
+                (_consume, (shared, staged[0], gl.constexpr(0), SCALING, ACTIVATION)),
+                (_consume, (shared, staged[1], gl.constexpr(1), SCALING, ACTIVATION)),
+                (_consume, (shared, staged[2], gl.constexpr(2), SCALING, ACTIVATION)),
+                (_produce, (slabs, strips, block_scales, work, ring, ACTIVATION)),
             ],
             [4, 4, 1],
             [160, 160, 32],

@@ -1,15 +1,15 @@
 """The specialized kernel's arguments. Gluon has TMA descriptors of its own kind."""
 
 import functools
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from triton.experimental.gluon.language import NVMMASharedLayout
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
-from gemmbench import Device, Grouped, Problem, cdiv, data_and_scale, torch_dtype
-from gemmbench_kernels import SLAB
+from gemmbench import Device, Grouped, Problem, cdiv, data_and_scale, matrix_and_bias, torch_dtype
+from gemmbench_kernels import SLAB, scales_by_step
 from gemmbench_triton.config import next_power_of_2
 from gemmbench_triton.kernels.specialized.config import SpecializedConfig
 from gemmbench_triton.kernels.specialized.kernel import specialized_gemm
@@ -26,11 +26,10 @@ class SpecializedLauncher(TritonLauncher):
         last_rows = problem.stored_rows - (config.block_m - SLAB)
         self.last_rows = next_power_of_2(last_rows) if 0 < last_rows <= SLAB // 2 else None
         partials = schedule.programs * config.block_m * config.block_n if schedule.parts > 1 else 4
+        sums = "fp32" if problem.recipe.scaled else problem.recipe.accumulator
         del self.fixed["K"]
         self.fixed |= {
-            "partials": torch.empty(
-                partials, dtype=torch_dtype(problem.recipe.accumulator, device), device=device.id
-            ),
+            "partials": torch.empty(partials, dtype=torch_dtype(sums, device), device=device.id),
             "counters": torch.zeros(schedule.programs * 32, dtype=torch.int32, device=device.id),
             "steps": cdiv(problem.k, config.block_k),
             "tiles_n": cdiv(problem.n, config.block_n),
@@ -44,6 +43,7 @@ class SpecializedLauncher(TritonLauncher):
             "STAGES": config.num_stages,
             "OUT_STAGES": config.out_stages,
             "SCALING": problem.recipe.a_scaling,
+            "ACTIVATION": problem.activation,
             "num_warps": 4,
             "launch_pdl": True,
         }
@@ -54,37 +54,49 @@ class SpecializedLauncher(TritonLauncher):
             return replace(a, matrix=self.pack(a.matrix, b)[0]), b
         if self.problem.recipe.a_scaling != "block":
             return a, b
-        (rows, blocks), pitch = a.scale.shape, self.fixed["scale_stride"]
-        # The quantiser writes them so, and needs a view.
-        if a.scale.stride() == (1, pitch) and a.scale.untyped_storage().nbytes() == 4 * blocks * pitch:
-            return replace(a, scale=a.scale.as_strided([blocks * pitch], [1])), b
-        return replace(a, scale=torch.nn.functional.pad(a.scale.T, (0, pitch - rows)).flatten()), b
+        return replace(a, scale=scales_by_step(a.scale, self.fixed["scale_stride"]).flatten()), b
 
     def operands(self, a: Any, b: Any, out: torch.Tensor) -> dict[str, Any]:
         (a_data, a_scale), (b_data, b_scale) = data_and_scale(a), data_and_scale(b)
-        depth, weights, grouped = self.config.block_k, b_data.mT.flatten(0, -2), isinstance(a, Grouped)
-        by_block = a_scale is not None and self.problem.recipe.a_scaling == "block"
+        depth, strips, grouped = self.config.block_k, self.strips, isinstance(a, Grouped)
+        m, n, k = self.fixed["M"], self.problem.n * (self.fixed["groups"] or 1), self.problem.k
         return {
-            "a": _boxes(a_data, SLAB, depth),
-            "a_last": self.last_rows and _boxes(a_data, self.last_rows, depth),
-            "b": _boxes(weights, self.strips[0], depth),
-            "b_second": _boxes(weights, self.strips[1], depth) if len(self.strips) > 1 else None,
-            "out_boxes": _boxes(out, SLAB, 128 // out.element_size()),
+            "a": _boxes(a_data, (m, k), SLAB, depth),
+            "a_last": self.last_rows and _boxes(a_data, (m, k), self.last_rows, depth),
+            "b": _boxes(b_data, (n, k), strips[0], depth),
+            "b_second": _boxes(b_data, (n, k), strips[1], depth) if len(strips) > 1 else None,
+            "out_boxes": _boxes(out, out.shape, SLAB, 128 // out.element_size()),
             "out": out,
-            "a_scale": _boxes(a_scale, next_power_of_2(self.config.block_m)) if by_block else a_scale,
+            "a_scale": _boxes(a_scale, (a_scale.numel(),), next_power_of_2(self.config.block_m))
+            if a_scale is not None and self.fixed["SCALING"] == "block"
+            else a_scale,
             "b_scale": b_scale,
+            "bias": matrix_and_bias(b)[1],
             "group_starts": a.starts if grouped else None,
             "group_rows": a.rows if grouped else None,
         }
 
 
-@functools.cache
-def _layout(bits: int, rank: int) -> NVMMASharedLayout:
-    return NVMMASharedLayout(128 if rank == 2 else 0, bits, rank=rank)
+@dataclass(frozen=True)
+class _Memory:
+    """All that Triton asks of a descriptor's tensor. Unlike one, it can be cached and keep nothing alive."""
+
+    address: int
+    dtype: torch.dtype
+
+    def data_ptr(self) -> int:
+        return self.address
 
 
-def _boxes(tensor: Any, *box: int) -> TensorDescriptor:
-    """A TMA descriptor of a dense vector or row-major matrix, for boxes of the size given."""
-    layout = _layout(8 * tensor.element_size(), len(box))
-    strides = [tensor.shape[-1], 1][-len(box) :]
-    return TensorDescriptor(tensor, list(tensor.shape), strides, list(box), layout)
+def _boxes(tensor: torch.Tensor, shape: tuple[int, ...], *box: int) -> TensorDescriptor:
+    """A TMA descriptor of a vector or matrix that is stored row-major in `shape`, for boxes of this size."""
+    return _descriptor(tensor.data_ptr(), tensor.dtype, shape, box)
+
+
+@functools.lru_cache(maxsize=4096)
+def _descriptor(address: int, dtype: torch.dtype, shape: tuple[int, ...], box: tuple[int, ...]) -> Any:
+    """Building one costs the host more than a launch."""
+    layout = NVMMASharedLayout(128 if len(box) == 2 else 0, 8 * dtype.itemsize, rank=len(box))
+    return TensorDescriptor(
+        _Memory(address, dtype), list(shape), [shape[-1], 1][-len(box) :], list(box), layout
+    )

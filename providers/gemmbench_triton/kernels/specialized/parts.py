@@ -2,7 +2,8 @@
 
 A tile is made of slabs of 64 rows, one for each wgmma. Gluon's shapes are powers of two, so a width such as
 160 is made of two strips, 128 and 32. All tiles' first strips lie side by side, and their second strips after
-those: each strip then starts at a multiple of its own width, and never crosses a block scale.
+those: each strip then starts at a multiple of its own width, and never crosses a block scale. With swiglu, a
+tile's two strips are its gates and their values.
 """
 
 # Gluon has no annotations for the tuples that a kernel grows as it is traced.
@@ -30,9 +31,11 @@ def next_stage(stage: tl.tensor, lap: tl.tensor, STAGES: gl.constexpr) -> tl.tup
 
 
 @gluon.jit
-def locate(item: tl.tensor, cursor: tl.tuple, work: tl.tuple, b: tl.tuple, BLOCK_M: gl.constexpr) -> tl.tuple:
+def locate(
+    item: tl.tensor, cursor: tl.tuple, work: tl.tuple, b: tl.tuple, BLOCK_M: gl.constexpr, GATED: gl.constexpr
+) -> tl.tuple:
     """An item's place (first row, end of the real rows, strips' columns, group), and its share of K."""
-    M, _, steps, tiles_n, group_m, _, whole_tiles, parts, groups = work
+    M, N, steps, tiles_n, group_m, _, whole_tiles, parts, groups = work
     group, first_tile = cursor
     if len(groups):
         starts, counts, count = groups
@@ -45,7 +48,9 @@ def locate(item: tl.tensor, cursor: tl.tuple, work: tl.tuple, b: tl.tuple, BLOCK
         tile, part, parts = share_of_tile(item, whole_tiles, parts)
     tile_m, tile_n = locate_tile(tile, gl.maximum(gl.cdiv(rows, BLOCK_M), 1), tiles_n, group_m)
     columns = (tile_n * b[0].block_shape[0],)
-    if len(b) > 1:
+    if GATED:
+        columns += (N // 2 + columns[0],)
+    elif len(b) > 1:
         columns += (tiles_n * b[0].block_shape[0] + tile_n * b[1].block_shape[0],)
     place = (top + tile_m * BLOCK_M, top + rows, columns, group)
     share = (part * steps // parts, (part + 1) * steps // parts, part, parts)

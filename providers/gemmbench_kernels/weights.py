@@ -1,7 +1,7 @@
-"""Lay 4-bit weights out at load time, so that `unpack` needs no shuffle and few instructions.
+"""Lay narrow weights out at load time, so that a dequant kernel needs no shuffle and few instructions.
 
 A thread's operand for the tensor cores is pairs of neighbours along K, and four threads share each 8 of K.
-So a 32-bit word holds four pairs that lie 8 apart, its planes, and four words make a chunk of 32.
+So a 32-bit word holds pairs that lie 8 apart, its planes: four of 4-bit codes, or two of fp8.
 """
 
 from typing import NamedTuple
@@ -9,29 +9,41 @@ from typing import NamedTuple
 import torch
 from torch.nn.functional import pad
 
-from gemmbench import Packed, Problem
-from gemmbench_triton.kernels.dequant.config import DequantConfig, scale_word_depth
+from gemmbench import Packed, Problem, Scaled
 
-_OFFSETS = {"bf16": 0x4300, "fp16": 0x6400}  # 128 and 1024, to which a uint4 in their last bits adds itself
+OFFSETS = {"bf16": 0x4300, "fp16": 0x6400}
+"""128 and 1024, to which a uint4 in their last bits adds itself."""
 # In each half of a word, for each plane: where the bits of a code go, from its lowest.
-_UINT4_BITS = ((0, 1, 2, 3), (4, 5, 6, 7), (8, 9, 10, 11), (12, 13, 14, 15))
-_E2M1_BITS = ((6, 7, 8, 15), (3, 4, 5, 12), (0, 1, 2, 9), (10, 11, 13, 14))
+_PLACES = {
+    "uint4": ((0, 1, 2, 3), (4, 5, 6, 7), (8, 9, 10, 11), (12, 13, 14, 15)),
+    "e2m1": ((6, 7, 8, 15), (3, 4, 5, 12), (0, 1, 2, 9), (10, 11, 13, 14)),
+    "fp8": ((4, 5, 6, 7, 8, 9, 10, 15), (0, 1, 2, 3, 12, 13, 14, 11)),
+}
 _TOP_EXPONENT = 253  # of 2^126 in bf16, which undoes an e2m1 code's place among the subnormals
 _E4M3_RANGE = 512
 
 
 class Weights(NamedTuple):
     words: torch.Tensor
-    """int32 [matrices, tiles, steps, block_n, 4 threads, chunks]."""
+    """int32 [matrices, tiles, steps, block_n, 4 threads, words]."""
     scales: torch.Tensor
-    """int32 [matrices, tiles, steps, block_n, words]: a scale with its zero point, or four 8-bit scales."""
+    """int32 [matrices, tiles, steps, block_n, words]."""
     global_scale: torch.Tensor | None
     """float32 [matrices]."""
 
 
-def laid_out(b: Packed, problem: Problem, config: DequantConfig) -> Weights:
-    block_n, block_k = config.block_n, config.block_k
+def narrow_weights(problem: Problem) -> bool:
+    """Whether B must be widened to A's type before the tensor cores can take it."""
+    return problem.recipe.b_format.bits < problem.recipe.a_format.bits
 
+
+def scale_word_depth(problem: Problem) -> int:
+    """How much of K a word of scales covers. It has one in fp32, one with its zero point, or four bytes."""
+    weights = problem.recipe.b_format
+    return (weights.block[1] or problem.k) * (4 if weights.element == "e2m1" else 1)
+
+
+def laid_out(b: Scaled, problem: Problem, block_n: int, block_k: int) -> Weights:
     def matrices(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.mT.reshape(-1, *tensor.mT.shape[-2:])
 
@@ -42,9 +54,13 @@ def laid_out(b: Packed, problem: Problem, config: DequantConfig) -> Weights:
         tensor = pad(tensor, (0, -tensor.shape[2] % per_step, 0, -problem.n % block_n))
         return tensor.unflatten(2, (-1, per_step)).unflatten(1, (-1, block_n)).transpose(2, 3)
 
-    codes, scale, global_scale = matrices(b.codes()), matrices(b.scale), None
-    if b.zero is not None:
-        scales = scale.view(torch.int16).int() << 16 | matrices(b.zero).int() | _OFFSETS[problem.recipe.a]
+    codes = matrices(b.codes() if isinstance(b, Packed) else b.data.view(torch.uint8))
+    scale, global_scale = matrices(b.scale), None
+    if not isinstance(b, Packed):  # AMD's fp8 has the same bits for half the value
+        scale = scale / 2 if b.data.dtype == torch.float8_e4m3fnuz else scale
+        scales = scale.repeat_interleave(b.block[1], 1)[:, : problem.n].view(torch.int32)
+    elif b.zero is not None:
+        scales = scale.view(torch.int16).int() << 16 | matrices(b.zero).int() | OFFSETS[problem.recipe.a]
     else:
         if b.global_scale is None:
             small, global_scale = _from_e8m0(scale)
@@ -53,14 +69,15 @@ def laid_out(b: Packed, problem: Problem, config: DequantConfig) -> Weights:
             codes = codes * (scale.float() != 0).repeat_interleave(b.block[0], 2)
         scales = pad(small, (0, -small.shape[2] % 4)).contiguous().view(torch.int32)
     return Weights(
-        _words(tiled(codes, block_k), _E2M1_BITS if b.zero is None else _UINT4_BITS),
+        _words(tiled(codes, block_k), _PLACES[problem.recipe.b]),
         tiled(scales, block_k // scale_word_depth(problem)).contiguous(),
         global_scale,
     )
 
 
 def _words(codes: torch.Tensor, places: tuple[tuple[int, ...], ...]) -> torch.Tensor:
-    planes = codes.unflatten(-1, (-1, 4, 4, 2)).transpose(-4, -2).unbind(-3)  # [..., thread, chunk, half]
+    # Each plane is [..., thread, word, half].
+    planes = codes.unflatten(-1, (-1, len(places), 4, 2)).transpose(-4, -2).unbind(-3)
     halves = torch.zeros(planes[0].shape, dtype=torch.int16, device=codes.device)
     for plane, bits in zip(planes, places, strict=True):
         for bit, place in enumerate(bits):
