@@ -31,8 +31,11 @@ from gemmbench.report.terminal import print_run
 from gemmbench.store.table import row_key
 
 ROOT = Path(__file__).parent.parent
-OPPONENTS, OURS = ("torch", "cublaslt", "deepgemm", "flashinfer", "inductor"), ("triton", "tilelang")
-RACES = ("decode", "prefill", "deepseek", "moe")
+OPPONENTS, OURS = (
+    ("torch", "cublaslt", "deepgemm", "flashinfer", "humming", "inductor"),
+    ("triton", "tilelang"),
+)
+RACES = ("decode", "serving", "prefill", "deepseek", "moe")
 
 
 def markdown(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> str:
@@ -40,13 +43,12 @@ def markdown(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int
     return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [headers, rule, *rows])
 
 
-def reference(name: str) -> Run:
-    """From the first GPU, in alphabetical order, that has this run."""
-    return load_run(min(ROOT.glob(f"results/reference/*/{name}")))
+def reference(name: str, card: str = "h200") -> Run:
+    return load_run(ROOT / "results/reference" / card / name)
 
 
-def gpu(name: str) -> str:
-    return reference(name).manifest["device"]["name"].removeprefix("NVIDIA ").split()[0]
+def gpu(name: str, card: str = "h200") -> str:
+    return reference(name, card).manifest["device"]["name"].removeprefix("NVIDIA ").split()[0]
 
 
 def features() -> str:
@@ -78,7 +80,7 @@ def features() -> str:
             problems[f"{kind} groups, {dtype}"] = Problem(
                 256, 256, 256, dtype, groups=Groups((100, 156), kind)
             )
-    names = [*(name for name in OPPONENTS if name != "inductor"), "humming", *OURS]
+    names = [*(name for name in OPPONENTS if name != "inductor"), *OURS]
     providers = [load(installed()[name]).provider() for name in names]
     rows = (
         [feature, *("yes" if _takes(provider, problem, hopper) else "no" for provider in providers)]
