@@ -117,7 +117,7 @@ class DequantConfig(TileLangConfig):
         blocks, rows = self._blocks_on_an_sm(problem, device), self.block_m
         warpgroups, wgmmas = blocks * self.block_n // SLAB, 0.0021 * (rows + 16)
         unpacking = 0.143 if rows <= 16 else 0.213
-        run = overlapped(warpgroups * wgmmas, warpgroups * unpacking, 0.088 + wgmmas, 0.0026 * blocks * rows)
+        run = overlapped(warpgroups * wgmmas, warpgroups * unpacking, 0.115 + wgmmas, 0.0026 * blocks * rows)
         runs = cdiv(problem.k, self.block_k * self.split_k) * self.block_k // RUN
         size = blocks * rows * self.block_n / 128**2
         reduction = 0.7 * size + 0.33 * self.split_k if self.split_k > 1 else 0
