@@ -9,7 +9,7 @@ out=$1
 export GEMMBENCH_TUNING=/dev/null  # the reference is what a user gets without tuning
 shift
 [ $# -gt 0 ] || set -- decode inductor repeat method unseen tune-one \
-    prefill deepseek dtypes sparse moe
+    serving drawn prefill deepseek dtypes sparse moe quant fused
 everyone=torch,cublaslt,deepgemm,flashinfer,tilelang,triton
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -60,6 +60,10 @@ for part in "$@"; do
             gemmbench run suites/method.yaml "--$setting" --providers $providers --jobs 1 \
                 --out "$out/method/${setting#*=}" --overwrite --no-plots
         done
+        ;;
+    quant | fused)
+        # shellcheck disable=SC2086
+        gemmbench run "suites/$part.yaml" --providers $everyone,humming --out "$out/$part" --overwrite ${ARGS:-}
         ;;
     *)
         # shellcheck disable=SC2086

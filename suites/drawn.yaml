@@ -1,0 +1,43 @@
+name: drawn
+description: Drawn from 251 weight shapes with seed 0. Never fit a heuristic to these.
+shapes:
+  - {label: minimax-m2.5 tp4 lm_head, m: 105, n: 50016, k: 3072, dtypes: [fp8_block]}
+  - {label: nemotron-3-nano tp1 shared_up, m: 37, n: 3712, k: 2688, dtypes: [fp8_row]}
+  - {label: glm-5-fp8 tp8 lm_head, m: 206, n: 19360, k: 6144, dtypes: [bf16]}
+  - {label: qwen3-235b-a22b tp2 lm_head, m: 3103, n: 75968, k: 4096, dtypes: [fp8_block]}
+  - {label: glm-5-fp8 tp1 shared_gate_up, m: 40, n: 4096, k: 6144, dtypes: [fp8_row]}
+  - {label: gemma-4-26b-a4b tp1 router, m: 9, n: 128, k: 2816, dtypes: [fp8_row]}
+  - {label: gpt-oss-120b tp2 qkv, m: 2037, n: 2560, k: 2880, dtypes: [bf16]}
+  - {label: qwen3.5-27b tp1 linear_attn_out_proj, m: 398, n: 5120, k: 6144, dtypes: [fp8_block]}
+  - {label: qwen3.5-27b tp8 down, m: 368, n: 5120, k: 2176, dtypes: [fp8_row]}
+  - {label: gemma-4-26b-a4b tp2 qkv, m: 181, n: 4096, k: 2816, dtypes: [fp8_row]}
+  - {label: llama-3.1-70b-fp8 tp1 lm_head, m: 61, n: 128256, k: 8192, dtypes: [fp8_block]}
+  - {label: gpt-oss-120b tp8 lm_head, m: 8, n: 25136, k: 2880, dtypes: [fp8_block]}
+  - {label: qwen3-vl-30b-a3b tp4 lm_head, m: 348, n: 37984, k: 2048, dtypes: [bf16]}
+  - {label: nemotron-3-nano tp1 out_proj, m: 5, n: 2688, k: 4096, dtypes: [fp8_row]}
+  - {label: qwen3.5-27b tp4 linear_attn_out_proj, m: 6, n: 5120, k: 1536, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp8 q_b, m: 797, n: 3072, k: 1536, dtypes: [fp8_block]}
+  - {label: deepseek_v3.2 tp1 shared_down, m: 2, n: 7168, k: 2048, dtypes: [fp8_block]}
+  - {label: glm-5-fp8 tp2 lm_head, m: 1449, n: 77440, k: 6144, dtypes: [fp8_block]}
+  - {label: minimax-m2.5 tp4 qkv, m: 2, n: 2048, k: 3072, dtypes: [fp8_row]}
+  - {label: llama-4-scout tp1 o, m: 11, n: 5120, k: 5120, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp4 shared_gate_up, m: 95, n: 1024, k: 7168, dtypes: [fp8_row]}
+  - {label: nemotron-3-nano tp4 shared_down, m: 5, n: 2688, k: 928, dtypes: [fp8_row]}
+  - {label: gpt-oss-120b tp2 lm_head, m: 95, n: 100544, k: 2880, dtypes: [fp8_block]}
+  - {label: qwen3-235b-a22b tp8 lm_head, m: 41, n: 18992, k: 4096, dtypes: [fp8_row]}
+  - {label: gemma-4-26b-a4b tp8 gate_up, m: 763, n: 528, k: 2816, dtypes: [fp8_block]}
+  - {label: deepseek_v3.2 tp4 kv_b, m: 120, n: 8192, k: 512, dtypes: [fp8_block]}
+  - {label: qwen3.5-27b tp8 lm_head, m: 5, n: 31040, k: 5120, dtypes: [bf16]}
+  - {label: qwen3-vl-30b-a3b tp2 qkv, m: 1, n: 2560, k: 2048, dtypes: [fp8_row]}
+  - {label: glm-5-fp8 tp4 shared_down, m: 9, n: 6144, k: 512, dtypes: [bf16]}
+  - {label: glm-5-fp8 tp2 gate_up, m: 2, n: 12288, k: 6144, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp1 kv_b, m: 1470, n: 32768, k: 512, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp2 o, m: 1105, n: 7168, k: 8192, dtypes: [fp8_row]}
+  - {label: qwen3-vl-30b-a3b tp4 qkv, m: 2160, n: 1280, k: 2048, dtypes: [fp8_row]}
+  - {label: gemma-4-26b-a4b tp4 down, m: 294, n: 2816, k: 528, dtypes: [fp8_row]}
+  - {label: gpt-oss-120b tp8 qkv, m: 79, n: 640, k: 2880, dtypes: [fp8_row]}
+  - {label: deepseek_v3.2 tp2 kv_b, m: 855, n: 16384, k: 512, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp1 router, m: 1711, n: 256, k: 7168, dtypes: [fp8_row]}
+  - {label: llama-3.1-70b-fp8 tp1 qkv, m: 958, n: 10240, k: 8192, dtypes: [fp8_block]}
+  - {label: gemma-4-26b-a4b tp1 o, m: 124, n: 2816, k: 4096, dtypes: [fp8_block]}
+  - {label: llama-4-scout tp8 shared_down, m: 60, n: 5120, k: 1024, dtypes: [fp8_row]}
