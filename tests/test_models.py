@@ -434,7 +434,7 @@ def test_totals_count_the_hosts_launches_and_are_plotted(tmp_path):
     assert [bar.get_width() for bar in launches.patches] == [0.023, 0.45, 0.403]
 
 
-def test_the_totals_plot_has_the_flags_of_the_rows_behind_each_bar(tmp_path):
+def test_totals_have_the_flags_of_the_rows_behind_them(tmp_path):
     suite = parse_suite(SUITE).filtered(["m=1"])
     rows = {
         8: {"a": (10, ["shared"]), "b": (5, []), "c": (20, [])},
@@ -447,7 +447,9 @@ def test_the_totals_plot_has_the_flags_of_the_rows_behind_each_bar(tmp_path):
         }
         for case in suite.cases
     }
-    gemms, _ = dict(figures(store_run(tmp_path, results, suite=suite.to_dict())))["made-up totals"].axes
+    run = store_run(tmp_path, results, suite=suite.to_dict())
+    assert step_table(*gemmbench.totals(run))[2][-1] == "Flagged rows: a (noisy, shared); b (busy)."
+    gemms, _ = dict(figures(run))["made-up totals"].axes
     labels = [text.get_text() for text in gemms.texts]
     assert labels == ["0.200 (noisy shared)", "0.250 (busy)", "0.500", "0.150 (noisy)"]
 

@@ -126,4 +126,6 @@ def step_table(step: "StepTotal") -> tuple[list[str], list[list[str]], list[str]
         )
     if step.best_us and (launches[-1] or 0) > step.best_us:
         lines.append("Without a CUDA graph, the host's launches would take longer than the best GEMMs.")
+    if flagged := [f"{name} ({', '.join(flags)})" for name in names if (flags := step.flags(name))]:
+        lines.append(f"Flagged rows: {'; '.join(flagged)}.")
     return ["layer", "calls", *names, "best"], rows, lines
