@@ -35,7 +35,7 @@ OPPONENTS, OURS = (
     ("torch", "cublaslt", "deepgemm", "flashinfer", "humming", "inductor"),
     ("triton", "tilelang"),
 )
-RACES = ("decode", "serving", "prefill", "deepseek", "moe")
+RACES = ("decode", "prefill", "deepseek", "moe")
 
 
 def markdown(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> str:
