@@ -146,6 +146,27 @@ def test_bars_are_labelled_in_the_unit_of_their_axis(tmp_path):
     assert [bar.get_width() for bar in bars.patches] + [bars.lines[-1].get_xdata()[0]] == [200, 100, 250]
 
 
+def flagged(us, *flags):
+    return Outcome(samples_us=[us] * 7, flags=list(flags))
+
+
+@pytest.mark.parametrize("sizes", [(1,), (1, 2)], ids=["bars", "curves"])
+def test_a_chart_names_the_flags_of_its_own_rows(tmp_path, sizes):
+    rows = {"<b>": flagged(5.0, "overlap"), "a": flagged(6.0, "overlap", "noisy"), "c": 7.0}
+    run = store_run(tmp_path, {Problem(m, 64, 64): rows for m in sizes})
+    ((_, figure),) = plots.figures(run)
+    assert figure.get_suptitle().endswith("\nFlagged rows: noisy (a); overlap (<b>, a).")
+    assert "Flagged rows: noisy (a); overlap (&lt;b&gt;, a)." in gemmbench.write_report(run).read_text()
+
+
+def test_the_plot_of_dtypes_names_only_the_flags_of_the_fastest_rows(tmp_path):
+    rows = {"a": flagged(5.0, "overlap"), "b": flagged(9.0, "noisy")}
+    results = {Problem(m, 64, 64): rows for m in (1, 2)}
+    results |= {Problem(m, 64, 64, "fp16"): {"a": 5.0, "b": 9.0} for m in (1, 2)}
+    notes = [f.get_suptitle().partition("Flagged")[2] for _, f in plots.figures(store_run(tmp_path, results))]
+    assert notes == [" rows: overlap (a).", " rows: noisy (b); overlap (a).", ""]
+
+
 def test_a_page_with_too_many_plots_has_some_of_each_title_and_counts_the_rest(tmp_path, monkeypatch):
     monkeypatch.setattr(plots, "_MOST_PAGE_CHARTS", 2)
     problems = [Problem(m, n, 64, dtype) for dtype in ("bf16", "fp16") for n in (8, 16, 32) for m in (1, 2)]

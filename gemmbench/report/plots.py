@@ -7,7 +7,7 @@ import os
 import textwrap
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from gemmbench.report.conditions import method_text
 from gemmbench.report.dtype_choice import UNQUANTISED, DtypeChoice, dtype_choices
 from gemmbench.report.figures import bars_figure, curves_figure, totals_figure
 from gemmbench.report.totals import step_totals
+from gemmbench.report.wording import flags_text
 from gemmbench.store.ownership import (
     PLOT_METADATA,
     PLOTS,
@@ -31,6 +32,7 @@ from gemmbench.store.ownership import (
     totals_title,
 )
 from gemmbench.store.reader import Run
+from gemmbench.store.table import Row
 
 _PALETTE = (
     "#0072b2",
@@ -47,7 +49,7 @@ _PALETTE = (
 _SALT = b"5530"  # spreads the built-in providers over the colours that are easiest to tell apart
 _PANELS, _BARS, _STEPS = 4, 24, 12  # to a figure
 _MOST_FIGURES = 100
-_TITLE_COLUMNS = 72  # of the narrowest figure
+_TITLE_COLUMNS = 11  # to an inch
 _PAGE_BARS, _MOST_PAGE_CHARTS = 6, 400
 _STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 
@@ -93,37 +95,50 @@ def figures(run: Run) -> Iterator[tuple[str, Figure]]:
     colours, measured = provider_colours(run), [result for result in case_results(run.rows) if result.ranking]
     method, ranges = method_text(run.manifest), "medians with the 20-80% range"
 
-    def titled(title: str, figure: Figure, note: str = ranges) -> tuple[str, Figure]:
-        figure.suptitle(f"{title[:60]} on {run.manifest['device']['name']}\n{method}; {note}")
+    def titled(title: str, figure: Figure, *caveats: str, note: str = ranges) -> tuple[str, Figure]:
+        columns = round(_TITLE_COLUMNS * figure.get_figwidth())
+        lines = [f"{title[:60]} on {run.manifest['device']['name']}", f"{method}; {note}"]
+        lines += [line for caveat in caveats for line in textwrap.wrap(caveat, columns, max_lines=4)]
+        figure.suptitle("\n".join(lines))
         return title, figure
 
     steps = [step for step in step_totals(run) if step.best_us]
     for start in range(0, len(steps), _STEPS):
         figure = totals_figure(steps[start : start + _STEPS], colours)
-        yield titled(totals_title(measured[0].case.suite), figure, "sums of medians, with their rows' flags")
+        title = totals_title(measured[0].case.suite)
+        yield titled(title, figure, note="sums of medians, with their rows' flags")
     choices = [choice for choice in dtype_choices(measured) if len(choice.sizes) > 1]
     for suite in dict.fromkeys(choice.suite for choice in choices):
         own = [choice for choice in choices if choice.suite == suite]
         for start in range(0, len(own), _PANELS):
             drawn = own[start : start + _PANELS]
             figure = curves_figure(list(map(charts.dtype_curves, drawn)), dtype_colours(choices))
-            yield titled(dtypes_title(suite), figure, "\n".join([ranges, *_dtype_caveats(drawn)]))
+            yield titled(dtypes_title(suite), figure, *_dtype_caveats(drawn))
     curves, singles = _families(measured)
     for title, families in curves.items():
         for start in range(0, len(families), _PANELS):
             part = families[start : start + _PANELS]
             column = charts.rate_column([result for family in part for result in family])
-            yield titled(title, curves_figure([charts.curves(family, column) for family in part], colours))
+            figure = curves_figure([charts.curves(family, column) for family in part], colours)
+            yield titled(title, figure, flags_text(_timed(part)))
     for title, rest in singles.items():
         for results in _bar_charts(rest, _BARS):
-            yield titled(title, bars_figure(charts.bars(results, colours), colours))
+            yield titled(
+                title, bars_figure(charts.bars(results, colours), colours), flags_text(_timed([results]))
+            )
+
+
+def _timed(parts: Iterable[Sequence[CaseResult]]) -> list[Row]:
+    return [row for part in parts for result in part for row in result.ranking]
 
 
 def _dtype_caveats(choices: Sequence[DtypeChoice]) -> list[str]:
     unquantised = ", ".join(dict.fromkeys(dtype for choice in choices for dtype in choice.unquantised))
+    sizes = (by_m for choice in choices for by_m in choice.results.values())
     return [
         "the fastest provider for each dtype; speed only, not a model's accuracy",
-        *textwrap.wrap(f"{UNQUANTISED}: {unquantised}." if unquantised else "", _TITLE_COLUMNS),
+        f"{UNQUANTISED}: {unquantised}." if unquantised else "",
+        flags_text(result.ranking[0] for by_m in sizes for result in by_m.values()),
     ]
 
 
@@ -135,13 +150,14 @@ class Section(NamedTuple):
     curves: list[charts.Curves]
     bars: list[charts.Bars]
     left_out: int = 0
+    flags: str = ""
 
 
 def page_sections(results: Sequence[CaseResult], colours: Colours) -> list[Section]:
     """The same charts, and each dtype's roofline. Where there are too many, each heading gets its share."""
 
     def providers(parts: Sequence[Sequence[CaseResult]]) -> list[str]:
-        timed = {row["provider"] for part in parts for result in part for row in result.ranking}
+        timed = {row["provider"] for row in _timed(parts)}
         return [name for name in colours if name in timed]
 
     curves, singles = _families(results)
@@ -151,10 +167,12 @@ def page_sections(results: Sequence[CaseResult], colours: Colours) -> list[Secti
     sections = []
     for title, parts in curves.items():
         drawn = [charts.curves(family, charts.rate_column(family)) for family in parts[:share]]
-        sections.append(Section(title, providers(parts), drawn, [], len(parts[share:])))
+        flags = flags_text(_timed(parts[:share]))
+        sections.append(Section(title, providers(parts), drawn, [], len(parts[share:]), flags))
     for title, parts in bars.items():
         barred = [charts.bars(part, colours) for part in parts[:share]]
-        sections.append(Section(title, providers(parts), [], barred, len(parts[share:])))
+        flags = flags_text(_timed(parts[:share]))
+        sections.append(Section(title, providers(parts), [], barred, len(parts[share:]), flags))
     dtypes: dict[str, list[CaseResult]] = defaultdict(list)
     for result in results:
         dtypes[result.case.problem.dtype].append(result)

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from gemmbench.problem import Problem
@@ -50,6 +50,16 @@ def problem_text(row: Mapping[Any, Any]) -> str:
 
 def provider_text(row: Mapping[Any, Any]) -> str:
     return row["provider"] + (f" [{row['pins']}]" if row["pins"] else "")
+
+
+def flags_text(rows: Iterable[Mapping[Any, Any]]) -> str:
+    """For a chart, which has no room to mark each row."""
+    flagged: dict[str, set[str]] = {}
+    for row in rows:
+        for flag in row["flags"].split():
+            flagged.setdefault(flag, set()).add(row["provider"])
+    listed = "; ".join(f"{flag} ({', '.join(sorted(flagged[flag]))})" for flag in sorted(flagged))
+    return listed and f"Flagged rows: {listed}."
 
 
 def row_id(row: Mapping[Any, Any]) -> str:
