@@ -13,7 +13,7 @@ PROBLEMS, LARGEST_M = 40, 4096
 seed, *configs = sys.argv[1:]
 serving = [case.problem for case in load_suite("serving").cases]
 
-labels = {}
+labels: dict[tuple[int, int], str] = {}
 for config in sorted(map(Path, configs)):
     for tp in (1, 2, 4, 8):
         try:

@@ -123,9 +123,8 @@ def figures(run: Run) -> Iterator[tuple[str, Figure]]:
             yield titled(title, figure, flags_text(_timed(part)))
     for title, rest in singles.items():
         for results in _bar_charts(rest, _BARS):
-            yield titled(
-                title, bars_figure(charts.bars(results, colours), colours), flags_text(_timed([results]))
-            )
+            figure = bars_figure(charts.bars(results, colours), colours)
+            yield titled(title, figure, flags_text(_timed([results])))
 
 
 def _timed(parts: Iterable[Sequence[CaseResult]]) -> list[Row]:
