@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import gemmbench
-from gemmbench.store.table import COLUMNS, FAILURES, row_key
+from gemmbench.store.table import COLUMNS, FAILURES
 from gemmbench.suite.load import parse_suite, shipped_suites
 from gemmbench.testing import check_call
 from helpers import ROOT
@@ -82,18 +82,11 @@ def test_a_reference_run_is_whole_and_clean(manifest):
 
 
 def test_torch_and_cublaslt_tie_where_they_make_the_same_launches():
-    ratios = []
-    for name in ("decode", "prefill", "deepseek", "dtypes"):
-        run = gemmbench.load_run(ROOT / "results/reference/h200" / name)
-        rows = {
-            row_key(row): row for row in run.rows if row["status"] == "ok" and "shared" not in row["flags"]
-        }
-        for case in range(len(run.manifest["suite"]["cases"])):
-            ours, theirs = (case, "cublaslt", ""), (case, "torch", "")
-            if ours in rows and theirs in rows and run.launches[ours] == run.launches[theirs]:
-                ratios.append(rows[ours]["latency_us"] / rows[theirs]["latency_us"])
-    assert len(ratios) > 20
-    assert ratios == pytest.approx([1] * len(ratios), rel=0.01)
+    gaps_of = runpy.run_path(ROOT / "tools/update_docs.py")["same_launch_gaps"]
+    runs = [("decode", "h100"), *((name, "h200") for name in ("decode", "prefill", "deepseek", "dtypes"))]
+    gaps = [gap for run in runs for gap in gaps_of(*run)]
+    assert len(gaps) > 20
+    assert max(gaps) <= 0.01
 
 
 def test_a_loss_is_never_rounded_up_to_a_tie():

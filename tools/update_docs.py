@@ -35,7 +35,11 @@ OPPONENTS, OURS = (
     ("torch", "cublaslt", "deepgemm", "flashinfer", "humming", "inductor"),
     ("triton", "tilelang"),
 )
-RACES = ("decode", "prefill", "deepseek", "moe")
+RACES = (
+    *((suite, "h100") for suite in ("decode", "serving")),
+    *((suite, "h200") for suite in ("decode", "prefill", "deepseek", "moe")),
+)
+Part = tuple[str, list[CaseResult]]
 
 
 def markdown(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> str:
@@ -112,21 +116,24 @@ def mean(values: Iterable[float | None]) -> str:
     return figure(statistics.geometric_mean(known)) if known else "-"
 
 
-def _races() -> Iterable[tuple[str, list[CaseResult]]]:
-    for suite in RACES:
-        results = case_results(reference(suite).rows)
-        for dtype in dict.fromkeys(result.case.problem.dtype for result in results):
-            part = [r for r in results if r.case.problem.dtype == dtype and speed(r, OURS, OPPONENTS)]
-            yield f"{suite}, {dtype} ({gpu(suite)})", part
+def _by_dtype(suite: str, card: str, ms: range = range(2**31)) -> Iterable[Part]:
+    results = [r for r in case_results(reference(suite, card).rows) if r.case.problem.m in ms]
+    for dtype in dict.fromkeys(result.case.problem.dtype for result in results):
+        part = [r for r in results if r.case.problem.dtype == dtype and speed(r, OURS, OPPONENTS)]
+        yield f"{suite}, {dtype} ({gpu(suite, card)})", part
+
+
+def _races() -> list[Part]:
+    return [part for suite, card in RACES for part in _by_dtype(suite, card)]
 
 
 def _ours(results: Sequence[CaseResult]) -> list[str]:
     return [mean(speed(result, [name], OPPONENTS) for result in results) for name in OURS]
 
 
-def against_opponents() -> str:
+def _against_opponents(heading: str, parts: Iterable[Part]) -> str:
     rows = []
-    for title, results in _races():
+    for title, results in parts:
         best = [ratio for result in results if (ratio := speed(result, OURS, OPPONENTS))]
         floors = [
             mean(max(row["roofline"] for row in r.ranking if row["provider"] in side) for r in results)
@@ -134,7 +141,15 @@ def against_opponents() -> str:
         ]
         rows.append([title, len(best), *_ours(results), figure(min(best)), sum(r < 1 for r in best), *floors])
     headers = ["problems", "Triton", "TileLang", "worst", "losses", "roofline, opponent", "roofline, ours"]
-    return markdown(["suite, dtype (GPU)", *headers], rows)
+    return markdown([f"{heading} (GPU)", *headers], rows)
+
+
+def against_opponents() -> str:
+    return _against_opponents("suite, dtype", _races())
+
+
+def busy_server() -> str:
+    return _against_opponents("M from 65 to 1024", _by_dtype("serving", "h100", range(65, 1025)))
 
 
 def headline() -> str:
@@ -143,7 +158,7 @@ def headline() -> str:
 
 
 def first_rows() -> str:
-    run = narrowed(reference("decode"), ["m=1", "dtype=bf16"])
+    run = narrowed(reference("decode", "h100"), ["m=1", "dtype=bf16"])
     console = Console(file=(text := io.StringIO()), force_terminal=False, width=120)
     print_run(console, replace(run, rows=[row for row in run.rows if row["status"] == "ok"]))
     table = text.getvalue().partition("\n\n")[0]
@@ -155,9 +170,30 @@ def each_opponent() -> str:
         speeds = [ratio for result in results if (ratio := speed(result, [name], OPPONENTS))]
         return mean(speeds) + (f" ({len(speeds)})" if 0 < len(speeds) < len(results) else "")
 
-    names = [name for name in OPPONENTS if name != "inductor"]
+    names = [name for name in OPPONENTS if name not in ("humming", "inductor")]
     rows = ([title, *(cell(name, results) for name in names)] for title, results in _races())
     return markdown(["suite, dtype (GPU)", *names], rows)
+
+
+def same_launch_gaps(suite: str, card: str) -> list[float]:
+    """How far cublaslt's time is from torch's, where they launch the same kernels on an unshared card."""
+    run = reference(suite, card)
+    rows = {row_key(row): row for row in run.rows if row["status"] == "ok" and "shared" not in row["flags"]}
+    pairs = (((case, "cublaslt", ""), (case, "torch", "")) for case in {row["case"] for row in run.rows})
+    return [
+        abs(rows[ours]["latency_us"] / rows[theirs]["latency_us"] - 1)
+        for ours, theirs in pairs
+        if ours in rows and theirs in rows and run.launches[ours] == run.launches[theirs]
+    ]
+
+
+def same_launches() -> str:
+    rows = (
+        [f"{suite} ({gpu(suite, card)})", len(gaps), sum(gap > 0.01 for gap in gaps), f"{max(gaps):.1%}"]
+        for suite, card in (*RACES, ("dtypes", "h200"))
+        if (gaps := same_launch_gaps(suite, card))
+    )
+    return markdown(["suite (GPU)", "problems", "over 1% apart", "largest gap"], rows)
 
 
 def inductor() -> str:
@@ -248,9 +284,11 @@ TABLES: dict[str, Callable[[], str]] = {
     for table in (
         features,
         against_opponents,
+        busy_server,
         headline,
         first_rows,
         each_opponent,
+        same_launches,
         inductor,
         heuristics_and_tuning,
         sparse_and_dense,
