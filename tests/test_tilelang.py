@@ -37,7 +37,12 @@ def lowered(problem, device, pins):
         (Problem(10, 1920, 13312, "bf16"), H100, {}, ["decode_gemm", "wgmma", "AtomicAddRet"]),
         (Problem(96, 256, 32768), H100, {}, ["persistent_gemm", "AtomicAddRet", "AtomicLoad"]),
         (Problem(128, 5120, 4096), H100, {}, ["persistent_gemm", "cluster_wait", "add_four(acc"]),
-        (Problem(16, 256, 4096, "bf16_int4"), H100, {"split_k": 2}, ["dequant_gemm", "wgmma_rs", "send(run"]),
+        (
+            Problem(16, 256, 4096, "bf16_int4"),
+            H100,
+            {"block_m": 16, "split_k": 2},
+            ["dequant_gemm", "wgmma_rs", "send(run"],
+        ),
         (Problem(133, 256, 256, groups=Groups((3, 0, 130))), H100, {}, ["persistent_gemm", "group_rows["]),
         (Problem(30, 13312, 8896, "fp8_block"), H100, {}, ["decode_gemm", "wgmma", "tma_load", "b_scale["]),
         (Problem(8192, 8192, 4096), H100, {}, ["persistent_gemm", "tma_load_multicast", "stmatrix"]),
