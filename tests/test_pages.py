@@ -9,6 +9,7 @@ import pytest
 import gemmbench
 from gemmbench import InputError, Problem
 from gemmbench.measure.outcome import Outcome
+from gemmbench.plugins.specs import installed
 from gemmbench.report.case_results import narrowed
 from gemmbench.report.wording import problem_text
 from helpers import edit_json, store_run
@@ -83,6 +84,14 @@ def test_the_report(page, report):
     page.click("#winners a")
     assert (column(page, "\u00b5s"), page.inner_text("#count")) == (["9.00"], "1 of 6 rows")
     assert page.inner_text("#rows code").startswith("gemmbench run --shape=1x64x64 --dtype=bf16")
+
+
+def test_the_map_of_winners_keeps_the_built_in_names_whole(page, tmp_path):
+    run = store_run(tmp_path, {Problem(1, 64, 64): dict.fromkeys(installed(), 5.0)})
+    page.goto(gemmbench.write_report(run).as_uri())
+    cell = page.locator(".map a")
+    assert "deepgemm," in cell.inner_text()
+    assert cell.evaluate("a => (a.style.overflowWrap = 'normal') && a.scrollWidth <= a.clientWidth")
 
 
 def test_the_filter_and_the_order_live_in_the_url(page, report):
