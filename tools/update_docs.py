@@ -8,6 +8,7 @@ page is out of date.
 """
 
 import contextlib
+import functools
 import io
 import re
 import shlex
@@ -47,6 +48,7 @@ def markdown(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int
     return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [headers, rule, *rows])
 
 
+@functools.cache
 def reference(name: str, card: str = "h200") -> Run:
     return load_run(ROOT / "results/reference" / card / name)
 
