@@ -72,13 +72,16 @@ def multiply(provider, problem, device, a, b, pins=None):
 
 
 def assert_right_and_repeatable(provider, problem, device, pins):
-    """Whichever part of a split tile ends first, the bits are the same."""
+    """Whichever part of a split tile ends first, the bits are the same, and no call's sums reach the next."""
     assert check_call(provider, problem, device, pins) < (2**-3 if problem.out_dtype == "fp8" else 2**-7)
     kernel, values = bind(provider, problem, pins, device=device), make_values(problem, device, 1)
     a, b = kernel.pack(values.a, values.b)
+    other = make_values(problem, device, 2)
+    between, spare = kernel.pack(other.a, other.b), empty_output(problem, device)
     outs = [as_bits(empty_output(problem, device)).zero_() for _ in range(20)]
     for out in outs:
         kernel.run(a, b, out.view(torch_dtype(problem.out_dtype, device)))
+        kernel.run(*between, spare)
     assert all(out.equal(outs[0]) for out in outs)
 
 

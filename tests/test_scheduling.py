@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from devices import H100
 from gemmbench import Groups, Problem
-from gemmbench_kernels import Schedule
+from gemmbench_kernels import Schedule, products_in_flight
 from gemmbench_tilelang import TileLangProvider
 from gemmbench_triton import TritonProvider
 from helpers import assert_right_and_repeatable
@@ -79,26 +79,57 @@ def test_groups_with_empty_and_ragged_experts(hopper, provider, dtype, kind, blo
     assert_right_and_repeatable(provider, problem, replace(hopper, sm_count=7), pins)
 
 
+@pytest.mark.gpu
+@each_provider
+@pytest.mark.parametrize(
+    ("dtype", "block_m", "block_n"), [("fp8_block", 64, 48), ("fp8_block", 128, 96), ("fp8_row", 192, 64)]
+)
+def test_several_products_in_flight_with_steps_left_over(hopper, provider, dtype, block_m, block_n):
+    pins = {"kernel": KERNELS[provider], "block_m": block_m, "block_n": block_n}
+    assert_right_and_repeatable(
+        provider, Problem(300, 400, 67 * 128, dtype), replace(hopper, sm_count=7), pins
+    )
+
+
+@given(st.integers(1, 4), st.integers(2, 16), st.integers(2, 12))
+def test_the_products_in_flight_fit_the_registers_and_leave_stages_to_load(slabs, sixteens, stages):
+    rows, width = 64 * slabs, 16 * sixteens
+    products = products_in_flight(Problem(8, 8, 128, "fp8_block"), rows, width, stages // 2)
+    assert 1 <= products <= stages // 2
+    assert products == 1 or (1 + products) * width // 2 <= (128 if slabs == 3 else 192)
+    assert products_in_flight(Problem(8, 8, 128, "int8"), rows, width, stages // 2) == 1
+
+
+@each_provider
+def test_more_tiles_than_the_scheduler_can_count_are_refused(provider):
+    problem, pins = Problem(128, 2**25, 128), {"kernel": KERNELS[provider], "block_m": 128, "block_n": 64}
+    config = provider().parse(provider().pin(problem, H100, pins))
+    assert "fewer than 524,288 tiles" in config.invalid(problem, H100)
+
+
 @each_provider
 @pytest.mark.parametrize(
     ("problem", "decode"),
     [
         (Problem(16, 4096, 4096), True),
-        (Problem(48, 8192, 4096), True),
+        (Problem(8, 32768, 4096), True),
+        (Problem(24, 8192, 4096, "fp8_block"), False),
         (Problem(33, 72, 262144), False),
         (Problem(48, 32768, 4096), False),
         (Problem(65, 4096, 4096), False),
     ],
     ids=str,
 )
-def test_the_decode_kernel_gives_way_where_it_would_leave_the_card_idle(provider, problem, decode):
+def test_the_decode_kernel_gives_way_to_more_rows_or_too_few_tiles(
+    provider, problem, decode
+):
     assert (provider().candidates(problem, H100)[0].kernel == "decode") == decode
 
 
 @each_provider
 @pytest.mark.parametrize("dtype", ["bf16", "int8", "fp8_block"])
 def test_many_waves_get_no_odd_tile(provider, dtype):
-    for m, n, k in [(4096, 13312, 8896), (8192, 8192, 8192), (764, 13312, 1664), (32768, 4096, 7168)]:
+    for m, n, k in [(4096, 13312, 8896), (8192, 8192, 8192), (2048, 13312, 1664), (32768, 4096, 7168)]:
         best = provider().candidates(Problem(m, n, k, dtype), H100)[0]
         assert best.block_m in (128, 256)
         assert best.block_m * best.block_n <= 128 * 256

@@ -13,7 +13,10 @@ from gemmbench import Groups, Problem
 from gemmbench.problem import LAYOUTS
 from gemmbench.testing import check_call
 from gemmbench_tilelang import TileLangProvider
+from gemmbench_tilelang.kernels.decode.config import DecodeConfig
 from helpers import SIZES, assert_right_and_repeatable, chosen_config
+
+PERSISTENT = {"kernel": "persistent", "block_m": 128, "block_n": 128}
 
 
 def lowered(problem, device, pins):
@@ -35,8 +38,8 @@ def lowered(problem, device, pins):
     ("problem", "device", "pins", "expected"),
     [
         (Problem(10, 1920, 13312, "bf16"), H100, {}, ["decode_gemm", "wgmma", "AtomicAddRet"]),
-        (Problem(96, 256, 32768), H100, {}, ["persistent_gemm", "AtomicAddRet", "AtomicLoad"]),
-        (Problem(128, 5120, 4096), H100, {}, ["persistent_gemm", "cluster_wait", "add_four(acc"]),
+        (Problem(96, 256, 32768), H100, PERSISTENT | {"split_k": 32}, ["AtomicAddRet", "AtomicLoad"]),
+        (Problem(128, 5120, 4096), H100, PERSISTENT | {"split_k": 2}, ["cluster_wait", "add_four(acc"]),
         (
             Problem(16, 256, 4096, "bf16_int4"),
             H100,
@@ -44,7 +47,13 @@ def lowered(problem, device, pins):
             ["dequant_gemm", "wgmma_rs", "send(run"],
         ),
         (Problem(133, 256, 256, groups=Groups((3, 0, 130))), H100, {}, ["persistent_gemm", "group_rows["]),
-        (Problem(30, 13312, 8896, "fp8_block"), H100, {}, ["decode_gemm", "wgmma", "tma_load", "b_scale["]),
+        (
+            Problem(30, 13312, 8896, "fp8_block"),
+            H100,
+            {"kernel": "decode"},
+            ["wgmma", "tma_load", "b_scale["],
+        ),
+        (Problem(8, 4096, 4096, "fp8_block"), H100, {}, ["persistent_gemm", "wait_wgmma<3>"]),
         (Problem(8192, 8192, 4096), H100, {}, ["persistent_gemm", "tma_load_multicast", "stmatrix"]),
         (Problem(764, 1920, 8896, "fp8_block"), H100, {}, ["persistent_gemm", "tma_load(b_scale_desc"]),
         (Problem(4096, 4096, 4096, layout="nn"), H100, {}, ["tiled_gemm", "wgmma", "tma_load"]),
@@ -147,11 +156,9 @@ def test_the_decode_kernel_in_layout_nn_and_on_batches(gpu, problem):
 def test_one_build_of_the_decode_kernel_serves_eight_values_of_m():
     pytest.importorskip("tilelang")
     problems = [Problem(m, 4096, 4096) for m in range(1, 33)]
-    configs = [TileLangProvider().candidates(problem, H100)[0] for problem in problems]
+    configs = [DecodeConfig.heuristic(problem, H100) for problem in problems]
     builds = {(c.launcher().built_for(problem, c), c) for problem, c in zip(problems, configs, strict=True)}
-    assert [(problem.m, config.kernel) for problem, config in sorted(builds, key=lambda b: b[0].m)] == [
-        (m, "decode") for m in (8, 16, 24, 32)
-    ]
+    assert sorted(problem.m for problem, _ in builds) == [8, 16, 24, 32]
 
 
 @given(

@@ -25,7 +25,9 @@ from gemmbench_kernels.schedule import (
     clusters_at_once,
     deepest_pipeline,
     misaligned_groups,
+    products_in_flight,
     tile_rows,
+    too_many_tiles,
 )
 from gemmbench_kernels.weights import OFFSETS, laid_out, narrow_weights, scale_word_depth
 
@@ -59,11 +61,13 @@ __all__ = [
     "missing_library",
     "narrow_weights",
     "overlapped",
+    "products_in_flight",
     "promotes",
     "ranked",
     "scale_word_depth",
     "scales_by_step",
     "tile_rows",
+    "too_many_tiles",
     "unswappable",
     "with_decode_epilogue",
     "with_epilogue",

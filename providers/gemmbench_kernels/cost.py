@@ -1,7 +1,8 @@
 """The cost model of the warp-specialised kernels on Hopper, which both languages lay out alike.
 
-Its constants are a least-squares fit to some 10,000 timings of tiles and splits on an H200, over 12 weight
-shapes. It is meant to rank configs: the times themselves are good to about 10%.
+Its constants are least-squares fits to thousands of timings of tiles and splits on an H200, over some 30
+weight shapes; only the term for power is set by hand. It is meant to rank configs: the times themselves are
+good to about 10%.
 """
 
 import math
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 from gemmbench import GROUP_ALIGNMENT, Device, Problem, cdiv
 from gemmbench_kernels.elements import CACHE_LINE_BITS, promotes
-from gemmbench_kernels.schedule import MOST_PARTS, SLAB, Schedule
+from gemmbench_kernels.schedule import MOST_PARTS, SLAB, Schedule, products_in_flight
 
 TUNED_TILINGS = 12
 """How many of the model's best the tuner tries."""
@@ -18,7 +19,7 @@ DECODE_ROWS = 64
 """Up to this M, the time is that of reading the weights."""
 
 _CLOCKS_PER_US = 1860
-_LAUNCH_US = 2.45
+_LAUNCH_US = 1.8
 _SHARE_OF_PEAK_BANDWIDTH = 0.84
 _USUAL_GBPS = 3352  # for a Hopper card whose name is not known
 _TILE_ELEMENTS = 128 * 128  # the size to which the times of the epilogue and the reduction refer
@@ -67,10 +68,15 @@ def _suits_groups(problem: Problem, tile: Tile) -> bool:
 
 def _suits_waves(problem: Problem, device: Device, tile: Tile) -> bool:
     """Odd tiles serve to fill one or two waves. Over more, they are some 5% slower than the model says."""
-    if problem.m * problem.n < 3 * device.sm_count * _TILE_ELEMENTS or problem.m <= 3 * SLAB:
+    small = problem.m * problem.n < 3 * device.sm_count * _TILE_ELEMENTS or problem.m <= 3 * SLAB
+    if small or 1.8 <= _tiles(problem, tile) / device.sm_count <= 2:
         return True
     cuts_scales = problem.recipe.b_scaling == "block" and tile.width % 64
     return tile.rows != 3 * SLAB and tile.rows * tile.width <= 2 * _TILE_ELEMENTS and not cuts_scales
+
+
+def _tiles(problem: Problem, tile: Tile) -> int:
+    return cdiv(problem.m, tile.rows) * cdiv(problem.n, tile.width)
 
 
 def _steps(problem: Problem) -> int:
@@ -78,14 +84,13 @@ def _steps(problem: Problem) -> int:
 
 
 def _schedule(problem: Problem, device: Device, tile: Tile, parts: int) -> Schedule:
-    tiles = cdiv(problem.m, tile.rows) * cdiv(problem.n, tile.width)
-    return Schedule.of(tiles, _steps(problem), device.sm_count, parts)
+    return Schedule.of(_tiles(problem, tile), _steps(problem), device.sm_count, parts)
 
 
 def _splits(problem: Problem, device: Device, tile: Tile) -> list[int]:
     most = 1 if problem.groups else _schedule(problem, device, tile, MOST_PARTS).parts
     # After whole waves, finer parts cost more in their reduction than they take off the tail.
-    if cdiv(problem.m, tile.rows) * cdiv(problem.n, tile.width) > device.sm_count:
+    if _tiles(problem, tile) > device.sm_count:
         most = min(most, 16)
     return sorted({min(most, parts) for parts in (1, 2, 3, 4, 5, 8, 16, 32, most)})
 
@@ -99,10 +104,11 @@ def _step_us(problem: Problem, tile: Tile, rows: int, busy_share: float) -> floa
     """128 bytes of K, for a tile that has `rows` real rows."""
     slabs, width = cdiv(rows, SLAB), tile.width
     tensor_cores = 2 * slabs * width
-    # Each wgmma reads its slab of A and its strip of B, and TMA writes the stage.
-    shared_memory = 0.91 * (slabs * (SLAB * len(tile.strips) + width) + rows + width)
-    # With scales, a warpgroup waits for each product before it starts the next.
-    own_warpgroup = 2 * width + 215 * promotes(problem)
+    # Each wgmma reads its slab of A and its strip of B, and TMA writes the stage. Scales add to both.
+    lines = slabs * (SLAB * len(tile.strips) + width) + rows + width
+    shared_memory = 0.77 * lines + 65 * slabs * promotes(problem)
+    # With scales, a warpgroup waits for the products that it has queued before it starts more.
+    own_warpgroup = 2 * width + 268 * promotes(problem) / products_in_flight(problem, tile.rows, width)
     l2 = 1.72 * (rows + width) * busy_share
     return overlapped(tensor_cores, shared_memory, own_warpgroup, l2) / _CLOCKS_PER_US
 
@@ -124,13 +130,18 @@ def _dense_us(problem: Problem, device: Device, tile: Tile, parts: int) -> float
         size = rows * tile.width / _TILE_ELEMENTS
         last = 1.22 + 3.26 * size + 0.054 * schedule.parts  # the reduction
         if tile.clusters and schedule.fits_clusters(device.sm_count):
-            last = 0.41 + (0.8 + 0.29 * schedule.parts) * size
+            last = 0.28 + (1.27 + 0.25 * schedule.parts) * size
     else:
         busiest, earlier_tiles, last = waves * steps, waves - 1, 0.76 * store
     step = _step_us(problem, tile, rows, schedule.programs / device.sm_count)
+    # The two SMs of a TPC share their way to memory, and fetch their share of each cold tile of weights.
+    neighbours = 2 if 2 * schedule.programs > device.sm_count else 1
+    step = overlapped(step, 2.11 * tile.width * neighbours / cdiv(problem.m, tile.rows) / _CLOCKS_PER_US)
+    if _tiles(problem, tile) > device.sm_count:  # in a long run, the power spent on loads lowers the clock
+        step *= 0.75 + 21 * (1 / tile.rows + 1 / tile.width)
     work = busiest * step + earlier_tiles * store
     # Cold weights that several SMs ask for arrive more slowly than those with one reader.
-    sharing = 1 if problem.m <= tile.rows else 1.29 if tile.rows == SLAB else 1.2
+    sharing = 1 if problem.m <= tile.rows else 1.15 if tile.rows == SLAB else 1.09
     memory = memory_us(sharing * problem.input_bytes + problem.output_bytes, device)
     return _LAUNCH_US + overlapped(work, memory) + last
 

@@ -4,15 +4,19 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gemmbench import Problem, cdiv
+from gemmbench_kernels.elements import promotes
 
 SLAB = 64
 """The rows of one wgmma."""
 HEIGHTS = (SLAB, 2 * SLAB, 3 * SLAB, 4 * SLAB)
 MOST_PARTS = 128
 MOST_STAGES = 12
+MOST_PRODUCTS = 4
 LARGEST_CLUSTER = 8
 BAND_ROWS = 2048
 """A wave of tiles in a band of this many rows is about square, and so reads least."""
+QUOTIENTS = 2**19
+"""The schedulers divide in floating point, which is exact for quotients below this."""
 
 
 class Schedule(NamedTuple):
@@ -41,10 +45,13 @@ class Schedule(NamedTuple):
 
 
 def clusters_at_once(sms: int, size: int) -> int:
-    """With one block on an SM. A cluster lies within a GPC: most have 16 or 18 SMs, and one may have 10."""
+    """With one block on an SM. A cluster lies within a GPC: most have 16 or 18 SMs, and one may have 10.
+
+    A few SMs are left over, since grids that need the very last place were measured to be a quarter slower.
+    """
     if size <= 2:
         return sms // size
-    return 16 // size * (sms - 12) // 16 if size <= LARGEST_CLUSTER else 0
+    return 16 // size * (sms - 16) // 16 if size <= LARGEST_CLUSTER else 0
 
 
 def deepest_pipeline(fits: Callable[[int, int], bool]) -> tuple[int, int]:
@@ -55,6 +62,20 @@ def deepest_pipeline(fits: Callable[[int, int], bool]) -> tuple[int, int]:
         for buffers in (1, 2)
     )
     return (with_two, 2) if with_two >= min(with_one, 5) else (with_one, 1)
+
+
+def products_in_flight(problem: Problem, rows: int, width: int, most: int = MOST_PRODUCTS) -> int:
+    """How many steps' products a warpgroup queues before it adds the first, as far as its registers go."""
+    if not promotes(problem) or rows > 3 * SLAB:
+        return 1
+    accumulators = (128 if rows == 3 * SLAB else 192) // (width // 2)
+    return max(1, min(most, MOST_PRODUCTS, accumulators - 1))
+
+
+def too_many_tiles(problem: Problem, block_m: int, block_n: int, block_k: int) -> str | None:
+    if max(problem.m // block_m, problem.n // block_n, problem.k // block_k) >= QUOTIENTS:
+        return f"the scheduler takes fewer than {QUOTIENTS:,} tiles along each of M, N and K"
+    return None
 
 
 def tile_rows(problem: Problem, block_m: int) -> int:

@@ -7,6 +7,8 @@ from typing import Any
 
 import tilelang.language as T
 
+from gemmbench_tilelang.kernels.parts import kept
+
 _ROUND = 256
 # A store that signals the receiver's barrier. A plain one would need a fence, as slow as a trip to L2.
 SEND = """
@@ -20,11 +22,35 @@ __device__ __forceinline__ void send(int rank, void *slot, void *bar, float a, f
 """
 
 
+QUOTIENT = """
+__device__ __forceinline__ int quotient(int x, int divisor) {
+  const int guess = (float)x * __fdividef(0.999999f, (float)divisor);
+  return guess + (x - guess * divisor >= divisor);
+}
+"""
+
+
+def quotient(x: Any, divisor: Any) -> Any:
+    """For results below `QUOTIENTS`, in a fraction of an integer division's time. The guess is never high."""
+    return T.call_pure_extern("int32", "quotient", x, divisor)
+
+
 def locate_tile(tile: Any, tiles_m: Any, tiles_n: Any, group_m: int) -> tuple[Any, Any]:
     """Walk the output in bands of group_m tile rows, so that tiles in flight share operands in L2."""
-    band, within = T.truncdiv(tile, group_m * tiles_n), T.truncmod(tile, group_m * tiles_n)
-    height = T.min(tiles_m - band * group_m, group_m)
-    return band * group_m + T.truncmod(within, height), T.truncdiv(within, height)
+    (top,) = kept(quotient(tile, group_m * tiles_n) * group_m)
+    within, height = kept(tile - top * tiles_n, T.min(tiles_m - top, group_m))
+    (tile_n,) = kept(quotient(within, height))
+    return top + within - tile_n * height, tile_n
+
+
+def share_of_tile(item: Any, whole_tiles: Any, parts: Any) -> tuple[Any, Any, Any]:
+    """A persistent block's item, as a tile, its part of K and the number of parts.
+
+    The first `whole_tiles` items fill whole waves. The later tiles are split, for all SMs to share.
+    """
+    tail = T.max(item - whole_tiles, 0)
+    (tile,) = kept(quotient(tail, parts))
+    return T.min(item, whole_tiles) + tile, tail - tile * parts, T.Select(item < whole_tiles, 1, parts)
 
 
 @T.macro
@@ -43,16 +69,6 @@ def collect(partials: Any, tile: Any, row: Any, column: Any) -> Any:
     """Sum an element's parts in a fixed order, as one expression, so that all the loads are in flight."""
     terms = [partials[tile, part, row, column] for part in range(int(partials.shape[1]))]
     return sum(terms[1:], terms[0])
-
-
-def share_of_tile(item: Any, whole_tiles: Any, parts: Any) -> tuple[Any, Any, Any]:
-    """A persistent block's item, as a tile, its part of K and the number of parts.
-
-    The first `whole_tiles` items fill whole waves. The later tiles are split, for all SMs to share.
-    """
-    tail = T.max(item - whole_tiles, 0)
-    tile = T.min(item, whole_tiles) + T.truncdiv(tail, parts)
-    return tile, T.truncmod(tail, parts), T.Select(item < whole_tiles, 1, parts)
 
 
 @T.macro
@@ -77,11 +93,13 @@ def meet(counters: Any, index: Any, part: Any, parts: Any) -> None:
     """
     T.assume(0 <= index < counters.shape[0])
     T.sync_warp()
+    seen = T.alloc_local((2,), "int32")
+    step = T.Select(part == 0, _ROUND - (parts - 1), 1)
     if T.get_thread_binding() % 32 == 0:
-        seen = T.alloc_local((2,), "int32")
-        step = T.Select(part == 0, _ROUND - (parts - 1), 1)
         seen[0] = T.atomic_add(counters[index], step, memory_order="acq_rel", return_prev=True)
-        seen[1] = seen[0] + step
-        while (seen[0] ^ seen[1]) & -_ROUND == 0:
-            seen[1] = T.atomic_load(counters[index], memory_order="acquire")
+    seen[0] = T.shfl_sync(seen[0], 0)
+    seen[1] = seen[0] + step
+    while (seen[0] ^ seen[1]) & -_ROUND == 0:
+        seen[1] = T.atomic_load(counters[index], memory_order="acquire")
+        seen[1] = T.shfl_sync(seen[1], 0)
     T.sync_warp()

@@ -5,13 +5,25 @@ import triton.language as tl
 
 
 @triton.jit
+def quotient(x: tl.tensor, divisor: tl.tensor) -> tl.tensor:
+    """For results below `QUOTIENTS`, in a fraction of an integer division's time. The guess is never high."""
+    guess = (x.to(tl.float32) * (0.999999 / divisor.to(tl.float32))).to(tl.int32)
+    return guess + (x - guess * divisor >= divisor).to(tl.int32)
+
+
+@triton.jit
 def locate_tile(
-    tile: tl.tensor, tiles_m: tl.tensor, tiles_n: tl.tensor, GROUP_M: tl.constexpr
+    tile: tl.tensor,
+    tiles_m: tl.tensor,
+    tiles_n: tl.tensor,
+    GROUP_M: tl.constexpr,
+    QUICK: tl.constexpr = False,
 ) -> tuple[tl.tensor, tl.tensor]:
     """Walk the output in bands of GROUP_M tile rows, so that tiles in flight share operands in L2."""
-    band, within = tile // (GROUP_M * tiles_n), tile % (GROUP_M * tiles_n)
-    height = tl.minimum(tiles_m - band * GROUP_M, GROUP_M)
-    return band * GROUP_M + within % height, within // height
+    top = GROUP_M * (quotient(tile, GROUP_M * tiles_n) if QUICK else tile // (GROUP_M * tiles_n))
+    within, height = tile - top * tiles_n, tl.minimum(tiles_m - top, GROUP_M)
+    tile_n = quotient(within, height) if QUICK else within // height
+    return top + within - tile_n * height, tile_n
 
 
 @triton.jit
@@ -55,7 +67,8 @@ def share_of_tile(item: tl.tensor, whole_tiles: tl.tensor, parts: tl.tensor) -> 
     The first `whole_tiles` items fill whole waves. The later tiles are split, for all SMs to share.
     """
     tail, split = tl.maximum(item - whole_tiles, 0), item >= whole_tiles
-    return tl.minimum(item, whole_tiles) + tail // parts, tail % parts, 1 + split.to(tl.int32) * (parts - 1)
+    tile = quotient(tail, parts)
+    return tl.minimum(item, whole_tiles) + tile, tail - tile * parts, 1 + split.to(tl.int32) * (parts - 1)
 
 
 @triton.jit

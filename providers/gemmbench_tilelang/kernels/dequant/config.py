@@ -19,6 +19,7 @@ from gemmbench_kernels import (
     overlapped,
     scale_word_depth,
     tile_rows,
+    too_many_tiles,
 )
 from gemmbench_tilelang.config import TileLangConfig
 
@@ -84,7 +85,11 @@ class DequantConfig(TileLangConfig):
             return f"split_k must be from 1 to {most}"
         if self.num_stages < 2:
             return "num_stages must be at least 2"
-        return super().invalid(problem, device) or self.not_positive("group_m")
+        return (
+            super().invalid(problem, device)
+            or self.not_positive("group_m")
+            or too_many_tiles(problem, self.block_m, self.block_n, self.block_k)
+        )
 
     @classmethod
     def suits(cls, problem: Problem, device: Device) -> bool:

@@ -16,7 +16,8 @@ from gemmbench_kernels import halves, scale_word_depth
 from gemmbench_tilelang.kernels.dequant import epilogue, unpack
 from gemmbench_tilelang.kernels.dequant.config import RUN, DequantConfig
 from gemmbench_tilelang.kernels.parts import advance, ceildiv, each, kept, stage_before
-from gemmbench_tilelang.kernels.scheduler import SEND, locate_tile, walk_groups
+from gemmbench_tilelang.kernels.scheduler import QUOTIENT, SEND, locate_tile, walk_groups
+from gemmbench_tilelang.kernels.warps import in_threads, wait_for_inputs, warp_index
 
 _HALF = RUN // 2
 _SWIZZLE_128 = 1  # in a wgmma descriptor
@@ -83,27 +84,32 @@ def dequant(problem: Problem, device: Device, config: DequantConfig) -> Any:
     ) -> None:
         cluster = config.split_k if config.split_k > 1 else None
         with T.Kernel(blocks, threads=threads + (128 if borrows else 32), cluster_dims=cluster) as index:
-            T.import_source(unpack.BIT_OPERATIONS + SEND)
+            T.import_source(unpack.BIT_OPERATIONS + QUOTIENT + SEND)
             block = _Block(problem, config, a, weights)
             T.annotate_min_blocks_per_sm(1)
-            T.pdl_sync()
-            T.pdl_trigger()
+            if problem.groups:  # finding a tile reads the groups' rows
+                T.pdl_sync()
             place = block.locate(index, m, n * halves(problem), group_starts, group_rows)
+            wait_for_inputs(place.row, block.line, block.first, block.steps)
+            T.pdl_trigger()
             if bool(problem.groups) and place.row >= place.end:  # the grid is a bound
                 T.thread_return()
-            if block.thread >= threads:
+            warp = warp_index()
+            if warp >= threads // 32:
                 if borrows:
                     T.dec_max_nreg(40)
-                if block.thread < threads + 32:
-                    _produce(block, place.row)
+                if warp == threads // 32:
+                    in_threads(threads, 32, _produce, block, place.row)
             else:
                 if borrows:
                     T.inc_max_nreg(232)
-                consumer = _Consumer(block)
-                writer = epilogue.Writer(problem, config, place, global_scale, bias, out)
-                epilogue.fetch(writer)
-                _consume(consumer)
-                epilogue.write(writer, consumer.acc, block.received)
+                in_threads(
+                    0,
+                    threads,
+                    _compute,
+                    block,
+                    epilogue.Writer(problem, config, place, global_scale, bias, out),
+                )
 
     return dequant_gemm
 
@@ -135,6 +141,14 @@ def _produce(block: _Block, row: Any) -> None:
         if T.shuffle_elect(32):
             T.mbarrier_arrive(block.filled[stage])
         advance(ring, config.num_stages)
+
+
+@T.macro
+def _compute(block: _Block, writer: epilogue.Writer) -> None:
+    consumer = _Consumer(block)
+    epilogue.fetch(writer)
+    _consume(consumer)
+    epilogue.write(writer, consumer.acc, block.received)
 
 
 @T.macro

@@ -21,9 +21,11 @@ from gemmbench_kernels import (
     deepest_pipeline,
     halves,
     misaligned_groups,
+    products_in_flight,
     promotes,
     ranked,
     tile_rows,
+    too_many_tiles,
     with_epilogue,
 )
 from gemmbench_tilelang.config import TileLangConfig, line_of_k
@@ -111,6 +113,11 @@ class PersistentConfig(TileLangConfig):
         steps = cdiv(problem.k, self.block_k) // self.clustered_parts(problem, device)
         return promotes(problem) and self.block_m * self.block_n > 128 * 128 and steps >= 8
 
+    def queued_products(self, problem: Problem) -> int:
+        """Half the stages are left to the loads. A warpgroup with several slabs takes them in turn."""
+        most = self.num_stages // 2 if self.block_m == self.threads // 2 else 1
+        return products_in_flight(problem, self.block_m, self.block_n, most)
+
     def blocks(self, problem: Problem, device: Device) -> int:
         """The size of the grid."""
         return self.schedule(problem, device).programs * math.prod(self.pair)
@@ -151,7 +158,11 @@ class PersistentConfig(TileLangConfig):
             return "the tile's accumulators do not fit in the registers"
         if not 1 <= self.split_k <= (MOST_PARTS if self.can_split(problem) else 1):
             return f"split_k must be from 1 to {MOST_PARTS}, and 1 with multicast or groups"
-        return misaligned_groups(problem) or problem.misaligned()
+        return (
+            too_many_tiles(problem, self.block_m, self.block_n, self.block_k)
+            or misaligned_groups(problem)
+            or problem.misaligned()
+        )
 
     @classmethod
     def suits(cls, problem: Problem, device: Device) -> bool:
@@ -159,8 +170,9 @@ class PersistentConfig(TileLangConfig):
 
     @classmethod
     def leads(cls, problem: Problem, device: Device) -> bool:
-        # The decode kernel's work on scales grows with the rows, and makes it the slower above 32.
-        return beyond_decode(problem, device) or (problem.m > DECODE_ROWS // 2 and promotes(problem))
+        # The decode kernel keeps only a few rows of 16 bits, and only with tiles enough to split K little.
+        few_tiles, narrow = cdiv(problem.n, 64) < device.sm_count // 8, problem.recipe.b_format.bits == 8
+        return beyond_decode(problem, device) or problem.m > DECODE_ROWS // 4 or narrow or few_tiles
 
     @classmethod
     def heuristic(cls, problem: Problem, device: Device) -> Self:

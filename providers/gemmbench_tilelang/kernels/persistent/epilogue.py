@@ -77,7 +77,7 @@ def _store(consumer: Consumer, item: Item, chunk: int) -> None:
         value = acc[i, (block.halves - 1) * block.width + left + j]
         sums = [consumer.gates[i, j], value] if block.halves > 1 else [value]
         consumer.chunk[i, j] = block.finished(sums, item, row + i, column + j)
-    if row + mine < item.end:
+    if row + consumer.warp * 16 < item.end:
         T.tma_store_wait(stages - 1 if chunk else 0)
         T.sync_warp()
         T.copy(consumer.chunk, staged)
@@ -94,12 +94,12 @@ def _store(consumer: Consumer, item: Item, chunk: int) -> None:
 def _sum_in_cluster(consumer: Consumer, item: Item) -> None:
     """The parts take the warps' rows in turn. Each adds the others' sums to its own, in a fixed order."""
     block, parts, slabs = consumer.block, consumer.block.config.cluster_parts, len(consumer.accs)
-    warp, words = block.thread // 32, 16 * slabs * block.config.block_n
+    warp, words = block.warp, 16 * slabs * block.config.block_n
     T.assume(0 <= warp < block.received.shape[0])
     inbox = warp // parts * (parts - 1) * words + block.thread % 32 * 4
     T.cluster_arrive_relaxed()  # no block reads its stages any more
     T.cluster_wait()
-    if item.row + consumer.tops[0] + warp % 4 * 16 < item.end:
+    if item.row + consumer.tops[0] + consumer.warp * 16 < item.end:
         if warp % parts != item.part:
             each(_send, slabs, consumer, inbox + (item.part + parts - 1 - warp % parts) % parts * words)
         else:
@@ -138,7 +138,7 @@ def _hand_in(consumer: Consumer, item: Item, slab: int) -> None:
     block, top, acc = consumer.block, consumer.tops[slab], consumer.accs[slab]
     index = block.index
     T.assume(0 <= index < block.args.partials.shape[0])
-    if item.row + top + consumer.thread // 32 * 16 < item.end:
+    if item.row + top + consumer.warp * 16 < item.end:
         for i, j in T.Parallel(*acc.shape):
             block.args.partials[index, (top + i) // 16, j // 16 * 256 + i % 16 * 16 + j % 16] = acc[i, j]
 
@@ -160,7 +160,7 @@ def _collect(consumer: Consumer, item: Item, slab: int) -> None:
     loaded = T.alloc_local((_AT_ONCE, _AT_ONCE, 4), partials.dtype)
     total = T.alloc_local((_AT_ONCE, 4), partials.dtype)
     values = T.alloc_local((4,), block.args.out.dtype)
-    if item.row + strip * 16 < item.end:
+    if item.row + consumer.tops[slab] + consumer.warp * 16 < item.end:
         for start in T.serial(first, last, together):
             T.clear(total)
             for base in T.serial(0, item.parts, _AT_ONCE):

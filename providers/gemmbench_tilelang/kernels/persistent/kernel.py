@@ -18,7 +18,8 @@ from gemmbench_kernels import SLAB, promotes
 from gemmbench_tilelang.kernels.parts import Buffers, advance, each, stage_before
 from gemmbench_tilelang.kernels.persistent import epilogue
 from gemmbench_tilelang.kernels.persistent.roles import Arguments, Block, Build, Consumer
-from gemmbench_tilelang.kernels.scheduler import SEND
+from gemmbench_tilelang.kernels.scheduler import QUOTIENT, SEND
+from gemmbench_tilelang.kernels.warps import in_threads
 
 _REGISTERS = {256: (232, 40), 384: (160, 32)}  # of a consumer and of the producer, by the consumers' threads
 
@@ -53,25 +54,25 @@ def persistent(problem: Problem, device: Device, config: Build) -> Any:
         parts: T.int32,
     ) -> None:
         with T.Kernel(blocks, threads=threads + 128, cluster_dims=cluster if cluster > 1 else None) as index:
-            T.import_source(SEND + epilogue.REGISTERS)
+            T.import_source(QUOTIENT + SEND + epilogue.REGISTERS)
             tensors = (a, b, a_scale, b_scale, out, group_starts, group_rows, bias, partials, counters)
             block = Block(problem, config, Arguments(*tensors, blocks, items, whole_tiles, parts), index)
             if paired:
                 T.cluster_sync()  # the partner's barriers must exist before they are signalled
-            T.pdl_sync()
-            T.pdl_trigger()
+            if problem.groups:  # finding a tile reads the groups' rows
+                T.pdl_sync()
             # Each warpgroup has its own copy of the code, in which its place in a tile is a constant.
-            if block.thread < 128:
-                _consume(Consumer(block, 0))
-            elif threads >= 256 and block.thread < 256:
-                _consume(Consumer(block, 1))
-            elif threads >= 384 and block.thread < 384:
-                _consume(Consumer(block, 2))
+            if block.warp < 4:
+                in_threads(0, 128, _consume, block, 0)
+            elif threads >= 256 and block.warp < 8:
+                in_threads(128, 128, _consume, block, 1)
+            elif threads >= 384 and block.warp < 12:
+                in_threads(256, 128, _consume, block, 2)
             else:
                 if threads in _REGISTERS:
                     T.dec_max_nreg(_REGISTERS[threads][1])
-                if block.thread < threads + 32:
-                    _produce(block)
+                if block.warp == threads // 32:
+                    in_threads(threads, 32, _produce, block)
             if paired:
                 T.cluster_sync()  # and must outlive the last signal
 
@@ -90,6 +91,7 @@ def _produce(block: Block) -> None:
         item = block.item(turn, cursor)
         row, line = item.row, item.group * block.halves * block.n + item.tile_n * block.width
         slot = (item.group * T.ceildiv(block.n, block.width) + item.tile_n) * slots
+        T.pdl_trigger()
         for step in T.serial(item.first_step, item.last_step):
             stage, k = ring[0], step * config.block_k
             T.assume(0 <= stage < config.num_stages)
@@ -129,8 +131,8 @@ def _load_weights(block: Block, line: Any, k: Any, stage: Any, half: int) -> Non
 
 
 @T.macro
-def _consume(consumer: Consumer) -> None:
-    block, config, cursor = consumer.block, consumer.block.config, T.alloc_local((3,), "int32")
+def _consume(block: Block, index: int) -> None:
+    consumer, config, cursor = Consumer(block, index), block.config, T.alloc_local((3,), "int32")
     if config.threads in _REGISTERS:
         T.inc_max_nreg(_REGISTERS[config.threads][0])
     T.clear(consumer.ring)
@@ -139,7 +141,9 @@ def _consume(consumer: Consumer) -> None:
         item = block.item(turn, cursor)
         if item.row + consumer.tops[0] < item.end:
             epilogue.prefetch(consumer, item)
-            if promotes(block.problem):
+            if config.products > 1:
+                _promote_together(consumer, item.last_step - item.first_step)
+            elif promotes(block.problem):
                 _promote(consumer, item.last_step - item.first_step)
             else:
                 _accumulate(consumer, item.last_step - item.first_step)
@@ -186,7 +190,7 @@ def _promote(consumer: Consumer, steps: Any) -> None:
     slabs, config = len(consumer.accs), consumer.block.config
     each(_clear, slabs, consumer)
     if config.ahead:
-        T.clear(consumer.product)
+        T.clear(consumer.products[0])
         if consumer.block.block_scaled:
             T.clear(consumer.row_scale)
             T.clear(consumer.column_scale)
@@ -198,7 +202,7 @@ def _promote(consumer: Consumer, steps: Any) -> None:
         advance(consumer.ring, config.num_stages)
         each(_next_product, slabs, consumer, stage, step + 1 < steps)
     if config.ahead:
-        _add_scaled(consumer, slabs - 1)
+        _add_scaled(consumer, consumer.products[0], slabs - 1)
 
 
 @T.macro
@@ -231,8 +235,8 @@ def _add_product(consumer: Consumer, stage: Any, first: Any, slab: int) -> None:
 def _next_product(consumer: Consumer, stage: Any, more: Any, slab: int) -> None:
     block, last, ahead = consumer.block, slab == len(consumer.accs) - 1, consumer.block.config.ahead
     if ahead:
-        _add_scaled(consumer, slab - 1)
-    consumer.multiply(stage, slab, consumer.product, True)
+        _add_scaled(consumer, consumer.products[0], slab - 1)
+    consumer.multiply(stage, slab, consumer.products[0], True)
     if block.block_scaled:
         for i in T.Parallel(SLAB):
             consumer.row_scale[i] = block.row_scales[stage, consumer.tops[slab] + i]
@@ -241,18 +245,55 @@ def _next_product(consumer: Consumer, stage: Any, more: Any, slab: int) -> None:
     if ahead and last and more:
         _next_filled(consumer)
     T.wait_wgmma(0)
-    T.warpgroup_fence_operand(consumer.product, num_regs=block.config.block_n // 2)
+    T.warpgroup_fence_operand(consumer.products[0], num_regs=block.config.block_n // 2)
     if last:
         _release(consumer, stage)
     if not ahead:
-        _add_scaled(consumer, slab)
+        _add_scaled(consumer, consumer.products[0], slab)
 
 
 @T.macro
-def _add_scaled(consumer: Consumer, slab: int) -> None:
-    acc, product = consumer.accs[slab], consumer.product
+def _add_scaled(consumer: Consumer, product: Any, slab: int) -> None:
+    acc = consumer.accs[slab]
     for i, j in T.Parallel(*acc.shape):
         if consumer.block.block_scaled:
             acc[i, j] += product[i, j] * (consumer.row_scale[i] * consumer.scale_of_column(j))
         else:
             acc[i, j] += product[i, j]
+
+
+@T.macro
+def _promote_together(consumer: Consumer, steps: Any) -> None:
+    count = len(consumer.products)
+    stages = T.alloc_local((count,), "int32")
+    T.clear(consumer.accs[0])
+    for _ in T.serial(T.truncdiv(steps, count)):
+        each(_queue_product, count, consumer, stages)
+        each(_take_product, count, consumer, stages, count)
+    for _ in T.serial(T.truncmod(steps, count)):
+        _queue_product(consumer, stages, 0)
+        _take_product(consumer, stages, 1, 0)
+
+
+@T.macro
+def _queue_product(consumer: Consumer, stages: Any, index: int) -> None:
+    stage = _next_filled(consumer)
+    T.assume(0 <= stage < consumer.block.config.num_stages)
+    stages[index] = stage
+    consumer.multiply(stage, 0, consumer.products[index], True)
+    advance(consumer.ring, consumer.block.config.num_stages)
+
+
+@T.macro
+def _take_product(consumer: Consumer, stages: Any, count: int, index: int) -> None:
+    block, stage = consumer.block, stages[index]
+    T.assume(0 <= stage < block.config.num_stages)
+    if block.block_scaled:
+        for i in T.Parallel(SLAB):
+            consumer.row_scale[i] = block.row_scales[stage, consumer.tops[0] + i]
+        for part in T.unroll(consumer.column_scale.shape[0]):
+            consumer.column_scale[part] = block.column_scales[stage, part]
+    T.wait_wgmma(count - 1 - index)
+    T.warpgroup_fence_operand(consumer.products[index], num_regs=block.config.block_n // 2)
+    _release(consumer, stage)
+    _add_scaled(consumer, consumer.products[index], 0)

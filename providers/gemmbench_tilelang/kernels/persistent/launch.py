@@ -48,12 +48,13 @@ class PersistentLauncher(TileLangLauncher):
             **vars(replace(config, split_k=min(config.split_k, 2))),
             cluster_parts=config.clustered_parts(problem, device),
             ahead=config.looks_ahead(problem, device),
+            products=config.queued_products(problem),
         )
 
     @staticmethod
     def built_for(problem: Problem, config: PersistentConfig) -> Problem:
         """The sizes are arguments. TMA is slow to fill rows that do not exist, so a lone tile loads fewer."""
-        rows = min(config.block_m, cdiv(problem.stored_rows, 16) * 16)
+        rows = 8 if problem.stored_rows <= 8 else min(config.block_m, cdiv(problem.stored_rows, 16) * 16)
         return replace(problem, m=rows, n=2, k=1, groups=problem.groups and Groups((rows,)))
 
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]:

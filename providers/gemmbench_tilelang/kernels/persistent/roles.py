@@ -11,7 +11,8 @@ from gemmbench import ELEMENTS, Problem
 from gemmbench_kernels import SLAB, halves, promotes
 from gemmbench_tilelang.kernels.parts import Tensors, ceildiv, finish, kept
 from gemmbench_tilelang.kernels.persistent.config import PersistentConfig
-from gemmbench_tilelang.kernels.scheduler import locate_tile, share_of_tile, walk_groups
+from gemmbench_tilelang.kernels.scheduler import locate_tile, quotient, share_of_tile, walk_groups
+from gemmbench_tilelang.kernels.warps import wait_for_inputs, warp_index
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Build(PersistentConfig):
 
     cluster_parts: int = 1
     ahead: bool = False
+    products: int = 1
 
 
 class Arguments(NamedTuple):
@@ -59,11 +61,12 @@ class Block:
         self.cluster = math.prod(config.pair)
         self.splits = config.split_k > 1
         self.thread = T.get_thread_binding()
+        self.warp = warp_index()
         self.m, self.n = arguments.out.shape
         self.halves, self.width = halves(problem), config.out_width(problem)
         self.steps = T.ceildiv(arguments.a.shape[1], config.block_k)
         self._first, self._stride = index // self.cluster, arguments.blocks // self.cluster
-        self.turns = ceildiv(arguments.items - self._first, self._stride)
+        (self.turns,) = kept(quotient(arguments.items - self._first + self._stride - 1, self._stride))
 
         stages = config.num_stages
         self.a_tiles = T.alloc_shared((stages, config.block_m, config.block_k), arguments.a.dtype)
@@ -80,7 +83,7 @@ class Block:
             self.inbox = self.a_tiles if config.block_m > config.block_n else self.b_tiles
 
     def item(self, turn: Any, cursor: Any) -> Item:
-        """What this block takes in a turn. The blocks of a cluster walk the output together."""
+        """What this block takes in a turn, once the kernel before has ended. A cluster walks together."""
         config, args, (down, across) = self.config, self.args, self.config.pair
         tile, part, parts = self._first + turn * self._stride, 0, 1
         top, rows, group, steps = 0, self.m, 0, self.steps
@@ -94,14 +97,16 @@ class Block:
             tile, part, parts = kept(*share_of_tile(tile, args.whole_tiles, args.parts))
         (tiles_m,) = kept(T.max(ceildiv(rows, down * config.block_m), 1))
         tile_m, tile_n = locate_tile(tile, tiles_m, tiles_n, max(1, config.group_m // down))
+        divide = quotient if self.splits else T.truncdiv
         rank = self.index % self.cluster
         row, end, tile_n, first, last = kept(
             top + (tile_m * down + rank % down) * config.block_m,
             top + rows,
             tile_n * across + rank % across,
-            T.truncdiv(part * steps, parts),
-            T.truncdiv((part + 1) * steps, parts),
+            divide(part * steps, parts),
+            divide((part + 1) * steps, parts),
         )
+        wait_for_inputs(row, tile_n, first, last)
         return Item(row, end, tile_n, group, first, last, part, parts)
 
     def finished(self, sums: list[Any], item: Item, row: Any, column: Any) -> Any:
@@ -115,11 +120,12 @@ class Consumer:
     def __init__(self, block: Block, index: int) -> None:
         self.block, config, problem, out = block, block.config, block.problem, block.args.out
         self.thread = block.thread - 128 * index
+        self.warp = block.warp - 4 * index
         self.tops = range(index * SLAB, config.block_m, config.threads // 128 * SLAB)
         shape, acc_type = (SLAB, config.block_n), ELEMENTS[problem.recipe.accumulator].torch_name
         self.accs = [T.alloc_fragment(shape, acc_type) for _ in self.tops]
         if promotes(problem):
-            self.product = T.alloc_fragment(shape, acc_type)
+            self.products = [T.alloc_fragment(shape, acc_type) for _ in range(config.products)]
         if block.block_scaled:
             self.row_scale = T.alloc_fragment((SLAB,), "float32")
             self.column_scale = T.alloc_local((config.block_n // config.scale_span(problem),), "float32")

@@ -20,11 +20,14 @@ from gemmbench_kernels import (
     deepest_pipeline,
     halves,
     misaligned_groups,
+    products_in_flight,
     promotes,
     ranked,
+    too_many_tiles,
     with_epilogue,
 )
 from gemmbench_triton.config import TritonConfig, line_of_k, next_power_of_2, uses_tensor_cores
+from gemmbench_triton.kernels.decode.config import DecodeConfig
 
 _WIDTHS = (16, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256)
 
@@ -59,6 +62,11 @@ class SpecializedConfig(TritonConfig):
         widest = 128 if self.consumers == 3 else 16 * problem.recipe.a_format.bits
         first = min(1 << self.block_n.bit_length() - 1, widest)
         return (first, self.block_n - first) if self.block_n > first else (first,)
+
+    def products(self, problem: Problem) -> int:
+        """Half the stages are left to the loads. Several warpgroups gain nothing past two products."""
+        most = self.num_stages // 2 if self.consumers == 1 else min(2, self.num_stages // 2)
+        return products_in_flight(problem, self.block_m, self.block_n, most)
 
     def tile(self, problem: Problem) -> Tile:
         strips = self.strips(problem)
@@ -100,7 +108,12 @@ class SpecializedConfig(TritonConfig):
             return f"tail_pieces must be from 1 to {MOST_PARTS}"
         if not (1 <= self.out_stages <= 8 and self.num_stages >= 2):
             return "out_stages must be from 1 to 8, and num_stages at least 2"
-        return self.not_positive("group_m") or misaligned_groups(problem) or problem.misaligned()
+        return (
+            self.not_positive("group_m")
+            or too_many_tiles(problem, self.block_m, self.block_n, self.block_k)
+            or misaligned_groups(problem)
+            or problem.misaligned()
+        )
 
     @classmethod
     def suits(cls, problem: Problem, device: Device) -> bool:
@@ -108,11 +121,17 @@ class SpecializedConfig(TritonConfig):
 
     @classmethod
     def leads(cls, problem: Problem, device: Device) -> bool:
-        # In the decode kernel one block sums all parts of a split tile, which is slow with many rows.
-        splits = cdiv(problem.n, 64) < device.sm_count // 2
-        return beyond_decode(problem, device) or (
-            problem.m > DECODE_ROWS // 2 and promotes(problem) and splits
-        )
+        if beyond_decode(problem, device):
+            return True
+        narrow = problem.recipe.b_format.bits == 8
+        if problem.m <= DECODE_ROWS // 2 and not narrow:
+            return False
+        # A swapped decode kernel's work on 8-bit weights grows with the rows. With fewer, or with wider
+        # weights, this kernel wins where its narrow tiles spare it a split.
+        if narrow and problem.m > DECODE_ROWS // 4:
+            return True
+        decode, own = DecodeConfig.heuristic(problem, device), cls.heuristic(problem, device)
+        return decode.split_k > 1 and (own.tail_pieces == 1 or problem.m > 3 * DECODE_ROWS // 4)
 
     @classmethod
     def heuristic(cls, problem: Problem, device: Device) -> Self:

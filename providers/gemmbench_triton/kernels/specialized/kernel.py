@@ -36,6 +36,7 @@ def _produce(
     cursor = (gl.to_tensor(0), gl.to_tensor(0))
     for item in range(gl.program_id(0), items, gl.num_programs(0)):
         place, share, cursor = locate(item, cursor, work, b, len(a) * SLAB, ACTIVATION == "swiglu")
+        gdc_launch_dependents()
         row, end, columns, group = place
         slabs = gl.minimum(gl.cdiv(end - row, SLAB), len(a))  # the others hold only padding
         for step in range(share[0], share[1]):
@@ -66,6 +67,7 @@ def _compute(
     shared: tl.tuple,
     staged: tl.tensor,
     CONSUMER: gl.constexpr,
+    PRODUCTS: gl.constexpr,
     SCALING: gl.constexpr,
     ACTIVATION: gl.constexpr,
 ) -> tl.tuple:
@@ -92,7 +94,7 @@ def _compute(
     if SCALING == "none" or b[0].dtype == gl.int8:
         accs, stage, lap = accumulate(slabs, share, ring, stage, lap)
     else:
-        accs, stage, lap = promote(slabs, share, b_scales, ring, stage, lap)
+        accs, stage, lap = promote(slabs, share, b_scales, ring, (stage, lap), PRODUCTS)
 
     FIRST_WIDTH: gl.constexpr = b[0].block_shape[0]
     WIDTH: gl.constexpr = FIRST_WIDTH + (b[1].block_shape[0] if len(b) > 1 else 0)
@@ -131,6 +133,7 @@ def _consume(
     shared: tl.tuple,
     staged: tl.tensor,
     CONSUMER: gl.constexpr,
+    PRODUCTS: gl.constexpr,
     SCALING: gl.constexpr,
     ACTIVATION: gl.constexpr,
 ) -> None:
@@ -146,10 +149,21 @@ def _consume(
             stage, lap = skip(share, ring, state[0], state[1])
             state = (stage, lap, state[2])
         elif SLABS < 4 or rows <= (CONSUMER + 2) * SLAB:
-            state = _compute((CONSUMER,), place, share, state, shared, staged, CONSUMER, SCALING, ACTIVATION)
+            state = _compute(
+                (CONSUMER,), place, share, state, shared, staged, CONSUMER, PRODUCTS, SCALING, ACTIVATION
+            )
         else:
             state = _compute(
-                (CONSUMER, CONSUMER + 2), place, share, state, shared, staged, CONSUMER, SCALING, ACTIVATION
+                (CONSUMER, CONSUMER + 2),
+                place,
+                share,
+                state,
+                shared,
+                staged,
+                CONSUMER,
+                PRODUCTS,
+                SCALING,
+                ACTIVATION,
             )
     tma.store_wait(0)
 
@@ -200,6 +214,7 @@ def specialized_gemm(
     SLABS: gl.constexpr,
     STAGES: gl.constexpr,
     OUT_STAGES: gl.constexpr,
+    PRODUCTS: gl.constexpr,
     SCALING: gl.constexpr,
     ACTIVATION: gl.constexpr,
 ) -> None:
@@ -232,13 +247,13 @@ def specialized_gemm(
     for _ in gl.static_range(CONSUMERS):
         staged += (_stages(out_boxes, OUT_STAGES, SLAB),)
 
-    gdc_wait()
-    gdc_launch_dependents()
+    if len(routing):  # finding a tile reads the groups' rows
+        gdc_wait()
     # The lists give the warps and the registers of each part after the first.
     if CONSUMERS == 1:
         gl.warp_specialize(
             [
-                (_consume, (shared, staged[0], gl.constexpr(0), SCALING, ACTIVATION)),
+                (_consume, (shared, staged[0], gl.constexpr(0), PRODUCTS, SCALING, ACTIVATION)),
                 (_produce, (slabs, strips, block_scales, work, ring, ACTIVATION)),
             ],
             [1],
@@ -247,8 +262,8 @@ def specialized_gemm(
     elif CONSUMERS == 2:
         gl.warp_specialize(
             [
-                (_consume, (shared, staged[0], gl.constexpr(0), SCALING, ACTIVATION)),
-                (_consume, (shared, staged[1], gl.constexpr(1), SCALING, ACTIVATION)),
+                (_consume, (shared, staged[0], gl.constexpr(0), PRODUCTS, SCALING, ACTIVATION)),
+                (_consume, (shared, staged[1], gl.constexpr(1), PRODUCTS, SCALING, ACTIVATION)),
                 (_produce, (slabs, strips, block_scales, work, ring, ACTIVATION)),
             ],
             [4, 1],
@@ -257,9 +272,9 @@ def specialized_gemm(
     else:
         gl.warp_specialize(
             [
-                (_consume, (shared, staged[0], gl.constexpr(0), SCALING, ACTIVATION)),
-                (_consume, (shared, staged[1], gl.constexpr(1), SCALING, ACTIVATION)),
-                (_consume, (shared, staged[2], gl.constexpr(2), SCALING, ACTIVATION)),
+                (_consume, (shared, staged[0], gl.constexpr(0), PRODUCTS, SCALING, ACTIVATION)),
+                (_consume, (shared, staged[1], gl.constexpr(1), PRODUCTS, SCALING, ACTIVATION)),
+                (_consume, (shared, staged[2], gl.constexpr(2), PRODUCTS, SCALING, ACTIVATION)),
                 (_produce, (slabs, strips, block_scales, work, ring, ACTIVATION)),
             ],
             [4, 4, 1],

@@ -42,6 +42,7 @@ class SpecializedLauncher(TritonLauncher):
             "SLABS": config.block_m // SLAB,
             "STAGES": config.num_stages,
             "OUT_STAGES": config.out_stages,
+            "PRODUCTS": config.products(problem),
             "SCALING": problem.recipe.a_scaling,
             "ACTIVATION": problem.activation,
             "num_warps": 4,

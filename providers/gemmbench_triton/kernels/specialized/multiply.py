@@ -94,41 +94,74 @@ def _from_lane(value: tl.tensor, lane: tl.tensor) -> tl.tensor:
 
 
 @gluon.jit
-def promote(
-    slabs: tl.tuple, share: tl.tuple, b_scales: tl.tuple, ring: tl.tuple, stage: tl.tensor, lap: tl.tensor
+def _add_products(
+    accs: tl.tuple,
+    slabs: tl.tuple,
+    by_lane: tl.tuple,
+    lane: tl.tensor,
+    ring: tl.tuple,
+    state: tl.tuple,
+    STEPS: gl.constexpr,
 ) -> tl.tuple:
-    """Hopper's fp8 tensor cores keep about 14 bits, so each step's product is scaled and added in fp32."""
+    """Queue the wgmmas of some steps, and add each product under the next one's."""
     a_tiles, b_tiles, scale_tiles, filled, emptied = ring
     STRIPS: gl.constexpr = len(b_tiles)
-    accs, coming = _zeros(b_tiles, len(slabs)), _scales_by_lane(b_scales, share[0], share[1])
-    for first in range(share[0], share[1], 32):
-        by_lane, coming = coming, _scales_by_lane(b_scales, first + 32, share[1])
-        for lane in range(gl.minimum(32, share[1] - first)):
-            mbarrier.wait(filled.index(stage), lap)
-            sums = ()
-            for slab in gl.static_range(len(slabs)):
-                left, pending, scales = a_tiles[slabs[slab]].index(stage), (), ()
-                for strip in gl.static_range(STRIPS):
-                    right = b_tiles[strip].index(stage).permute((1, 0))
-                    zero = _zero(b_tiles[strip])
-                    pending += (hopper.warpgroup_mma(left, right, zero, use_acc=False, is_async=True),)
-                for strip in gl.static_range(len(b_scales)):
-                    of_rows = scale_tiles.index(stage).slice(slabs[slab] * SLAB, SLAB)
-                    of_rows = of_rows.load(gl.SliceLayout(1, accs[strip].type.layout))
-                    scales += (of_rows * _from_lane(by_lane[strip], lane),)
-                for strip in gl.static_range(STRIPS):  # the first strip is added under the second's wgmma
-                    product = hopper.warpgroup_mma_wait(STRIPS - 1 - strip, deps=(pending[strip],))
-                    if len(sums) == len(accs) - 1:
-                        mbarrier.arrive(emptied.index(stage))
-                    if len(scales):
-                        product = product * scales[strip][:, None]
-                    product = accs[len(sums)] + product
-                    if slab < len(slabs) - 1 and strip == STRIPS - 1:
-                        # Two waits that pass at once. The first keeps LLVM, and the second ptxas, from moving
-                        # the sum under the next product, for which there are not the registers.
-                        product = hopper.warpgroup_mma_wait(0, deps=(product,))
-                        mbarrier.wait(filled.index(stage), lap)
-                    sums += (product,)
-            accs = sums
-            stage, lap = next_stage(stage, lap, filled.shape[0])
-    return accs, stage, lap
+    stages, laps, sums = (), (), ()
+    for _ in gl.static_range(STEPS):
+        stages += (state[0],)
+        laps += (state[1],)
+        state = next_stage(state[0], state[1], filled.shape[0])
+    for slab in gl.static_range(len(slabs)):
+        pending, scales = (), ()
+        for step in gl.static_range(STEPS):
+            # For a second slab it passes at once, but keeps ptxas from moving the first one's sum under this
+            # product, for which there are not the registers.
+            mbarrier.wait(filled.index(stages[step]), laps[step])
+            left = a_tiles[slabs[slab]].index(stages[step])
+            for strip in gl.static_range(STRIPS):
+                right, zero = b_tiles[strip].index(stages[step]).permute((1, 0)), _zero(b_tiles[strip])
+                pending += (hopper.warpgroup_mma(left, right, zero, use_acc=False, is_async=True),)
+        for step in gl.static_range(STEPS):
+            for strip in gl.static_range(len(by_lane)):
+                of_rows = scale_tiles.index(stages[step]).slice(slabs[slab] * SLAB, SLAB)
+                of_rows = of_rows.load(gl.SliceLayout(1, accs[strip].type.layout))
+                scales += (of_rows * _from_lane(by_lane[strip], lane + step),)
+        totals = ()
+        for strip in gl.static_range(STRIPS):
+            totals += (accs[slab * STRIPS + strip],)
+        for index in gl.static_range(STEPS * STRIPS):
+            product = hopper.warpgroup_mma_wait(STEPS * STRIPS - 1 - index, deps=(pending[index],))
+            if slab == len(slabs) - 1 and index % STRIPS == STRIPS - 1:
+                mbarrier.arrive(emptied.index(stages[index // STRIPS]))
+            if len(scales):
+                product = product * scales[index][:, None]
+            product = totals[index] + product
+            if slab < len(slabs) - 1 and index == STRIPS - 1:  # and this keeps LLVM from the same
+                product = hopper.warpgroup_mma_wait(0, deps=(product,))
+            totals += (product,)
+        for strip in gl.static_range(STRIPS):
+            sums += (totals[STEPS * STRIPS + strip],)
+    return sums, state
+
+
+@gluon.jit
+def promote(
+    slabs: tl.tuple,
+    share: tl.tuple,
+    b_scales: tl.tuple,
+    ring: tl.tuple,
+    state: tl.tuple,
+    PRODUCTS: gl.constexpr,
+) -> tl.tuple:
+    """Hopper's fp8 tensor cores keep about 14 bits, so each step's product is scaled and added in fp32."""
+    LANES: gl.constexpr = 32 // PRODUCTS * PRODUCTS
+    accs, coming = _zeros(ring[1], len(slabs)), _scales_by_lane(b_scales, share[0], share[1])
+    for first in range(share[0], share[1], LANES):
+        by_lane, coming = coming, _scales_by_lane(b_scales, first + LANES, share[1])
+        steps = gl.minimum(LANES, share[1] - first)
+        for lane in range(0, steps - PRODUCTS + 1, PRODUCTS):
+            accs, state = _add_products(accs, slabs, by_lane, lane, ring, state, PRODUCTS)
+        if PRODUCTS > 1:
+            for lane in range(steps - steps % PRODUCTS, steps):
+                accs, state = _add_products(accs, slabs, by_lane, lane, ring, state, 1)
+    return accs, state[0], state[1]

@@ -13,8 +13,9 @@ import triton.language as tl
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import tma
+from triton.language.extra.cuda import gdc_wait
 
-from gemmbench_triton.kernels.scheduler import locate_tile, share_of_tile, walk_groups
+from gemmbench_triton.kernels.scheduler import locate_tile, quotient, share_of_tile, walk_groups
 
 SLAB = gl.constexpr(64)
 
@@ -34,7 +35,10 @@ def next_stage(stage: tl.tensor, lap: tl.tensor, STAGES: gl.constexpr) -> tl.tup
 def locate(
     item: tl.tensor, cursor: tl.tuple, work: tl.tuple, b: tl.tuple, BLOCK_M: gl.constexpr, GATED: gl.constexpr
 ) -> tl.tuple:
-    """An item's place (first row, end of the real rows, strips' columns, group), and its share of K."""
+    """An item's place (first row, end of the real rows, strips' columns, group), and its share of K.
+
+    It returns once the kernel before this one has ended.
+    """
     M, N, steps, tiles_n, group_m, _, whole_tiles, parts, groups = work
     group, first_tile = cursor
     if len(groups):
@@ -46,12 +50,15 @@ def locate(
     else:
         top, rows = 0, M
         tile, part, parts = share_of_tile(item, whole_tiles, parts)
-    tile_m, tile_n = locate_tile(tile, gl.maximum(gl.cdiv(rows, BLOCK_M), 1), tiles_n, group_m)
+    tile_m, tile_n = locate_tile(tile, gl.maximum(gl.cdiv(rows, BLOCK_M), 1), tiles_n, group_m, True)
     columns = (tile_n * b[0].block_shape[0],)
     if GATED:
         columns += (N // 2 + columns[0],)
     elif len(b) > 1:
         columns += (tiles_n * b[0].block_shape[0] + tile_n * b[1].block_shape[0],)
     place = (top + tile_m * BLOCK_M, top + rows, columns, group)
-    share = (part * steps // parts, (part + 1) * steps // parts, part, parts)
+    share = (quotient(part * steps, parts), quotient((part + 1) * steps, parts), part, parts)
+    # This always holds. It keeps the divisions ahead of the wait, where they run under the kernel before.
+    if place[0] | columns[0] | share[0] | share[1] >= 0:
+        gdc_wait()
     return place, share, (group, first_tile)
