@@ -83,6 +83,24 @@ def test_the_dequant_kernels_on_ragged_edges(hopper, provider, dtype, shape, fie
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("problem", "block_m"),
+    [
+        (Problem(700, 1001, 1152, "bf16_int4"), 256),
+        (Problem(700, 1000, 128, "bf16_fp8", bias=True), 128),
+        (Problem(433, 1000, 640, "bf16_mxfp4", activation="swiglu", groups=Groups((3, 0, 300, 130, 0))), 96),
+    ],
+    ids=str,
+)
+def test_a_block_of_tilelangs_dequant_kernel_takes_several_tiles(hopper, problem, block_m):
+    few_sms = replace(hopper, sm_count=7)
+    pins = {"kernel": "dequant", "block_m": block_m, "block_n": 128, "block_k": 128, "split_k": 1}
+    pins["num_stages"] = 3 if block_m > 128 else 4
+    assert TileLangProvider().parse(TileLangProvider().pin(problem, few_sms, pins)).persists(problem, few_sms)
+    assert_right_and_repeatable(TileLangProvider, problem, few_sms, pins)
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize(("dtype", "codes"), SCALE_CODES)
 def test_tilelangs_fp4_weights_come_out_exact_at_any_scale(hopper, dtype, codes):
     assert_exact_at_any_scale(TileLangProvider, hopper, dtype, codes)

@@ -120,9 +120,7 @@ def test_more_tiles_than_the_scheduler_can_count_are_refused(provider):
     ],
     ids=str,
 )
-def test_the_decode_kernel_gives_way_to_more_rows_or_too_few_tiles(
-    provider, problem, decode
-):
+def test_the_decode_kernel_gives_way_to_more_rows_or_too_few_tiles(provider, problem, decode):
     assert (provider().candidates(problem, H100)[0].kernel == "decode") == decode
 
 

@@ -66,6 +66,10 @@ class DequantConfig(TileLangConfig):
         """About what a consumer's thread needs: the accumulators, a step's weights and their addresses."""
         return self.block_m // 2 * (1 + self.scales_the_product(problem)) + 64
 
+    def persists(self, problem: Problem, device: Device) -> bool:
+        """Blocks that share an SM hide each other's start, and those of a cluster overwrite their stages."""
+        return self.split_k == 1 and 2 * self.shared_bytes(problem) > device.shared_memory
+
     def invalid(self, problem: Problem, device: Device) -> str | None:
         if not narrow_weights(problem):
             return "the dequant kernel takes only weights that are narrower than A"

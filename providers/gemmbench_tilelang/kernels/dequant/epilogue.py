@@ -7,7 +7,21 @@ import tilelang.language as T
 from gemmbench import Problem, cdiv
 from gemmbench_kernels import halves
 from gemmbench_tilelang.kernels.dequant.config import DequantConfig
-from gemmbench_tilelang.kernels.parts import activated, each, store_vector
+from gemmbench_tilelang.kernels.parts import activated, each
+
+# TileLang would branch around each store, and work its address out afresh: four times the instructions.
+STORE = """
+template <class Bits>
+__device__ __forceinline__ void store(void *out, int n, int top, int column, int row, int rows, Bits bits) {
+  const void *place = (short *)out + ((long)top * n + column) + (long)row * n;
+  if constexpr (sizeof(Bits) == 4)
+    asm volatile("{.reg .pred p; setp.lt.s32 p, %0, %1; @p st.global.b32 [%2], %3;}"
+                 :: "r"(row), "r"(rows), "l"(place), "r"(bits));
+  else
+    asm volatile("{.reg .pred p; setp.lt.s32 p, %0, %1; @p st.global.b16 [%2], %3;}"
+                 :: "r"(row), "r"(rows), "l"(place), "h"(bits));
+}
+"""
 
 
 class Place(NamedTuple):
@@ -28,6 +42,13 @@ class Writer:
         self.thread = T.get_thread_binding()
         self.column = place.column + self.thread // 4 * 2
         self.terms = T.alloc_local((3,), "float32")  # each column's bias, and the global scale
+
+    def store(self, row: Any, offset: int, bits: Any) -> Any:
+        """Both the row and the offset count from the thread's first element."""
+        n, top = self.out.shape[1], self.place.row + self.thread % 4 * 2
+        column = self.column // halves(self.problem) + offset
+        rows = T.Select(column < n, self.place.end - top, 0)
+        return T.call_extern("handle", "store", self.out.data, n, top, column, row, rows, bits)
 
 
 @T.macro
@@ -78,17 +99,16 @@ def _finished(writer: Writer, sums: list[Any]) -> list[Any]:
 
 @T.macro
 def _store(writer: Writer, sums: list[Any], run: Any, second: int) -> None:
-    out, values = writer.out, _finished(writer, sums[second::2])
-    row = writer.place.row + 8 * run + writer.thread % 4 * 2 + second
-    column = writer.column // halves(writer.problem)
-    if row < writer.place.end and column < out.shape[1]:
-        if len(values) == 1:
-            out[row, column] = values[0]
-        elif writer.problem.n % 2:
-            out[row, column] = values[0]
-            out[row, column + 1] = values[1]
-        else:
-            pair = T.alloc_local((2,), out.dtype)
-            pair[0] = values[0]
-            pair[1] = values[1]
-            store_vector(out[row, column], pair)
+    values, row = _finished(writer, sums[second::2]), 8 * run + second
+    if len(values) == 1 or writer.problem.n % 2:
+        each(_store_one, len(values), writer, values, row)
+    else:
+        pair = T.alloc_local((2,), writer.out.dtype)
+        pair[0] = values[0]
+        pair[1] = values[1]
+        writer.store(row, 0, T.reinterpret(pair[0:2], "uint32"))
+
+
+@T.macro
+def _store_one(writer: Writer, values: list[Any], row: Any, index: int) -> None:
+    writer.store(row, index, T.reinterpret(values[index], "uint16"))

@@ -3,10 +3,11 @@
 It computes the transpose: only wgmma's left operand can come from registers, where the weights are unpacked.
 One warp feeds a ring of stages by TMA. Each warpgroup takes 64 columns, and unpacks 64 of K while the
 64 before are multiplied. The blocks of a cluster share a tile's K, and sum it through their shared memory.
+A block that has an SM to itself is persistent, so that a tile's first loads run under the tile before.
 The sizes are arguments, so one build serves every shape.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import tilelang.language as T
 from tilelang.layout import make_full_bank_swizzled_layout
@@ -16,39 +17,71 @@ from gemmbench_kernels import halves, scale_word_depth
 from gemmbench_tilelang.kernels.dequant import epilogue, unpack
 from gemmbench_tilelang.kernels.dequant.config import RUN, DequantConfig
 from gemmbench_tilelang.kernels.parts import advance, ceildiv, each, kept, stage_before
-from gemmbench_tilelang.kernels.scheduler import QUOTIENT, SEND, locate_tile, walk_groups
+from gemmbench_tilelang.kernels.scheduler import QUOTIENT, SEND, locate_tile, quotient, walk_groups
 from gemmbench_tilelang.kernels.warps import in_threads, wait_for_inputs, warp_index
 
 _HALF = RUN // 2
 _SWIZZLE_128 = 1  # in a wgmma descriptor
 
 
+class _Arguments(NamedTuple):
+    a: Any
+    weights: Any
+    global_scale: Any
+    bias: Any
+    out: Any
+    group_starts: Any
+    group_rows: Any
+    blocks: Any
+    items: Any
+    """The tiles' parts."""
+
+
+class _Item(NamedTuple):
+    place: epilogue.Place
+    line: Any
+    """The tile's first, in the weights."""
+    first_step: Any
+    steps: Any
+    real: Any
+    """For groups, the number of items is only a bound."""
+
+
 class _Block:
     """Its buffers, and its share of the work."""
 
-    def __init__(self, problem: Problem, config: DequantConfig, a: Any, weights: Any) -> None:
-        self.problem, self.config, self.a, self.weights = problem, config, a, weights
+    def __init__(
+        self, problem: Problem, device: Device, config: DequantConfig, args: _Arguments, index: Any
+    ) -> None:
+        self.problem, self.config, self.args, self.index = problem, config, args, index
+        self.persists, self.turns = config.persists(problem, device), 1
+        if self.persists:
+            (self.turns,) = kept(quotient(args.items - index + args.blocks - 1, args.blocks))
         self.thread, stages = T.get_thread_binding(), config.num_stages
-        self.inputs = T.alloc_shared((stages, config.block_k // _HALF, config.block_m, _HALF), a.dtype)
+        self.inputs = T.alloc_shared((stages, config.block_k // _HALF, config.block_m, _HALF), args.a.dtype)
         self.packed = T.alloc_shared((stages, config.stage_words(problem)), "uint32")
         T.annotate_layout({self.inputs: make_full_bank_swizzled_layout(self.inputs)})
         self.filled = T.alloc_barrier([1] * stages)
         self.emptied = T.alloc_barrier([config.threads // 32] * stages)
         self.received = T.alloc_barrier([1]) if config.split_k > 1 else None
 
-    def locate(self, index: Any, m: Any, n: Any, starts: Any, counts: Any) -> epilogue.Place:
-        config, top, rows, group = self.config, 0, m, 0
+    def item(self, turn: Any, cursor: Any) -> _Item:
+        """What this block takes in a turn, once the kernel before has ended."""
+        config, args, group = self.config, self.args, 0
+        top, rows, index = 0, args.out.shape[0], self.index + turn * args.blocks
         tile, part = T.truncdiv(index, config.split_k), T.truncmod(index, config.split_k)
-        tiles_n, steps = ceildiv(n, config.block_n), ceildiv(self.a.shape[1], config.block_k)
+        tiles_n = ceildiv(args.out.shape[1] * halves(self.problem), config.block_n)
+        steps = ceildiv(args.a.shape[1], config.block_k)
         if self.problem.groups:
-            cursor = _cleared(T.alloc_local((3,), "int32"))
-            group, tile, rows = kept(*walk_groups(tile, cursor, counts, tiles_n, config.block_m))
-            top = starts[group]
+            group, tile, rows = kept(*walk_groups(tile, cursor, args.group_rows, tiles_n, config.block_m))
+            top = args.group_starts[group]
         tile_m, tile_n = locate_tile(tile, T.max(ceildiv(rows, config.block_m), 1), tiles_n, config.group_m)
         row, end, tile_n = kept(top + tile_m * config.block_m, top + rows, tile_n)
         first, last = (T.truncdiv(at * steps, config.split_k) for at in (part, part + 1))
-        self.first, self.steps, self.line = kept(first, last - first, (group * tiles_n + tile_n) * steps)
-        return epilogue.Place(row, end, tile_n * config.block_n, group, part)
+        line, first, count = kept((group * tiles_n + tile_n) * steps, first, last - first)
+        wait_for_inputs(row, line, first, count)
+        place = epilogue.Place(row, end, tile_n * config.block_n, group, part)
+        return _Item(place, line, first, count, row < end if self.problem.groups else True)
 
 
 class _Consumer:
@@ -81,35 +114,26 @@ def dequant(problem: Problem, device: Device, config: DequantConfig) -> Any:
         group_starts: T.Tensor((groups,), "int32"),
         group_rows: T.Tensor((groups,), "int32"),
         blocks: T.int32,
+        items: T.int32,
     ) -> None:
         cluster = config.split_k if config.split_k > 1 else None
         with T.Kernel(blocks, threads=threads + (128 if borrows else 32), cluster_dims=cluster) as index:
-            T.import_source(unpack.BIT_OPERATIONS + QUOTIENT + SEND)
-            block = _Block(problem, config, a, weights)
+            T.import_source(unpack.BIT_OPERATIONS + epilogue.STORE + QUOTIENT + SEND)
+            tensors = (a, weights, global_scale, bias, out, group_starts, group_rows)
+            block = _Block(problem, device, config, _Arguments(*tensors, blocks, items), index)
             T.annotate_min_blocks_per_sm(1)
-            if problem.groups:  # finding a tile reads the groups' rows
+            if problem.groups is not None:  # finding a tile reads the groups' rows
                 T.pdl_sync()
-            place = block.locate(index, m, n * halves(problem), group_starts, group_rows)
-            wait_for_inputs(place.row, block.line, block.first, block.steps)
-            T.pdl_trigger()
-            if bool(problem.groups) and place.row >= place.end:  # the grid is a bound
-                T.thread_return()
             warp = warp_index()
             if warp >= threads // 32:
                 if borrows:
                     T.dec_max_nreg(40)
                 if warp == threads // 32:
-                    in_threads(threads, 32, _produce, block, place.row)
+                    in_threads(threads, 32, _produce, block)
             else:
                 if borrows:
                     T.inc_max_nreg(232)
-                in_threads(
-                    0,
-                    threads,
-                    _compute,
-                    block,
-                    epilogue.Writer(problem, config, place, global_scale, bias, out),
-                )
+                in_threads(0, threads, _compute, block)
 
     return dequant_gemm
 
@@ -121,20 +145,30 @@ def _cleared(registers: Any) -> Any:
 
 
 @T.macro
-def _produce(block: _Block, row: Any) -> None:
-    config, ring = block.config, T.alloc_local((2,), "int32")
+def _produce(block: _Block) -> None:
+    ring, cursor = T.alloc_local((2,), "int32"), _cleared(T.alloc_local((3,), "int32"))
     ring[0] = 0
     ring[1] = 1  # the first lap finds every stage free
-    for step in T.serial(block.first, block.first + block.steps):
-        stage, line = ring[0], block.line + step
+    for turn in T.serial(block.turns):
+        item = block.item(turn, cursor)
+        T.pdl_trigger()
+        if item.real:
+            _load(block, item, ring)
+
+
+@T.macro
+def _load(block: _Block, item: _Item, ring: Any) -> None:
+    config, args, row = block.config, block.args, item.place.row
+    for step in T.serial(item.first_step, item.first_step + item.steps):
+        stage, line = ring[0], item.line + step
         T.assume(0 <= stage < config.num_stages)
-        T.assume(0 <= line < block.weights.shape[0])
+        T.assume(0 <= line < args.weights.shape[0])
         T.mbarrier_wait_parity(block.emptied[stage], ring[1])
-        T.tma_copy(block.weights[line, :], block.packed[stage, :], barrier=block.filled[stage])
+        T.tma_copy(args.weights[line, :], block.packed[stage, :], barrier=block.filled[stage])
         for half in T.unroll(config.block_k // _HALF):
             k = step * config.block_k + half * _HALF
             T.tma_copy(
-                block.a[row : row + config.block_m, k : k + _HALF],
+                args.a[row : row + config.block_m, k : k + _HALF],
                 block.inputs[stage, half, :, :],
                 barrier=block.filled[stage],
             )
@@ -144,19 +178,26 @@ def _produce(block: _Block, row: Any) -> None:
 
 
 @T.macro
-def _compute(block: _Block, writer: epilogue.Writer) -> None:
-    consumer = _Consumer(block)
-    epilogue.fetch(writer)
-    _consume(consumer)
-    epilogue.write(writer, consumer.acc, block.received)
+def _compute(block: _Block) -> None:
+    consumer, args, cursor = _Consumer(block), block.args, _cleared(T.alloc_local((3,), "int32"))
+    T.clear(consumer.ring)
+    for turn in T.serial(block.turns):
+        item = block.item(turn, cursor)
+        if item.real:
+            writer = epilogue.Writer(
+                block.problem, block.config, item.place, args.global_scale, args.bias, args.out
+            )
+            epilogue.fetch(writer)
+            _consume(consumer, item.steps)
+            epilogue.write(writer, consumer.acc, block.received)
 
 
 @T.macro
-def _consume(consumer: _Consumer) -> None:
-    block, config, ring = consumer.block, consumer.block.config, _cleared(consumer.ring)
+def _consume(consumer: _Consumer, steps: Any) -> None:
+    block, config, ring = consumer.block, consumer.block.config, consumer.ring
     if consumer.promotes:
         T.clear(consumer.acc)
-    for step in T.serial(block.steps):
+    for step in T.serial(steps):
         stage = ring[0]
         T.assume(0 <= stage < config.num_stages)
         T.mbarrier_wait_parity(block.filled[stage], ring[1])
@@ -166,6 +207,8 @@ def _consume(consumer: _Consumer) -> None:
         advance(ring, config.num_stages)
     T.wait_wgmma(0)
     T.warpgroup_fence_operand(consumer.acc, num_regs=config.block_m // 2)
+    if block.persists and block.thread % 32 == 0:
+        T.mbarrier_arrive(block.emptied[stage_before(ring[0], config.num_stages)])
 
 
 @T.macro

@@ -18,7 +18,8 @@ class DequantLauncher(TileLangLauncher):
 
     def __init__(self, problem: Problem, device: Device, config: DequantConfig) -> None:
         super().__init__(problem, device, config)
-        self.config, self.blocks = config, config.tiles(problem) * config.split_k
+        self.config, self.items = config, config.tiles(problem) * config.split_k
+        self.blocks = min(self.items, device.sm_count) if config.persists(problem, device) else self.items
         self._no_groups = [torch.zeros(1, dtype=torch.int32, device=device.id)] * 2
 
     @staticmethod
@@ -54,4 +55,4 @@ class DequantLauncher(TileLangLauncher):
         return (data_and_scale(a)[0], routing), (weights, global_scale, bias)
 
     def __call__(self, a: Any, b: Any, out: torch.Tensor) -> None:
-        self._kernel(a[0], *b, out, *(a[1] or self._no_groups), self.blocks)
+        self._kernel(a[0], *b, out, *(a[1] or self._no_groups), self.blocks, self.items)

@@ -59,7 +59,7 @@ def persistent(problem: Problem, device: Device, config: Build) -> Any:
             block = Block(problem, config, Arguments(*tensors, blocks, items, whole_tiles, parts), index)
             if paired:
                 T.cluster_sync()  # the partner's barriers must exist before they are signalled
-            if problem.groups:  # finding a tile reads the groups' rows
+            if problem.groups is not None:  # finding a tile reads the groups' rows
                 T.pdl_sync()
             # Each warpgroup has its own copy of the code, in which its place in a tile is a constant.
             if block.warp < 4:
