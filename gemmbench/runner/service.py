@@ -153,13 +153,17 @@ class Service:
         return subprocess.run(command, env={**os.environ, **variables}).returncode
 
     def compile(self, problem: Problem, plugin: Plugin, choice: Choice, share: float) -> None:
-        """Make one call, within `share` of the free memory, so that the backend caches its kernel."""
+        """Call each contender once, within `share` of the free memory, so that its kernel is cached."""
         device = self._device
         with contextlib.suppress(Exception):  # the real run meets the same error, and reports it
-            kernel = contenders(self._load_one(plugin), problem, device, choice)[0].setup()
-            if memory_needed(problem, 0) // 2 <= share * free_memory(device):
-                values = make_values(problem, device, 0)
-                kernel(values.a, values.b)
+            kernels = contenders(self._load_one(plugin), problem, device, choice)
+            fits = memory_needed(problem, 0) // 2 <= share * free_memory(device)
+            values = make_values(problem, device, 0) if fits else None
+            while kernels:
+                with contextlib.suppress(Exception):
+                    kernel = kernels.pop(0).setup()
+                    if values:
+                        kernel(values.a, values.b)
         forget_compiled_shapes()
         synchronize(device)
         if device.is_gpu and torch.cuda.memory_reserved() > 2**30:
