@@ -123,7 +123,7 @@ def memory_us(size: float, device: Device) -> float:
 
 def _dense_us(problem: Problem, device: Device, tile: Tile, parts: int) -> float:
     schedule = _schedule(problem, device, tile, parts)
-    rows, steps = min(tile.rows, problem.m), _steps(problem)
+    rows, steps = min(tile.rows, max(problem.m, 16)), _steps(problem)  # a warp's 16 rows cost as much as one
     waves, store = cdiv(schedule.whole_tiles, device.sm_count), _store_us(tile, rows)
     if schedule.split_tiles:
         busiest, earlier_tiles = waves * steps + cdiv(steps, schedule.parts), waves

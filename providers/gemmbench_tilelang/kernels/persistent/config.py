@@ -170,9 +170,14 @@ class PersistentConfig(TileLangConfig):
 
     @classmethod
     def leads(cls, problem: Problem, device: Device) -> bool:
-        # The decode kernel keeps only a few rows of 16 bits, and only with tiles enough to split K little.
-        few_tiles, narrow = cdiv(problem.n, 64) < device.sm_count // 8, problem.recipe.b_format.bits == 8
-        return beyond_decode(problem, device) or problem.m > DECODE_ROWS // 4 or narrow or few_tiles
+        if beyond_decode(problem, device) or problem.m > DECODE_ROWS // 4:
+            return True
+        # With a few rows, the decode kernel reads long, unsplit 8-bit tiles faster, and 16-bit ones too
+        # unless they are so few that it must split them finely.
+        tiles = cdiv(problem.n, 64)
+        if problem.recipe.b_format.bits == 8:
+            return tiles < device.sm_count or problem.k <= 8192
+        return tiles < device.sm_count // 8
 
     @classmethod
     def heuristic(cls, problem: Problem, device: Device) -> Self:
