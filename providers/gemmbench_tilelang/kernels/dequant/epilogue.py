@@ -77,8 +77,7 @@ def write(writer: Writer, acc: Any, received: Any) -> None:
         T.cluster_arrive_relaxed()  # the inboxes take the place of the stages
         T.cluster_wait()
         for run in T.unroll(runs):
-            slot, barrier = T.address_of(inbox[run // parts, part, 4 * thread]), T.address_of(received[0])
-            T.call_extern("handle", "send", run % parts, slot, barrier, *(acc[4 * run + v] for v in range(4)))
+            _send(writer, acc, inbox, received, run)
         T.mbarrier_wait_parity(received[0], 0)
         for turn in T.unroll(cdiv(runs, parts)):
             if turn < own:
@@ -87,6 +86,14 @@ def write(writer: Writer, acc: Any, received: Any) -> None:
                         loaded[other, v] = inbox[turn, other, 4 * thread + v]
                 sums = [sum((loaded[other, v] for other in range(1, parts)), loaded[0, v]) for v in range(4)]
                 each(_store, 2, writer, sums, turn * parts + part)
+
+
+def _send(writer: Writer, acc: Any, inbox: Any, received: Any, run: Any) -> None:
+    """Not a macro: there, naming the slot can keep the compiler from laying the inbox over the stages."""
+    parts = writer.config.split_k
+    slot = T.address_of(inbox[run // parts, writer.place.part, 4 * writer.thread])
+    sums = (acc[4 * run + v] for v in range(4))
+    T.evaluate(T.call_extern("handle", "send", run % parts, slot, T.address_of(received[0]), *sums))
 
 
 def _finished(writer: Writer, sums: list[Any]) -> list[Any]:
