@@ -20,6 +20,7 @@ PERSISTENT = {"kernel": "persistent", "block_m": 128, "block_n": 128}
 
 
 def lowered(problem, device, pins):
+    """The CUDA source, once it is seen to take no more shared memory than its config says."""
     tilelang = pytest.importorskip("tilelang")
     from gemmbench_tilelang import launch
 
@@ -31,7 +32,11 @@ def lowered(problem, device, pins):
         program = launcher.program(
             launcher.built_for(problem, config), device, launcher.built_with(problem, device, config)
         )
-        return tilelang.lower(program, target=target).kernel_source
+        artifact = tilelang.lower(program, target=target)
+    (kernel,) = artifact.device_mod.functions.values()
+    barriers = 1024  # they are static, and the dynamic memory is aligned after them
+    assert int(kernel.attrs["dyn_shared_memory_buf"]) + barriers <= config.shared_bytes(problem)
+    return artifact.kernel_source
 
 
 @pytest.mark.parametrize(
@@ -45,6 +50,12 @@ def lowered(problem, device, pins):
             H100,
             {"block_m": 16, "split_k": 2},
             ["dequant_gemm", "wgmma_rs", "send(run"],
+        ),
+        (
+            Problem(1, 6144, 4096, "bf16_nvfp4"),
+            H100,
+            {"block_m": 8, "split_k": 2},
+            ["dequant_gemm", "send(0"],
         ),
         (Problem(133, 256, 256, groups=Groups((3, 0, 130))), H100, {}, ["persistent_gemm", "group_rows["]),
         (
@@ -82,6 +93,15 @@ def test_each_warpgroup_of_the_persistent_kernel_stores_its_own_accumulators():
     )
     assert list(Counter(converted).values()) == [4, 4]
     assert re.findall(r"< (\d+); \+\+\w+\) {\s*tl::ptx_stmatrix", source) == ["4"] * 8
+
+
+@pytest.mark.parametrize("kernel", ["decode", "persistent"])
+def test_an_activation_does_not_load_the_bias_again(kernel):
+    plain, activated = (
+        lowered(Problem(64, 512, 512, bias=True, activation=name), H100, {"kernel": kernel, "split_k": 1})
+        for name in ("none", "gelu")
+    )
+    assert "exp2f" in activated and 0 < activated.count("bias[") <= plain.count("bias[")
 
 
 def test_pins_take_the_persistent_kernel_only_when_they_ask_for_it():

@@ -83,11 +83,14 @@ def _sigmoid(x: Any) -> Any:
     return T.fast_rcp(1 + T.exp2(-math.log2(math.e) * x))
 
 
-def activated(problem: Problem, x: Any, value: Any = None) -> Any:
-    """With swiglu, `x` is the gate of `value`. In gelu's tanh form, (1 + tanh(y)) / 2 is sigmoid(2 y)."""
+def activated(problem: Problem, total: Any, value: Any = None) -> Any:
+    """With swiglu, `total` is the gate of `value`. In gelu's tanh form, (1 + tanh(y)) / 2 is sigmoid(2 y)."""
+    if problem.activation == "none":
+        return total
+    x = T.Var("x", total.dtype)  # or each use would load the scales and the bias again
     if problem.activation == "gelu":
-        return x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
-    return x * _sigmoid(x) * value if problem.activation == "swiglu" else x
+        return T.Let(x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)), where={x: total})
+    return T.Let(x * _sigmoid(x), where={x: total}) * value
 
 
 def _scaled(problem: Problem, value: Any, tensors: Tensors, place: tuple[Any, Any, Any], group: Any) -> Any:
