@@ -37,9 +37,10 @@ OPPONENTS, OURS = (
     ("triton", "tilelang"),
 )
 RACES = (
+    *((suite, "h200") for suite in ("decode", "serving", "drawn", "prefill", "moe", "deepseek")),
     *((suite, "h100") for suite in ("decode", "serving")),
-    *((suite, "h200") for suite in ("decode", "prefill", "deepseek", "moe")),
 )
+EVERY_M = range(2**31)
 Part = tuple[str, list[CaseResult]]
 
 
@@ -118,11 +119,16 @@ def mean(values: Iterable[float | None]) -> str:
     return figure(statistics.geometric_mean(known)) if known else "-"
 
 
-def _by_dtype(suite: str, card: str, ms: range = range(2**31)) -> Iterable[Part]:
+def _by_dtype(suite: str, card: str, ms: range = EVERY_M) -> Iterable[Part]:
     results = [r for r in case_results(reference(suite, card).rows) if r.case.problem.m in ms]
     for dtype in dict.fromkeys(result.case.problem.dtype for result in results):
         part = [r for r in results if r.case.problem.dtype == dtype and speed(r, OURS, OPPONENTS)]
         yield f"{suite}, {dtype} ({gpu(suite, card)})", part
+
+
+def _part(suite: str, title: str, *terms: str, ms: range = EVERY_M) -> Part:
+    results = case_results(narrowed(reference(suite), terms).rows)
+    return f"{title} ({gpu(suite)})", [r for r in results if r.case.problem.m in ms]
 
 
 def _races() -> list[Part]:
@@ -151,7 +157,46 @@ def against_opponents() -> str:
 
 
 def busy_server() -> str:
-    return _against_opponents("M from 65 to 1024", _by_dtype("serving", "h100", range(65, 1025)))
+    parts = (part for card in ("h200", "h100") for part in _by_dtype("serving", card, range(65, 1025)))
+    return _against_opponents("M from 65 to 1024", parts)
+
+
+def carry_over() -> str:
+    return _against_opponents("suite", (_part(suite, suite) for suite in ("serving", "drawn")))
+
+
+def _quantised() -> list[Part]:
+    int4, fp4 = "bf16_int4,fp16_int4", "bf16_mxfp4,bf16_nvfp4"
+    return [
+        _part("quant", "int4, M up to 16", f"dtype={int4}", ms=range(17)),
+        _part("quant", "mxfp4 and nvfp4, M up to 16", f"dtype={fp4}", ms=range(17)),
+        _part("quant", "4-bit, M from 17 to 256", f"dtype={int4},{fp4}", ms=range(17, 257)),
+        _part("quant", "4-bit, M from 512", f"dtype={int4},{fp4}", ms=EVERY_M[512:]),
+        *(
+            _part("quant", f"{name}, quantize", f"dtype={name}")
+            for name in ("int8_row", "fp8_row", "fp8_block")
+        ),
+    ]
+
+
+def quantised() -> str:
+    return _against_opponents("quant", _quantised())
+
+
+def fused() -> str:
+    swiglu, experts = ("label=gate_up", "dtype=bf16"), "label=experts_gate_up,experts_down"
+    parts = [
+        _part("fused", "swiglu, bf16, M up to 64", *swiglu, ms=range(65)),
+        _part("fused", "swiglu, bf16, M from 512", *swiglu, ms=EVERY_M[512:]),
+        *(_part("fused", f"swiglu, {d}", "label=gate_up", f"dtype={d}") for d in ("bf16_int4", "fp8_block")),
+        _part("fused", "bias, bf16", "label=qkv"),
+        _part("fused", "bias and gelu, bf16", "label=up"),
+        *(
+            _part("fused", f"experts, {d}", experts, f"dtype={d}")
+            for d in ("bf16", "bf16_mxfp4", "bf16_int4")
+        ),
+    ]
+    return _against_opponents("fused", parts)
 
 
 def headline() -> str:
@@ -160,7 +205,7 @@ def headline() -> str:
 
 
 def first_rows() -> str:
-    run = narrowed(reference("decode", "h100"), ["m=1", "dtype=bf16"])
+    run = narrowed(reference("decode"), ["m=1", "dtype=bf16"])
     console = Console(file=(text := io.StringIO()), force_terminal=False, width=120)
     print_run(console, replace(run, rows=[row for row in run.rows if row["status"] == "ok"]))
     table = text.getvalue().partition("\n\n")[0]
@@ -192,7 +237,7 @@ def same_launch_gaps(suite: str, card: str) -> list[float]:
 def same_launches() -> str:
     rows = (
         [f"{suite} ({gpu(suite, card)})", len(gaps), sum(gap > 0.01 for gap in gaps), f"{max(gaps):.1%}"]
-        for suite, card in (*RACES, ("dtypes", "h200"))
+        for suite, card in (*RACES, ("dtypes", "h200"), ("fused", "h200"))
         if (gaps := same_launch_gaps(suite, card))
     )
     return markdown(["suite (GPU)", "problems", "over 1% apart", "largest gap"], rows)
@@ -287,6 +332,9 @@ TABLES: dict[str, Callable[[], str]] = {
         features,
         against_opponents,
         busy_server,
+        carry_over,
+        quantised,
+        fused,
         headline,
         first_rows,
         each_opponent,
