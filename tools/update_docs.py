@@ -165,24 +165,6 @@ def carry_over() -> str:
     return _against_opponents("suite", (_part(suite, suite) for suite in ("serving", "drawn")))
 
 
-def _quantised() -> list[Part]:
-    int4, fp4 = "bf16_int4,fp16_int4", "bf16_mxfp4,bf16_nvfp4"
-    return [
-        _part("quant", "int4, M up to 16", f"dtype={int4}", ms=range(17)),
-        _part("quant", "mxfp4 and nvfp4, M up to 16", f"dtype={fp4}", ms=range(17)),
-        _part("quant", "4-bit, M from 17 to 256", f"dtype={int4},{fp4}", ms=range(17, 257)),
-        _part("quant", "4-bit, M from 512", f"dtype={int4},{fp4}", ms=EVERY_M[512:]),
-        *(
-            _part("quant", f"{name}, quantize", f"dtype={name}")
-            for name in ("int8_row", "fp8_row", "fp8_block")
-        ),
-    ]
-
-
-def quantised() -> str:
-    return _against_opponents("quant", _quantised())
-
-
 def fused() -> str:
     swiglu, experts = ("label=gate_up", "dtype=bf16"), "label=experts_gate_up,experts_down"
     parts = [
@@ -333,7 +315,6 @@ TABLES: dict[str, Callable[[], str]] = {
         against_opponents,
         busy_server,
         carry_over,
-        quantised,
         fused,
         headline,
         first_rows,
