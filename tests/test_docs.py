@@ -83,7 +83,8 @@ def test_a_reference_run_is_whole_and_clean(manifest):
 
 def test_torch_and_cublaslt_tie_where_they_make_the_same_launches():
     gaps_of = runpy.run_path(ROOT / "tools/update_docs.py")["same_launch_gaps"]
-    runs = [("decode", "h100"), *((name, "h200") for name in ("decode", "prefill", "deepseek", "dtypes"))]
+    suites = ("decode", "serving", "drawn", "prefill", "deepseek", "dtypes")
+    runs = [("decode", "h100"), *((name, "h200") for name in suites)]
     gaps = [gap for run in runs for gap in gaps_of(*run)]
     assert len(gaps) > 20
     assert max(gaps) <= 0.01

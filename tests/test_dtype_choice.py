@@ -150,8 +150,8 @@ def test_shapes_whose_order_never_changes_take_a_line_each(printed):
     lines = printed(load_run(DECODE), 200)
     assert len(lines) == 7
     assert lines[1] == (
-        "down N=13312 K=8896: bf16 *54.23-56.34 us (triton); fp16 *1.00x (triton); "
-        "fp8_block *1.68-1.82x (tilelang, triton)."
+        "down N=13312 K=8896: bf16 *55.80-57.83 us (triton); fp16 *1.00x (triton); "
+        "fp8_block *1.76-1.83x (tilelang)."
     )
     assert (
         lines[5]
