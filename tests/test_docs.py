@@ -7,6 +7,8 @@ import sys
 import pytest
 
 import gemmbench
+import update_docs
+from doc_tables import figure, same_launch_gaps
 from gemmbench.store.table import COLUMNS, FAILURES
 from gemmbench.suite.load import parse_suite, shipped_suites
 from gemmbench.testing import check_call
@@ -24,7 +26,7 @@ def blocks(name, language):
 
 
 def test_the_generated_tables_are_up_to_date():
-    assert runpy.run_path(ROOT / "tools/update_docs.py")["main"](check=True) == 0
+    assert update_docs.main(check=True) == 0
 
 
 @pytest.mark.parametrize(
@@ -82,14 +84,12 @@ def test_a_reference_run_is_whole_and_clean(manifest):
 
 
 def test_torch_and_cublaslt_tie_where_they_make_the_same_launches():
-    gaps_of = runpy.run_path(ROOT / "tools/update_docs.py")["same_launch_gaps"]
     suites = ("decode", "serving", "drawn", "prefill", "deepseek", "dtypes")
     runs = [("decode", "h100"), *((name, "h200") for name in suites)]
-    gaps = [gap for run in runs for gap in gaps_of(*run)]
+    gaps = [gap for run in runs for gap in same_launch_gaps(*run)]
     assert len(gaps) > 20
     assert max(gaps) <= 0.01
 
 
 def test_a_loss_is_never_rounded_up_to_a_tie():
-    figure = runpy.run_path(ROOT / "tools/update_docs.py")["figure"]
     assert [figure(ratio) for ratio in (0.9961, 0.984, 1, 1.046)] == ["0.99", "0.98", "1.00", "1.05"]

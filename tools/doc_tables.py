@@ -1,0 +1,320 @@
+"""The docs' generated tables, from results/reference and from the providers. See update_docs.py."""
+
+import functools
+import io
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from rich.console import Console
+
+from gemmbench import DTYPES, Device, Groups, Problem, Provider, Run, load_run
+from gemmbench.plugins.loading import load
+from gemmbench.plugins.specs import installed
+from gemmbench.provider import BASE_FEATURES
+from gemmbench.report.case_results import CaseResult, case_results, narrowed, sparse_beside_dense
+from gemmbench.report.terminal import print_run
+from gemmbench.store.table import row_key
+
+ROOT = Path(__file__).parent.parent
+OPPONENTS, OURS = (
+    ("torch", "cublaslt", "deepgemm", "flashinfer", "humming", "inductor"),
+    ("triton", "tilelang"),
+)
+RACES = (
+    *((suite, "h200") for suite in ("decode", "serving", "drawn", "prefill", "moe", "deepseek")),
+    *((suite, "h100") for suite in ("decode", "serving")),
+)
+EVERY_M = range(2**31)
+Part = tuple[str, list[CaseResult]]
+
+
+def markdown(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> str:
+    rule = ["---" if index < left else "--:" for index in range(len(headers))]
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [headers, rule, *rows])
+
+
+@functools.cache
+def reference(name: str, card: str = "h200") -> Run:
+    return load_run(ROOT / "results/reference" / card / name)
+
+
+def gpu(name: str, card: str = "h200") -> str:
+    return reference(name, card).manifest["device"]["name"].removeprefix("NVIDIA ").split()[0]
+
+
+def features() -> str:
+    hopper = Device(**reference("decode").manifest["device"])
+    base = Problem(256, 256, 256)
+    problems = {dtype: Problem(256, 256, 256, dtype) for dtype in DTYPES}
+    problems |= {
+        "int8 to fp16": Problem(256, 256, 256, "int8", "fp16"),
+        "bf16 to fp32": replace(base, out_dtype="fp32"),
+        "bf16, layout tn": replace(base, layout="tn"),
+        "fp8_block, layout nn": Problem(256, 256, 256, "fp8_block", layout="nn"),
+        "bf16, odd sizes": Problem(107, 233, 311),
+        "fp8_block, M=1": Problem(1, 256, 256, "fp8_block"),
+        "int8, M=16": Problem(16, 256, 256, "int8"),
+        "accumulate into bf16": replace(base, accumulate=True),
+        "accumulate into fp32": replace(base, accumulate=True, out_dtype="fp32"),
+        "batch, bf16": replace(base, batch=2),
+        "batch, fp8_block": Problem(256, 256, 256, "fp8_block", batch=2),
+    }
+    problems |= {
+        "bias and gelu, bf16": replace(base, bias=True, activation="gelu"),
+        "swiglu, bf16": replace(base, activation="swiglu"),
+        "quantize, fp8_block": Problem(256, 256, 256, "fp8_block", quantize=True),
+    }
+    for dtype in ("fp16", "bf16", "int8", "fp8", "fp8_e5m2"):
+        problems[f"2:4 sparse, {dtype}"] = Problem(256, 256, 256, dtype, sparsity="2:4")
+    for kind in ("contiguous", "masked", "packed"):
+        for dtype in ("bf16", "fp8_block"):
+            problems[f"{kind} groups, {dtype}"] = Problem(
+                256, 256, 256, dtype, groups=Groups((100, 156), kind)
+            )
+    names = [*(name for name in OPPONENTS if name != "inductor"), *OURS]
+    providers = [load(installed()[name]).provider() for name in names]
+    rows = (
+        [feature, *("yes" if _takes(provider, problem, hopper) else "no" for provider in providers)]
+        for feature, problem in problems.items()
+    )
+    return markdown(["", *names], rows, left=1 + len(names))
+
+
+def _takes(provider: Provider, problem: Problem, device: Device) -> bool:
+    known = problem.features <= {*BASE_FEATURES, *provider.features}
+    return known and not provider.unsupported(problem, device)
+
+
+def speed(result: CaseResult, ours: Sequence[str], rivals: Sequence[str]) -> float | None:
+    """The faster of `ours` against the faster of `rivals`."""
+    times = [
+        [row["latency_us"] for row in result.ranking if row["provider"] in side] for side in (ours, rivals)
+    ]
+    return min(times[1]) / min(times[0]) if all(times) else None
+
+
+def figure(ratio: float) -> str:
+    """A loss never reads as a tie."""
+    return f"{min(ratio, 0.99) if ratio < 1 else ratio:.2f}"
+
+
+def mean(values: Iterable[float | None]) -> str:
+    known = [value for value in values if value]
+    return figure(statistics.geometric_mean(known)) if known else "-"
+
+
+def _results(run: Run, ms: range) -> list[CaseResult]:
+    return [result for result in case_results(run.rows) if result.case.problem.m in ms]
+
+
+def _by_dtype(suite: str, card: str, ms: range = EVERY_M) -> Iterable[Part]:
+    results = _results(reference(suite, card), ms)
+    for dtype in dict.fromkeys(result.case.problem.dtype for result in results):
+        part = [r for r in results if r.case.problem.dtype == dtype and speed(r, OURS, OPPONENTS)]
+        yield f"{suite}, {dtype} ({gpu(suite, card)})", part
+
+
+def _part(suite: str, title: str, *terms: str, ms: range = EVERY_M) -> Part:
+    return f"{title} ({gpu(suite)})", _results(narrowed(reference(suite), terms), ms)
+
+
+def _races() -> list[Part]:
+    return [part for suite, card in RACES for part in _by_dtype(suite, card)]
+
+
+def _ours(results: Sequence[CaseResult]) -> list[str]:
+    return [mean(speed(result, [name], OPPONENTS) for result in results) for name in OURS]
+
+
+def _against_opponents(heading: str, parts: Iterable[Part]) -> str:
+    rows = []
+    for title, results in parts:
+        best = [ratio for result in results if (ratio := speed(result, OURS, OPPONENTS))]
+        floors = [
+            mean(max(row["roofline"] for row in r.ranking if row["provider"] in side) for r in results)
+            for side in (OPPONENTS, OURS)
+        ]
+        rows.append([title, len(best), *_ours(results), figure(min(best)), sum(r < 1 for r in best), *floors])
+    headers = ["problems", "Triton", "TileLang", "worst", "losses", "roofline, opponent", "roofline, ours"]
+    return markdown([f"{heading} (GPU)", *headers], rows)
+
+
+def against_opponents() -> str:
+    return _against_opponents("suite, dtype", _races())
+
+
+def busy_server() -> str:
+    parts = (part for card in ("h200", "h100") for part in _by_dtype("serving", card, range(65, 1025)))
+    return _against_opponents("M from 65 to 1024", parts)
+
+
+def carry_over() -> str:
+    return _against_opponents("suite", (_part(suite, suite) for suite in ("serving", "drawn")))
+
+
+def fused() -> str:
+    swiglu, experts = ("label=gate_up", "dtype=bf16"), "label=experts_gate_up,experts_down"
+    parts = [
+        _part("fused", "swiglu, bf16, M up to 64", *swiglu, ms=range(65)),
+        _part("fused", "swiglu, bf16, M from 512", *swiglu, ms=EVERY_M[512:]),
+        *(_part("fused", f"swiglu, {d}", "label=gate_up", f"dtype={d}") for d in ("bf16_int4", "fp8_block")),
+        _part("fused", "bias, bf16", "label=qkv"),
+        _part("fused", "bias and gelu, bf16", "label=up"),
+        *(
+            _part("fused", f"experts, {d}", experts, f"dtype={d}")
+            for d in ("bf16", "bf16_mxfp4", "bf16_int4")
+        ),
+    ]
+    return _against_opponents("fused", parts)
+
+
+def headline() -> str:
+    rows = ([title, *_ours(results)] for title, results in _races())
+    return markdown(["suite, dtype (GPU)", "Triton", "TileLang"], rows)
+
+
+def first_rows() -> str:
+    run = narrowed(reference("decode"), ["m=1", "dtype=bf16"])
+    console = Console(file=(text := io.StringIO()), force_terminal=False, width=120)
+    print_run(console, replace(run, rows=[row for row in run.rows if row["status"] == "ok"]))
+    table = text.getvalue().partition("\n\n")[0]
+    return f"```text\n{table}\n```"
+
+
+def each_opponent() -> str:
+    def cell(name: str, results: Sequence[CaseResult]) -> str:
+        speeds = [ratio for result in results if (ratio := speed(result, [name], OPPONENTS))]
+        return mean(speeds) + (f" ({len(speeds)})" if 0 < len(speeds) < len(results) else "")
+
+    names = [name for name in OPPONENTS if name not in ("humming", "inductor")]
+    rows = ([title, *(cell(name, results) for name in names)] for title, results in _races())
+    return markdown(["suite, dtype (GPU)", *names], rows)
+
+
+def same_launch_gaps(suite: str, card: str) -> list[float]:
+    """How far cublaslt's time is from torch's, where they launch the same kernels on an unshared card."""
+    run = reference(suite, card)
+    rows = {row_key(row): row for row in run.rows if row["status"] == "ok" and "shared" not in row["flags"]}
+    pairs = (((case, "cublaslt", ""), (case, "torch", "")) for case in {row["case"] for row in run.rows})
+    return [
+        abs(rows[ours]["latency_us"] / rows[theirs]["latency_us"] - 1)
+        for ours, theirs in pairs
+        if ours in rows and theirs in rows and run.launches[ours] == run.launches[theirs]
+    ]
+
+
+def same_launches() -> str:
+    rows = (
+        [f"{suite} ({gpu(suite, card)})", len(gaps), sum(gap > 0.01 for gap in gaps), f"{max(gaps):.1%}"]
+        for suite, card in (*RACES, ("dtypes", "h200"), ("fused", "h200"))
+        if (gaps := same_launch_gaps(suite, card))
+    )
+    return markdown(["suite (GPU)", "problems", "over 1% apart", "largest gap"], rows)
+
+
+def inductor() -> str:
+    results = case_results(reference("inductor").rows)
+    names = list(results[0].rows)
+    rows = ([r.case.problem, *(f"{r.rows[name]['latency_us']:.2f}" for name in names)] for r in results)
+    return markdown([f"µs ({gpu('inductor')})", *names], rows)
+
+
+def heuristics_and_tuning() -> str:
+    runs = [case_results(reference(name).rows) for name in ("unseen", "unseen-tuned")]
+    rows = []
+    for name in OURS:
+        shares = [
+            tuned.rows[name]["latency_us"] / untuned.rows[name]["latency_us"]
+            for untuned, tuned in zip(*runs, strict=True)
+        ]
+        rows.append([name, f"{statistics.geometric_mean(shares):.1%}", f"{min(shares):.1%}"])
+    return markdown([gpu("unseen-tuned"), "geometric mean", "worst"], rows)
+
+
+def sparse_and_dense() -> str:
+    rows = (
+        [r.case.problem, s["provider"], f"{s['latency_us']:.0f}", d["provider"], f"{d['latency_us']:.0f}"]
+        for r, s, d in sparse_beside_dense(case_results(reference("sparse").rows))
+    )
+    return markdown([f"problem ({gpu('sparse')})", "fastest sparse", "µs", "fastest dense", "µs"], rows)
+
+
+def methods() -> str:
+    titles = {
+        "burst": "the defaults: graph, rotate, burst",
+        "eager": "`--timer eager`",
+        "kernel": "`--timer kernel`",
+        "flush": "`--cache flush`",
+        "hot": "`--cache hot`",
+        "sustained": "`--regime sustained`",
+    }
+    runs = {title: case_results(reference(f"method/{name}").rows) for name, title in titles.items()}
+    shapes = [str(result.case.problem).split()[0] for result in runs[titles["burst"]]]
+    return markdown(
+        [gpu("method/burst"), *shapes],
+        ([title, *(f"{r.rows['torch']['latency_us']:.2f}" for r in run)] for title, run in runs.items()),
+    )
+
+
+def repeatability() -> str:
+    first, second = reference("repeat/forward"), reference("repeat/reversed")
+    times = [
+        {row_key(row): row["latency_us"] for row in run.rows if row["status"] == "ok"}
+        for run in (first, second)
+    ]
+    gaps = [abs(times[1][key] / latency - 1) for key, latency in times[0].items()]
+    rows = [
+        [
+            f"Two decode runs ({gpu('repeat/forward')}), in opposite order: {name} of {len(gaps)} rows",
+            f"{np.percentile(gaps, share):.2%}",
+        ]
+        for name, share in (("median", 50), ("95th percentile", 95), ("largest", 100))
+    ]
+    for regime in ("burst", "sustained"):
+        twins = case_results(reference(f"method/{regime}").rows)[-1]
+        gap = abs(twins.rows["torch#2"]["latency_us"] / twins.rows["torch"]["latency_us"] - 1)
+        rows.append(
+            [f"torch entered twice at {twins.case.problem}, {regime} ({gpu('method/burst')})", f"{gap:.2%}"]
+        )
+    return markdown(["", "difference"], rows)
+
+
+def cost() -> str:
+    run = reference("decode")
+    seconds, measured = run.manifest["seconds"], sum(row["status"] == "ok" for row in run.rows)
+    phases = {"starting": "starting", "compiling": "compiling", "measuring": "checking and timing"}
+    return markdown(
+        ["GPU", *phases.values(), "each measured row"],
+        [
+            [
+                gpu("decode"),
+                *(f"{seconds[phase]:.0f}" for phase in phases),
+                f"{seconds['measuring'] / measured:.2f}",
+            ]
+        ],
+    )
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    table.__name__: table
+    for table in (
+        features,
+        against_opponents,
+        busy_server,
+        carry_over,
+        fused,
+        headline,
+        first_rows,
+        each_opponent,
+        same_launches,
+        inductor,
+        heuristics_and_tuning,
+        sparse_and_dense,
+        methods,
+        repeatability,
+        cost,
+    )
+}
