@@ -28,7 +28,8 @@ def test_any_4_bit_problem_has_a_config_that_fits(m, n, blocks, dtype, target):
     problem, provider, device = Problem(m, n, 128 * blocks, dtype), target[0](), target[1]
     assert provider.unsupported(problem, device) is None
     candidates = provider.candidates(problem, device)
-    assert {config.kernel for config in candidates} == {"dequant"}
+    in_gluon = provider.name == "triton" and device is H100 and n % 2 == 0
+    assert {config.kernel for config in candidates} == {"dequant", *["specialized_dequant"] * in_gluon}
     best = candidates[0]
     assert best.fits(problem, device) if provider.name == "triton" else not best.invalid(problem, device)
 
@@ -51,6 +52,28 @@ def test_fp8_weights_take_the_dequant_kernel_but_released_pins_keep_their_own(pr
     assert provider().configs(problem, H100)[0]["kernel"] == "dequant"
     released = {"triton": "decode", "tilelang": "tiled"}[provider.name]
     assert provider().pin(problem, H100, {"block_k": 64})["kernel"] == released
+
+
+def test_triton_takes_4_bit_weights_in_gluon_beyond_16_rows_but_released_pins_keep_their_kernel():
+    def kernel(m, **fields):
+        return TritonProvider().configs(Problem(m, 4096, 4096, "bf16_int4", **fields), H100)[0]["kernel"]
+
+    assert kernel(16) == kernel(64, groups=Groups((16,) * 4)) == "dequant"
+    assert kernel(17) == kernel(256, groups=Groups((64,) * 4)) == "specialized_dequant"
+    assert (
+        TritonProvider().pin(Problem(512, 4096, 4096, "bf16_int4"), H100, {"split_k": 2})["kernel"]
+        == "dequant"
+    )
+
+
+@BOTH
+def test_gelu_gets_no_tile_whose_sums_fill_the_registers(provider):
+    def largest(**fields):
+        configs = provider().candidates(Problem(512, 24576, 6144, **fields), H100)
+        return max(config.block_m * config.block_n for config in configs)
+
+    assert largest() == 256 * 192
+    assert largest(activation="gelu") == 256 * 128
 
 
 def test_tilelang_names_why_it_declines_4_bit_weights_off_hopper():
@@ -101,9 +124,47 @@ def test_a_block_of_tilelangs_dequant_kernel_takes_several_tiles(hopper, problem
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("dtype", FOUR_BITS)
+@pytest.mark.parametrize(
+    ("shape", "fields", "tile"),
+    [
+        ((700, 1002, 1152), {"bias": True, "activation": "gelu"}, (256, 128, 1)),
+        ((300, 522, 640), {"bias": True, "activation": "swiglu"}, (128, 192, 3)),
+        ((5, 270, 1152), {"bias": True}, (16, 256, 3)),
+        ((433, 200, 128), {"bias": True, "groups": Groups((3, 0, 300, 130, 0), "packed")}, (64, 64, 1)),
+    ],
+    ids=["gelu", "swiglu", "few rows", "groups"],
+)
+def test_tritons_specialized_dequant_kernel_on_ragged_edges(hopper, dtype, shape, fields, tile):
+    """On seven SMs a program takes several tiles, and the second problem has whole tiles and split ones."""
+    pins = dict(zip(("block_m", "block_n", "tail_pieces"), tile, strict=True), kernel="specialized_dequant")
+    assert_right_and_repeatable(
+        TritonProvider, Problem(*shape, dtype, **fields), replace(hopper, sm_count=7), pins
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "problem",
+    [
+        Problem(130, 64, 96, "bf16_int4", scale_block=32),
+        Problem(130, 64, 320, "fp16_int4", scale_block=64),
+        Problem(130, 64, 352, "bf16_mxfp4", groups=Groups((100, 30), "masked")),
+        Problem(130, 64, 48, "bf16_nvfp4"),
+    ],
+    ids=str,
+)
+def test_k_may_end_within_a_step_of_the_specialized_dequant_kernel(hopper, problem):
+    assert_right_and_repeatable(TritonProvider, problem, hopper, {"kernel": "specialized_dequant"})
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize(("dtype", "codes"), SCALE_CODES)
-def test_tilelangs_fp4_weights_come_out_exact_at_any_scale(hopper, dtype, codes):
-    assert_exact_at_any_scale(TileLangProvider, hopper, dtype, codes)
+@pytest.mark.parametrize(
+    ("provider", "kernel"), [(TritonProvider, "specialized_dequant"), (TileLangProvider, "dequant")]
+)
+def test_fp4_weights_come_out_exact_at_any_scale(hopper, provider, kernel, dtype, codes):
+    assert_exact_at_any_scale(provider, hopper, dtype, codes, {"kernel": kernel})
 
 
 @pytest.mark.gpu

@@ -200,7 +200,9 @@ def test_the_kernels_compile_for_other_gpus():
     assert done.returncode == 0, done.stderr[-3000:]
     for name, kernels in zip(instructions, map(json.loads, done.stdout.splitlines()), strict=True):
         device = getattr(devices, name)
-        special = {90: {"persistent", "specialized"}, 100: {"persistent"}}.get(device.capability, set())
+        special = {90: {"persistent", "specialized", "specialized_dequant"}, 100: {"persistent"}}.get(
+            device.capability, set()
+        )
         assert {k["kernel"] for k in kernels} == {"tiled", "decode", "dequant"} | special, name
         for kernel in kernels:
             assert kernel["shared"] <= device.shared_memory, (name, kernel)

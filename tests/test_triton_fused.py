@@ -83,7 +83,7 @@ def test_k_may_end_within_a_word_of_scales(device, problem):
 
 @pytest.mark.parametrize(("dtype", "codes"), SCALE_CODES)
 def test_fp4_weights_come_out_exact_at_any_scale(device, dtype, codes):
-    assert_exact_at_any_scale(TritonProvider, device, dtype, codes)
+    assert_exact_at_any_scale(TritonProvider, device, dtype, codes, {"kernel": "dequant"})
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "int8_row", "fp8_row", "fp8_block"])

@@ -29,7 +29,7 @@ from gemmbench_kernels.schedule import (
     tile_rows,
     too_many_tiles,
 )
-from gemmbench_kernels.weights import OFFSETS, laid_out, narrow_weights, scale_word_depth
+from gemmbench_kernels.weights import OFFSETS, laid_out, narrow_weights, scale_word_depth, scales_int4_product
 
 __all__ = [
     "BAND_ROWS",
@@ -66,6 +66,7 @@ __all__ = [
     "ranked",
     "scale_word_depth",
     "scales_by_step",
+    "scales_int4_product",
     "tile_rows",
     "too_many_tiles",
     "unswappable",

@@ -45,6 +45,7 @@ def ranked(problem: Problem, device: Device, tiles: Iterable[Tile]) -> list[tupl
         (tile, parts)
         for tile in tiles
         if tile.rows - SLAB < problem.m
+        and _leaves_registers(problem, tile)
         and (_suits_groups(problem, tile) if problem.groups else _suits_waves(problem, device, tile))
         for parts in _splits(problem, device, tile)
     ]
@@ -59,6 +60,11 @@ def beyond_decode(problem: Problem, device: Device) -> bool:
     # With many rows, an SM holds three of its blocks at most, and a second wave leaves the memory idle.
     second_wave = problem.m > DECODE_ROWS // 2 and blocks > 3 * device.sm_count
     return problem.m > DECODE_ROWS or bool(problem.groups) or leaves_sms_idle or second_wave
+
+
+def _leaves_registers(problem: Problem, tile: Tile) -> bool:
+    """Beside the sums of a larger tile, gelu's terms spill."""
+    return problem.activation != "gelu" or tile.rows * tile.width <= 2 * _TILE_ELEMENTS
 
 
 def _suits_groups(problem: Problem, tile: Tile) -> bool:

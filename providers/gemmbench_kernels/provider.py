@@ -90,9 +90,9 @@ class KernelProvider(UnfusedProvider):
         for kernel in self.kernels:
             if pins.keys() & (kernel.opt_in_keys or ()):
                 return kernel
+        if problem.recipe.b_format.bits < 8:  # the general kernel cannot unpack them
+            return self._named("dequant")
         candidates = self.candidates(problem, device)
-        if problem.recipe.b_format.bits < 8:  # only one kernel unpacks them
-            return type(candidates[0])
         best = next((config for config in candidates if config.opt_in_keys is None), None)
         return type(best) if best and self._keeps(best, problem, device, pins) else self.kernels[0]
 

@@ -43,6 +43,11 @@ def scale_word_depth(problem: Problem) -> int:
     return (weights.block[1] or problem.k) * (4 if weights.element == "e2m1" else 1)
 
 
+def scales_int4_product(problem: Problem, rows: int, depth: int) -> bool:
+    """Whether to scale a tile's product over `depth` of K: with few rows, it is smaller than the weights."""
+    return problem.recipe.b_format.zero_point and scale_word_depth(problem) == depth and rows <= 16
+
+
 def laid_out(b: Scaled, problem: Problem, block_n: int, block_k: int) -> Weights:
     def matrices(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.mT.reshape(-1, *tensor.mT.shape[-2:])

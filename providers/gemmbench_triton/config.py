@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from gemmbench import SCALE_BLOCK, Device, Problem, cdiv
-from gemmbench_kernels import CACHE_LINE_BITS, KernelConfig, promotes, tile_rows
+from gemmbench import SCALE_BLOCK, Config, Device, Problem, cdiv
+from gemmbench_kernels import CACHE_LINE_BITS, KernelConfig, Schedule, promotes, tile_rows
 
 AMD_OPTIONS = ("matrix_instr_nonkdim", "kpack", "waves_per_eu")
 _MOST_PARTS = 64
@@ -201,3 +201,27 @@ class SplitKConfig(PipelinedConfig):
 
     def steps(self) -> list[Step]:
         return [*super().steps(), {"split_k": self.split_k * 2}, {"split_k": cdiv(self.split_k, 2)}]
+
+
+@dataclass(frozen=True)
+class WarpSpecializedConfig(TritonConfig):
+    """For a Gluon kernel, whose one program on each SM walks over the tiles."""
+
+    group_m: int = 8
+    tail_pieces: int = 1
+    """Into how many parts, at most, K is split for the tiles of a part-empty last wave."""
+
+    def schedule(self, problem: Problem, device: Device) -> Schedule:
+        most_parts = 1 if problem.groups else self.tail_pieces
+        return Schedule.of(self.tiles(problem), cdiv(problem.k, self.block_k), device.sm_count, most_parts)
+
+    def programs(self, problem: Problem, device: Device) -> int:
+        return self.schedule(problem, device).programs
+
+    def pinned(self, pins: Config, problem: Problem, device: Device) -> Config:
+        """A pinned tile gets a pipeline of its own, and not the split that suited another."""
+        config = super().pinned(pins, problem, device)
+        if not pins.keys() & {"block_m", "block_n"}:
+            return config
+        tile: dict[str, Any] = {key: config[key] for key in ("block_m", "block_n")}
+        return replace(self, **tile, tail_pieces=1).fitted(problem, device).as_config(device) | dict(pins)

@@ -9,6 +9,7 @@ from gemmbench_triton.kernels.decode.config import DecodeConfig
 from gemmbench_triton.kernels.dequant.config import DequantConfig
 from gemmbench_triton.kernels.persistent.config import PersistentConfig
 from gemmbench_triton.kernels.specialized.config import SpecializedConfig
+from gemmbench_triton.kernels.specialized_dequant.config import SpecializedDequantConfig
 from gemmbench_triton.kernels.tiled.config import TiledConfig
 from gemmbench_unfused import unfused_violation
 
@@ -19,7 +20,14 @@ def _interpreting() -> bool:
 
 class TritonProvider(KernelProvider):
     name = "triton"
-    kernels = (TiledConfig, DecodeConfig, PersistentConfig, SpecializedConfig, DequantConfig)
+    kernels = (
+        TiledConfig,
+        DecodeConfig,
+        PersistentConfig,
+        SpecializedConfig,
+        DequantConfig,
+        SpecializedDequantConfig,
+    )
     features = FEATURES
 
     def unavailable(self, device: Device) -> str | None:

@@ -18,6 +18,7 @@ from gemmbench_kernels import (
     narrow_weights,
     overlapped,
     scale_word_depth,
+    scales_int4_product,
     tile_rows,
     too_many_tiles,
 )
@@ -52,9 +53,8 @@ class DequantConfig(TileLangConfig):
         return self.block_n * (codes + self.block_k // scale_word_depth(problem))
 
     def scales_the_product(self, problem: Problem) -> bool:
-        """And not the weights. An fp32 scale must; with few rows, an int4 one takes fewer instructions so."""
-        weights = problem.recipe.b_format
-        return weights.block[1] == RUN and (is_fp8(weights.element) or self.block_m <= 16)
+        """And not the weights. An fp32 scale must."""
+        return is_fp8(problem.recipe.b) or scales_int4_product(problem, self.block_m, RUN)
 
     def shared_bytes(self, problem: Problem) -> int:
         """The parts of a tile meet in the memory of the stages."""

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_wait
 
-from gemmbench_triton.kernels.dequant.unpack import unpack, unpack_fp8
+from gemmbench_triton.kernels.dequant.unpack import int4_scale, unpack, unpack_fp8
 from gemmbench_triton.kernels.epilogue import store_transposed
 from gemmbench_triton.kernels.scheduler import collect, find_group, hand_in, locate_tile
 
@@ -38,6 +38,7 @@ def dequant_gemm(
     GROUPS: tl.constexpr,
     SCALE: tl.constexpr,
     SCALE_WORDS: tl.constexpr,
+    PROMOTES: tl.constexpr,
     ACTIVATION: tl.constexpr,
     PTX: tl.constexpr,
     PDL: tl.constexpr,
@@ -70,8 +71,11 @@ def dequant_gemm(
         step_scales = tl.load(scales + step * (BLOCK_N * SCALE_WORDS))
         if SCALE == "fp32":
             acc += tl.dot(unpack_fp8(step_words, PTX), inputs) * step_scales.to(tl.float32, bitcast=True)
+        elif PROMOTES:
+            product = tl.dot(unpack(step_words, step_scales, SCALE, False, PTX), inputs)
+            acc += product * int4_scale(step_scales, SCALE).to(tl.float32)
         else:
-            acc = tl.dot(unpack(step_words, step_scales, SCALE, PTX), inputs, acc)
+            acc = tl.dot(unpack(step_words, step_scales, SCALE, True, PTX), inputs, acc)
             if PTX:  # if the sums were left in flight between steps, ptxas would wait after each wgmma
                 acc = tl.inline_asm_elementwise("", "=f,0", [acc], tl.float32, is_pure=False, pack=1)
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from gemmbench import Device, Grouped, Problem, data_and_scale, matrix_and_bias
-from gemmbench_kernels import laid_out, scale_word_depth, tile_rows
+from gemmbench_kernels import laid_out, scale_word_depth, scales_int4_product, tile_rows
 from gemmbench_triton.kernels.dequant.config import DequantConfig
 from gemmbench_triton.kernels.dequant.kernel import dequant_gemm
 from gemmbench_triton.launch import TritonLauncher, split_k_arguments, tile_arguments
@@ -28,6 +28,7 @@ class DequantLauncher(TritonLauncher):
             "GROUPS": problem.groups.count if problem.groups else 0,
             "SCALE": problem.recipe.b_format.scale,
             "SCALE_WORDS": config.block_k // scale_word_depth(problem),
+            "PROMOTES": scales_int4_product(problem, config.block_m, config.block_k),
             "ACTIVATION": problem.activation,
             "PTX": device.vendor == "nvidia",
         }

@@ -20,14 +20,10 @@ def _halves(word: tl.tensor, dtype: tl.constexpr, PTX: tl.constexpr) -> tl.tenso
 
 
 @triton.jit
-def _for_both(bits: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
-    return tl.expand_dims(bits.to(tl.int16).to(dtype, bitcast=True), -1)
-
-
-@triton.jit
-def _bytes(scales: tl.tensor, FIRST: tl.constexpr) -> tl.tensor:
-    """Every other byte of each word, in a new last dimension."""
-    return tl.join(scales >> 8 * FIRST & 0xFF, scales >> 8 * (FIRST + 2) & 0xFF)
+def fp4_scales(scales: tl.tensor, FIRST: tl.constexpr, SCALE: tl.constexpr, PTX: tl.constexpr) -> tl.tensor:
+    """Every other byte of each word as a bf16, in a new last dimension."""
+    two = scales >> 8 * FIRST & 0x00FF00FF
+    return _halves(two << 7 if SCALE == "e8m0" else two << 4 | 0x70007000, tl.bfloat16, PTX)
 
 
 @triton.jit
@@ -35,8 +31,8 @@ def _uint4(
     words: tl.tensor, scales: tl.tensor, PLANE: tl.constexpr, dtype: tl.constexpr, PTX: tl.constexpr
 ) -> tl.tensor:
     """In the last bits of 128 in bf16, or of 1024 in fp16, a code adds itself. So does its zero point."""
-    words, scales = words >> 4 * PLANE, scales[:, :, :, None]
-    offset = tl.full(words.shape, 0x43004300 if dtype == tl.bfloat16 else 0x64006400, tl.uint32)
+    words >>= 4 * PLANE
+    offset = words & 0 | (0x43004300 if dtype == tl.bfloat16 else 0x64006400)  # in the words' layout
     if PTX:  # with two constants, ptxas would take two instructions
         bits = tl.inline_asm_elementwise(
             "lop3.b32 $0, $1, 0x000F000F, $2, 0xEA;",
@@ -48,7 +44,8 @@ def _uint4(
         )
     else:
         bits = words & 0x000F000F | offset
-    return (_halves(bits, dtype, PTX) - _for_both(scales, dtype)) * _for_both(scales >> 16, dtype)
+    zero = scales.to(tl.int16).to(dtype, bitcast=True)
+    return _halves(bits, dtype, PTX) - tl.join(zero, zero)
 
 
 @triton.jit
@@ -62,18 +59,45 @@ def _e2m1(words: tl.tensor, PLANE: tl.constexpr, PTX: tl.constexpr) -> tl.tensor
 
 
 @triton.jit
-def _plane(
-    words: tl.tensor, scales: tl.tensor, PLANE: tl.constexpr, SCALE: tl.constexpr, PTX: tl.constexpr
+def int4_scale(scales: tl.tensor, SCALE: tl.constexpr) -> tl.tensor:
+    return (scales >> 16).to(tl.int16).to(tl.bfloat16 if SCALE == "bf16" else tl.float16, bitcast=True)
+
+
+@triton.jit
+def plane(
+    words: tl.tensor,
+    scales: tl.tensor,
+    PLANE: tl.constexpr,
+    SCALE: tl.constexpr,
+    SCALED: tl.constexpr,
+    PTX: tl.constexpr,
 ) -> tl.tensor:
-    if SCALE == "e8m0":  # a scale for each chunk
-        exponents = tl.join(_bytes(scales, 0), _bytes(scales, 1))
-        bits = exponents.reshape(scales.shape[0], 1, scales.shape[2], 4) << 7
-        weights = _e2m1(words, PLANE, PTX) * _for_both(bits, tl.bfloat16)
-    elif SCALE == "fp8":  # two for each
-        weights = _e2m1(words, PLANE, PTX) * _for_both(_bytes(scales, PLANE // 2) << 4 | 0x7000, tl.bfloat16)
+    """Two weights of each word, in a new last dimension. Gluon calls this too, so it names no shape."""
+    if SCALE == "e8m0" or SCALE == "fp8":
+        weights = _e2m1(words, PLANE, PTX)
     else:
         weights = _uint4(words, scales, PLANE, tl.bfloat16 if SCALE == "bf16" else tl.float16, PTX)
-    return weights
+        scales = int4_scale(scales, SCALE)
+    return weights * tl.join(scales, scales) if SCALED else weights
+
+
+@triton.jit
+def _plane(
+    words: tl.tensor,
+    scales: tl.tensor,
+    PLANE: tl.constexpr,
+    SCALE: tl.constexpr,
+    SCALED: tl.constexpr,
+    PTX: tl.constexpr,
+) -> tl.tensor:
+    if SCALE == "e8m0":  # a scale for each chunk
+        own = tl.join(fp4_scales(scales, 0, SCALE, PTX), fp4_scales(scales, 1, SCALE, PTX))
+        own = own.reshape(scales.shape[0], 1, scales.shape[2], 4)
+    elif SCALE == "fp8":  # two for each
+        own = fp4_scales(scales, PLANE // 2, SCALE, PTX)
+    else:
+        own = scales[:, :, :, None]
+    return plane(words, own, PLANE, SCALE, SCALED, PTX)
 
 
 @triton.jit
@@ -87,12 +111,14 @@ def unpack_fp8(words: tl.tensor, PTX: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def unpack(words: tl.tensor, scales: tl.tensor, SCALE: tl.constexpr, PTX: tl.constexpr) -> tl.tensor:
+def unpack(
+    words: tl.tensor, scales: tl.tensor, SCALE: tl.constexpr, SCALED: tl.constexpr, PTX: tl.constexpr
+) -> tl.tensor:
     """[N, K] from words [N, 4 threads, chunks] and scales [N, words]. No value leaves its thread."""
     N: tl.constexpr = words.shape[0]
     words = words.to(tl.uint32).reshape(N, 4, scales.shape[1], words.shape[2] // scales.shape[1])
     scales = scales.to(tl.uint32)[:, None, :]
-    even = tl.join(_plane(words, scales, 0, SCALE, PTX), _plane(words, scales, 2, SCALE, PTX))
-    odd = tl.join(_plane(words, scales, 1, SCALE, PTX), _plane(words, scales, 3, SCALE, PTX))
+    even = tl.join(_plane(words, scales, 0, SCALE, SCALED, PTX), _plane(words, scales, 2, SCALE, SCALED, PTX))
+    odd = tl.join(_plane(words, scales, 1, SCALE, SCALED, PTX), _plane(words, scales, 3, SCALE, SCALED, PTX))
     weights = tl.join(even, odd).permute(0, 2, 3, 5, 6, 1, 4)
     return weights.reshape(N, weights.numel // N)

@@ -3,9 +3,9 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
-from gemmbench import ELEMENTS, Config, Device, Problem, cdiv
+from gemmbench import ELEMENTS, Device, Problem
 from gemmbench_kernels import (
     BAND_ROWS,
     CACHE_LINE_BITS,
@@ -14,7 +14,6 @@ from gemmbench_kernels import (
     MOST_PARTS,
     SLAB,
     TUNED_TILINGS,
-    Schedule,
     Tile,
     beyond_decode,
     deepest_pipeline,
@@ -26,20 +25,17 @@ from gemmbench_kernels import (
     too_many_tiles,
     with_epilogue,
 )
-from gemmbench_triton.config import TritonConfig, line_of_k, next_power_of_2, uses_tensor_cores
+from gemmbench_triton.config import WarpSpecializedConfig, line_of_k, next_power_of_2, uses_tensor_cores
 from gemmbench_triton.kernels.decode.config import DecodeConfig
 
 _WIDTHS = (16, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256)
 
 
 @dataclass(frozen=True)
-class SpecializedConfig(TritonConfig):
+class SpecializedConfig(WarpSpecializedConfig):
     kernel = "specialized"
     opt_in_keys = frozenset({"tail_pieces", "out_stages"})
 
-    group_m: int = 8
-    tail_pieces: int = 1
-    """Into how many parts, at most, K is split for the tiles of a part-empty last wave."""
     out_stages: int = 2
     """Each warpgroup's buffers for the output, each 128 bytes wide."""
 
@@ -71,13 +67,6 @@ class SpecializedConfig(TritonConfig):
     def tile(self, problem: Problem) -> Tile:
         strips = self.strips(problem)
         return Tile(self.block_m, strips, strips[-1] * ELEMENTS[problem.out_dtype].bits < CACHE_LINE_BITS)
-
-    def schedule(self, problem: Problem, device: Device) -> Schedule:
-        most_parts = 1 if problem.groups else self.tail_pieces
-        return Schedule.of(self.tiles(problem), cdiv(problem.k, self.block_k), device.sm_count, most_parts)
-
-    def programs(self, problem: Problem, device: Device) -> int:
-        return self.schedule(problem, device).programs
 
     def fits(self, problem: Problem, device: Device) -> bool:
         """Gluon allocates just what the kernel asks for."""
@@ -154,14 +143,6 @@ class SpecializedConfig(TritonConfig):
     def tuning_candidates(self, problem: Problem, device: Device) -> Iterator[Self]:
         yield from itertools.islice(self.by_cost(problem, device), TUNED_TILINGS)
         yield replace(self, num_stages=max(2, self.num_stages * 2 // 3))
-
-    def pinned(self, pins: Config, problem: Problem, device: Device) -> Config:
-        """A pinned tile gets a pipeline of its own, and not the split that suited another."""
-        config = super().pinned(pins, problem, device)
-        if not pins.keys() & {"block_m", "block_n"}:
-            return config
-        tile: dict[str, Any] = {key: config[key] for key in ("block_m", "block_n")}
-        return replace(self, **tile, tail_pieces=1).fitted(problem, device).as_config(device) | dict(pins)
 
     @staticmethod
     def launcher() -> type:

@@ -102,11 +102,14 @@ def meet(counter: tl.tensor, part: tl.tensor, parts: tl.tensor) -> None:
 
 
 @gluon.jit
-def _summed(places: tl.tensor, inside: tl.tensor, stride: gl.constexpr, parts: tl.tensor) -> tl.tensor:
+def summed(
+    places: tl.tensor, inside: tl.tensor, stride: gl.constexpr, parts: tl.tensor, TOGETHER: gl.constexpr = 4
+) -> tl.tensor:
+    """In a fixed order, with the loads of TOGETHER parts in flight at once."""
     LAYOUT: gl.constexpr = places.type.layout
     total = gl.zeros(places.shape, places.dtype.element_ty, LAYOUT)
-    for base in range(0, parts, 4):
-        for other in gl.static_range(4):  # so that the loads are in flight together
+    for base in range(0, parts, TOGETHER):
+        for other in gl.static_range(TOGETHER):
             real = inside & (base + other < parts)
             total += gl.load(places + (base + other) * stride, mask=real, other=0, cache_modifier=".cg")
     return total
@@ -139,10 +142,10 @@ def collect(
             gl.where(across < FIRST_WIDTH // 4, columns[0], columns[len(columns) - 1] - FIRST_WIDTH) // 4
         )
         inside = (index < last) & (down < ends[0]) & (across < ends[1] // 4)
-        gate = _summed(partials + index * 4 + quad, inside, stride, parts)
+        gate = summed(partials + index * 4 + quad, inside, stride, parts)
         total = gate
         if ACTIVATION == "swiglu":
-            total = _summed(partials + FIRST_WIDTH * SLAB + index * 4 + quad, inside, stride, parts)
+            total = summed(partials + FIRST_WIDTH * SLAB + index * 4 + quad, inside, stride, parts)
         total = activated(total, gate, ACTIVATION)
         offsets = (down.to(gl.int64) * (ends[1] // 4) + across) * 4 + quad
         gl.store(out + offsets, total.to(out.dtype.element_ty), mask=inside)

@@ -18,7 +18,20 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 from gemmbench_triton.kernels.parts import SCALE_BLOCK
 from gemmbench_triton.kernels.specialized import epilogue
 from gemmbench_triton.kernels.specialized.multiply import accumulate, promote, skip
-from gemmbench_triton.kernels.specialized.parts import SLAB, locate, next_stage, tma_load
+from gemmbench_triton.kernels.specialized.parts import SLAB, barriers, locate, next_stage, tma_load
+
+
+@gluon.jit
+def _locate(
+    item: tl.tensor,
+    cursor: tl.tuple,
+    work: tl.tuple,
+    b: tl.tuple,
+    SLABS: gl.constexpr,
+    ACTIVATION: gl.constexpr,
+) -> tl.tuple:
+    SECOND_WIDTH: gl.constexpr = b[1].block_shape[0] if len(b) > 1 else 0
+    return locate(item, cursor, work, SLABS * SLAB, b[0].block_shape[0], SECOND_WIDTH, ACTIVATION == "swiglu")
 
 
 @gluon.jit
@@ -35,7 +48,7 @@ def _produce(
     stage, lap = gl.to_tensor(0), gl.to_tensor(1)  # the first lap finds every stage free
     cursor = (gl.to_tensor(0), gl.to_tensor(0))
     for item in range(gl.program_id(0), items, gl.num_programs(0)):
-        place, share, cursor = locate(item, cursor, work, b, len(a) * SLAB, ACTIVATION == "swiglu")
+        place, share, cursor = _locate(item, cursor, work, b, len(a), ACTIVATION)
         gdc_launch_dependents()
         row, end, columns, group = place
         slabs = gl.minimum(gl.cdiv(end - row, SLAB), len(a))  # the others hold only padding
@@ -143,7 +156,7 @@ def _consume(
     state = (gl.to_tensor(0), gl.to_tensor(0), gl.to_tensor(0))
     cursor = (gl.to_tensor(0), gl.to_tensor(0))
     for item in range(gl.program_id(0), work[5], gl.num_programs(0)):
-        place, share, cursor = locate(item, cursor, work, b, SLABS * SLAB, ACTIVATION == "swiglu")
+        place, share, cursor = _locate(item, cursor, work, b, SLABS, ACTIVATION)
         rows = place[1] - place[0]
         if rows <= CONSUMER * SLAB:
             stage, lap = skip(share, ring, state[0], state[1])
@@ -233,11 +246,7 @@ def specialized_gemm(
         scale_tiles = gl.allocate_shared_memory(gl.float32, [STAGES, a_scale.block_shape[0]], a_scale.layout)
     elif SCALING != "none":
         scales = (a_scale, b_scale)
-    filled = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
-    emptied = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
-    for stage in gl.static_range(STAGES):
-        mbarrier.init(filled.index(stage), count=1)
-        mbarrier.init(emptied.index(stage), count=CONSUMERS)
+    filled, emptied = barriers(STAGES, CONSUMERS)
     routing = () if group_rows is None else (group_starts, group_rows, groups)
     split = (partials, counters) if group_rows is None else ()
     work = (M, N, steps, tiles_n, group_m, items, whole_tiles, parts, routing)

@@ -9,8 +9,8 @@ from triton.experimental.gluon.language import NVMMASharedLayout
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from gemmbench import Device, Grouped, Problem, cdiv, data_and_scale, matrix_and_bias, torch_dtype
-from gemmbench_kernels import SLAB, scales_by_step
-from gemmbench_triton.config import next_power_of_2
+from gemmbench_kernels import SLAB, Schedule, scales_by_step
+from gemmbench_triton.config import WarpSpecializedConfig, next_power_of_2
 from gemmbench_triton.kernels.specialized.config import SpecializedConfig
 from gemmbench_triton.kernels.specialized.kernel import specialized_gemm
 from gemmbench_triton.launch import TritonLauncher
@@ -29,24 +29,14 @@ class SpecializedLauncher(TritonLauncher):
         sums = "fp32" if problem.recipe.scaled else problem.recipe.accumulator
         del self.fixed["K"]
         self.fixed |= {
+            **work_arguments(problem, config, schedule),
             "partials": torch.empty(partials, dtype=torch_dtype(sums, device), device=device.id),
             "counters": torch.zeros(schedule.programs * 32, dtype=torch.int32, device=device.id),
-            "steps": cdiv(problem.k, config.block_k),
-            "tiles_n": cdiv(problem.n, config.block_n),
-            "group_m": config.group_m,
-            "items": schedule.items,
-            "whole_tiles": schedule.whole_tiles,
-            "parts": schedule.parts,
-            "groups": problem.groups.count if problem.groups else 0,
             "scale_stride": cdiv(problem.stored_rows, config.scale_alignment) * config.scale_alignment,
             "SLABS": config.block_m // SLAB,
-            "STAGES": config.num_stages,
             "OUT_STAGES": config.out_stages,
             "PRODUCTS": config.products(problem),
             "SCALING": problem.recipe.a_scaling,
-            "ACTIVATION": problem.activation,
-            "num_warps": 4,
-            "launch_pdl": True,
         }
 
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
@@ -62,13 +52,13 @@ class SpecializedLauncher(TritonLauncher):
         depth, strips, grouped = self.config.block_k, self.strips, isinstance(a, Grouped)
         m, n, k = self.fixed["M"], self.problem.n * (self.fixed["groups"] or 1), self.problem.k
         return {
-            "a": _boxes(a_data, (m, k), SLAB, depth),
-            "a_last": self.last_rows and _boxes(a_data, (m, k), self.last_rows, depth),
-            "b": _boxes(b_data, (n, k), strips[0], depth),
-            "b_second": _boxes(b_data, (n, k), strips[1], depth) if len(strips) > 1 else None,
-            "out_boxes": _boxes(out, out.shape, SLAB, 128 // out.element_size()),
+            "a": boxes(a_data, (m, k), SLAB, depth),
+            "a_last": self.last_rows and boxes(a_data, (m, k), self.last_rows, depth),
+            "b": boxes(b_data, (n, k), strips[0], depth),
+            "b_second": boxes(b_data, (n, k), strips[1], depth) if len(strips) > 1 else None,
+            "out_boxes": boxes(out, out.shape, SLAB, 128 // out.element_size()),
             "out": out,
-            "a_scale": _boxes(a_scale, (a_scale.numel(),), next_power_of_2(self.config.block_m))
+            "a_scale": boxes(a_scale, (a_scale.numel(),), next_power_of_2(self.config.block_m))
             if a_scale is not None and self.fixed["SCALING"] == "block"
             else a_scale,
             "b_scale": b_scale,
@@ -76,6 +66,23 @@ class SpecializedLauncher(TritonLauncher):
             "group_starts": a.starts if grouped else None,
             "group_rows": a.rows if grouped else None,
         }
+
+
+def work_arguments(problem: Problem, config: WarpSpecializedConfig, schedule: Schedule) -> dict[str, Any]:
+    """What `parts.locate` needs, and the rest that both Gluon kernels take."""
+    return {
+        "steps": cdiv(problem.k, config.block_k),
+        "tiles_n": cdiv(problem.n, config.block_n),
+        "group_m": config.group_m,
+        "items": schedule.items,
+        "whole_tiles": schedule.whole_tiles,
+        "parts": schedule.parts,
+        "groups": problem.groups.count if problem.groups else 0,
+        "STAGES": config.num_stages,
+        "ACTIVATION": problem.activation,
+        "num_warps": 4,
+        "launch_pdl": True,
+    }
 
 
 @dataclass(frozen=True)
@@ -89,7 +96,7 @@ class _Memory:
         return self.address
 
 
-def _boxes(tensor: torch.Tensor, shape: tuple[int, ...], *box: int) -> TensorDescriptor:
+def boxes(tensor: torch.Tensor, shape: tuple[int, ...], *box: int) -> TensorDescriptor:
     """A TMA descriptor of a vector or matrix that is stored row-major in `shape`, for boxes of this size."""
     return _descriptor(tensor.data_ptr(), tensor.dtype, shape, box)
 
@@ -97,7 +104,8 @@ def _boxes(tensor: torch.Tensor, shape: tuple[int, ...], *box: int) -> TensorDes
 @functools.lru_cache(maxsize=4096)
 def _descriptor(address: int, dtype: torch.dtype, shape: tuple[int, ...], box: tuple[int, ...]) -> Any:
     """Building one costs the host more than a launch."""
-    layout = NVMMASharedLayout(128 if len(box) == 2 else 0, 8 * dtype.itemsize, rank=len(box))
+    swizzled = len(box) == 2 and box[1] * dtype.itemsize == 128
+    layout = NVMMASharedLayout(128 * swizzled, 8 * dtype.itemsize, rank=len(box))
     return TensorDescriptor(
         _Memory(address, dtype), list(shape), [shape[-1], 1][-len(box) :], list(box), layout
     )

@@ -12,7 +12,7 @@ tile's two strips are its gates and their values.
 import triton.language as tl
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import tma
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from triton.language.extra.cuda import gdc_wait
 
 from gemmbench_triton.kernels.scheduler import locate_tile, quotient, share_of_tile, walk_groups
@@ -26,6 +26,17 @@ barrier = getattr(gl, "barrier", None) or gl.thread_barrier
 
 
 @gluon.jit
+def barriers(STAGES: gl.constexpr, CONSUMERS: gl.constexpr) -> tl.tuple:
+    """For each stage, one that says that it is filled, and one that says that all have emptied it."""
+    filled = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
+    emptied = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
+    for stage in gl.static_range(STAGES):
+        mbarrier.init(filled.index(stage), count=1)
+        mbarrier.init(emptied.index(stage), count=CONSUMERS)
+    return filled, emptied
+
+
+@gluon.jit
 def next_stage(stage: tl.tensor, lap: tl.tensor, STAGES: gl.constexpr) -> tl.tuple:
     wraps = stage == STAGES - 1
     return gl.where(wraps, 0, stage + 1), lap ^ wraps.to(gl.int32)
@@ -33,7 +44,13 @@ def next_stage(stage: tl.tensor, lap: tl.tensor, STAGES: gl.constexpr) -> tl.tup
 
 @gluon.jit
 def locate(
-    item: tl.tensor, cursor: tl.tuple, work: tl.tuple, b: tl.tuple, BLOCK_M: gl.constexpr, GATED: gl.constexpr
+    item: tl.tensor,
+    cursor: tl.tuple,
+    work: tl.tuple,
+    BLOCK_M: gl.constexpr,
+    WIDTH: gl.constexpr,
+    SECOND_WIDTH: gl.constexpr = 0,
+    GATED: gl.constexpr = False,
 ) -> tl.tuple:
     """An item's place (first row, end of the real rows, strips' columns, group), and its share of K.
 
@@ -51,11 +68,11 @@ def locate(
         top, rows = 0, M
         tile, part, parts = share_of_tile(item, whole_tiles, parts)
     tile_m, tile_n = locate_tile(tile, gl.maximum(gl.cdiv(rows, BLOCK_M), 1), tiles_n, group_m, True)
-    columns = (tile_n * b[0].block_shape[0],)
+    columns = (tile_n * WIDTH,)
     if GATED:
         columns += (N // 2 + columns[0],)
-    elif len(b) > 1:
-        columns += (tiles_n * b[0].block_shape[0] + tile_n * b[1].block_shape[0],)
+    elif SECOND_WIDTH:
+        columns += (tiles_n * WIDTH + tile_n * SECOND_WIDTH,)
     place = (top + tile_m * BLOCK_M, top + rows, columns, group)
     share = (quotient(part * steps, parts), quotient((part + 1) * steps, parts), part, parts)
     # This always holds. It keeps the divisions ahead of the wait, where they run under the kernel before.
