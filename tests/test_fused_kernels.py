@@ -54,12 +54,12 @@ def test_fp8_weights_take_the_dequant_kernel_but_released_pins_keep_their_own(pr
     assert provider().pin(problem, H100, {"block_k": 64})["kernel"] == released
 
 
-def test_triton_takes_4_bit_weights_in_gluon_beyond_16_rows_but_released_pins_keep_their_kernel():
-    def kernel(m, **fields):
-        return TritonProvider().configs(Problem(m, 4096, 4096, "bf16_int4", **fields), H100)[0]["kernel"]
+def test_triton_takes_4_bit_weights_in_gluon_for_all_but_small_problems_and_released_pins_keep_their_kernel():
+    def kernel(m, n=4096, **fields):
+        return TritonProvider().configs(Problem(m, n, 4096, "bf16_int4", **fields), H100)[0]["kernel"]
 
     assert kernel(16) == kernel(64, groups=Groups((16,) * 4)) == "dequant"
-    assert kernel(17) == kernel(256, groups=Groups((64,) * 4)) == "specialized_dequant"
+    assert kernel(17) == kernel(1, 32768) == kernel(256, groups=Groups((64,) * 4)) == "specialized_dequant"
     assert (
         TritonProvider().pin(Problem(512, 4096, 4096, "bf16_int4"), H100, {"split_k": 2})["kernel"]
         == "dequant"

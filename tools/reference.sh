@@ -36,9 +36,8 @@ for part in "$@"; do
             --out "$out/inductor" --overwrite --no-plots
         ;;
     repeat)
-        gemmbench run suites/decode.yaml --providers torch,deepgemm,tilelang,triton \
-            --out "$out/repeat/forward" --overwrite --no-plots
-        gemmbench run suites/decode.yaml --providers triton,tilelang,deepgemm,torch \
+        gemmbench run suites/decode.yaml --out "$out/repeat/forward" --overwrite --no-plots
+        gemmbench run suites/decode.yaml --providers triton,tilelang,humming,deepgemm,cublaslt,torch \
             --out "$out/repeat/reversed" --overwrite --no-plots
         ;;
     unseen)

@@ -73,8 +73,10 @@ class SpecializedDequantConfig(WarpSpecializedConfig):
 
     @classmethod
     def leads(cls, problem: Problem, device: Device) -> bool:
-        """With fewer rows, the dequant kernel's small programs start sooner and share the SMs more evenly."""
-        return problem.m > 16 * (problem.groups.count if problem.groups else 1)
+        """With few rows the dequant kernel starts sooner. This one's faster loop needs many steps to win."""
+        if problem.groups:
+            return problem.m > 16 * problem.groups.count
+        return problem.m > 16 or problem.n * problem.k > 64 * SLAB * _STEP * device.sm_count
 
     @classmethod
     def heuristic(cls, problem: Problem, device: Device) -> Self:
