@@ -24,8 +24,8 @@ OPPONENTS, OURS = (
     ("triton", "tilelang"),
 )
 RACES = (
-    *((suite, "h200") for suite in ("decode", "serving", "drawn", "prefill", "moe", "deepseek")),
-    *((suite, "h100") for suite in ("decode", "serving")),
+    *((suite, "h200") for suite in ("decode", "serving", "drawn", "prefill", "moe")),
+    *((suite, "h100") for suite in ("decode", "serving", "deepseek")),
 )
 EVERY_M = range(2**31)
 Part = tuple[str, list[CaseResult]]
@@ -117,8 +117,8 @@ def _by_dtype(suite: str, card: str, ms: range = EVERY_M) -> Iterable[Part]:
         yield f"{suite}, {dtype} ({gpu(suite, card)})", part
 
 
-def _part(suite: str, title: str, *terms: str, ms: range = EVERY_M) -> Part:
-    return f"{title} ({gpu(suite)})", _results(narrowed(reference(suite), terms), ms)
+def _part(suite: str, title: str, *terms: str, ms: range = EVERY_M, card: str = "h100") -> Part:
+    return f"{title} ({gpu(suite, card)})", _results(narrowed(reference(suite, card), terms), ms)
 
 
 def _races() -> list[Part]:
@@ -152,7 +152,19 @@ def busy_server() -> str:
 
 
 def carry_over() -> str:
-    return _against_opponents("suite", (_part(suite, suite) for suite in ("serving", "drawn")))
+    return _against_opponents("suite", (_part(suite, suite, card="h200") for suite in ("serving", "drawn")))
+
+
+def quantised() -> str:
+    int4, fp4 = "bf16_int4,fp16_int4", "bf16_mxfp4,bf16_nvfp4"
+    parts = [
+        _part("quant", "int4, M up to 16", f"dtype={int4}", ms=range(17)),
+        _part("quant", "mxfp4 and nvfp4, M up to 16", f"dtype={fp4}", ms=range(17)),
+        _part("quant", "4-bit, M from 17 to 256", f"dtype={int4},{fp4}", ms=range(17, 257)),
+        _part("quant", "4-bit, M from 512", f"dtype={int4},{fp4}", ms=EVERY_M[512:]),
+        *(_part("quant", f"{d}, quantize", f"dtype={d}") for d in ("int8_row", "fp8_row", "fp8_block")),
+    ]
+    return _against_opponents("quant", parts)
 
 
 def fused() -> str:
@@ -172,7 +184,7 @@ def fused() -> str:
 
 
 def headline() -> str:
-    rows = ([title, *_ours(results)] for title, results in _races())
+    rows = ([title, *_ours(results)] for title, results in (*_races(), *_by_dtype("quant", "h100")))
     return markdown(["suite, dtype (GPU)", "Triton", "TileLang"], rows)
 
 
@@ -209,7 +221,7 @@ def same_launch_gaps(suite: str, card: str) -> list[float]:
 def same_launches() -> str:
     rows = (
         [f"{suite} ({gpu(suite, card)})", len(gaps), sum(gap > 0.01 for gap in gaps), f"{max(gaps):.1%}"]
-        for suite, card in (*RACES, ("dtypes", "h200"), ("fused", "h200"))
+        for suite, card in (*RACES, ("dtypes", "h200"), ("quant", "h100"), ("fused", "h100"))
         if (gaps := same_launch_gaps(suite, card))
     )
     return markdown(["suite (GPU)", "problems", "over 1% apart", "largest gap"], rows)
@@ -305,6 +317,7 @@ TABLES: dict[str, Callable[[], str]] = {
         against_opponents,
         busy_server,
         carry_over,
+        quantised,
         fused,
         headline,
         first_rows,
