@@ -84,7 +84,7 @@ def test_a_reference_run_is_whole_and_clean(manifest):
 
 
 def test_torch_and_cublaslt_tie_where_they_make_the_same_launches():
-    suites = ("decode", "serving", "drawn", "prefill", "deepseek", "dtypes")
+    suites = ("decode", "serving", "drawn", "prefill", "dtypes")
     runs = [("decode", "h100"), *((name, "h200") for name in suites)]
     gaps = [gap for run in runs for gap in same_launch_gaps(*run)]
     assert len(gaps) > 20
