@@ -108,6 +108,11 @@ class KernelConfig(ABC):
         """This config with the user's values in it."""
         return apply_pins(self.as_config(device), pins)
 
+    def not_one_nt_product(self, problem: Problem) -> str | None:
+        if problem.layout != "nt" or problem.batch > 1 or problem.accumulate:
+            return f"the {self.kernel} kernel needs layout nt and one batch item, and cannot accumulate"
+        return None
+
     def not_positive(self, *keys: str) -> str | None:
         for key in keys:
             if getattr(self, key) < 1:

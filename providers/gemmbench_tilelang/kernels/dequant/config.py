@@ -75,8 +75,8 @@ class DequantConfig(TileLangConfig):
             return "the dequant kernel takes only weights that are narrower than A"
         if device.capability != 90:
             return "the dequant kernel needs sm_90"
-        if problem.layout != "nt" or problem.batch > 1 or problem.accumulate:
-            return "the dequant kernel needs layout nt and one batch item, and cannot accumulate"
+        if reason := self.not_one_nt_product(problem):
+            return reason
         if problem.k % 8:
             return f"the dequant kernel loads A by TMA, and needs K to be a multiple of 8, not {problem.k}"
         if self.block_k not in (RUN, 2 * RUN, 4 * RUN) or self.threads != 2 * self.block_n:

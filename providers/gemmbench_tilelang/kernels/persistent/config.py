@@ -134,8 +134,8 @@ class PersistentConfig(TileLangConfig):
             return reason
         if device.capability != 90:
             return "the persistent kernel needs sm_90"
-        if problem.layout != "nt" or problem.batch > 1 or problem.accumulate:
-            return "the persistent kernel needs layout nt and one batch item, and cannot accumulate"
+        if reason := self.not_one_nt_product(problem):
+            return reason
         if recipe.math == "tf32" or recipe.a != recipe.b:
             return f"the persistent kernel does not take {problem.dtype}"
         if self.multicast not in _PAIRS:

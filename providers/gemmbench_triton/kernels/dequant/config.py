@@ -31,8 +31,8 @@ class DequantConfig(SplitKConfig):
     def operands_invalid(self, problem: Problem) -> str | None:
         if not narrow_weights(problem):
             return "the dequant kernel takes only weights that are narrower than A"
-        if problem.layout != "nt" or problem.batch > 1 or problem.accumulate:
-            return "the dequant kernel needs layout nt and one batch item, and cannot accumulate"
+        if reason := self.not_one_nt_product(problem):
+            return reason
         if self.block_k < _LEAST_BLOCK_K:
             return f"the dequant kernel needs block_k of at least {_LEAST_BLOCK_K}"
         if problem.recipe.b_format.bits == 8 and self.block_k != scale_word_depth(problem):

@@ -78,8 +78,8 @@ class SpecializedConfig(WarpSpecializedConfig):
         recipe = problem.recipe
         if device.capability != 90:
             return "the specialized kernel needs sm_90"
-        if problem.layout != "nt" or problem.accumulate or problem.batch > 1:
-            return "the specialized kernel needs layout nt and one batch item, and cannot accumulate"
+        if reason := self.not_one_nt_product(problem):
+            return reason
         if recipe.a != recipe.b or recipe.a_format.bits > 16 or ELEMENTS[problem.out_dtype].bits < 16:
             return "the specialized kernel takes like operands of 8 or 16 bits, with 16- or 32-bit outputs"
         if self.block_k * recipe.a_format.bits != CACHE_LINE_BITS:

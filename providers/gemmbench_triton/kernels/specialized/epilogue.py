@@ -14,8 +14,8 @@ ROUND = gl.constexpr(256)
 
 
 @gluon.jit
-def _coordinates(acc: tl.tensor) -> tl.tuple:
-    rows = gl.arange(0, SLAB, gl.SliceLayout(1, acc.type.layout))
+def coordinates(acc: tl.tensor) -> tl.tuple:
+    rows = gl.arange(0, acc.shape[0], gl.SliceLayout(1, acc.type.layout))
     return rows[:, None], gl.arange(0, acc.shape[1], gl.SliceLayout(0, acc.type.layout))[None, :]
 
 
@@ -33,7 +33,7 @@ def scale_outer(
 ) -> tl.tensor:
     """Apply the scales that do not change along K."""
     if BY_ROW:
-        rows, columns = _coordinates(acc)
+        rows, columns = coordinates(acc)
         acc *= gl.load(scales[0] + gl.minimum(corner[0] + rows, ends[0] - 1))
         return acc * gl.load(scales[1] + gl.minimum(corner[1] + columns, ends[1] - 1))
     else:
@@ -43,7 +43,7 @@ def scale_outer(
 @gluon.jit
 def add_bias(acc: tl.tensor, bias: tl.tensor, column: tl.tensor, N: tl.tensor, mine: tl.tensor) -> tl.tensor:
     """Of a split tile's parts, only one takes it."""
-    columns = column + _coordinates(acc)[1]
+    columns = column + coordinates(acc)[1]
     return acc + gl.load(bias + columns, mask=mine & (columns < N), other=0.0).to(gl.float32)
 
 
@@ -68,7 +68,7 @@ def store(
         slot = store(left, out, corner, ends, staged, slot)
         slot = store(right, out, (row, column + values.shape[1] // 2), ends, staged, slot)
     elif values.shape[1] < boxes.block_shape[1]:  # a few stores for each thread, which need no staging
-        rows, columns = _coordinates(values)
+        rows, columns = coordinates(values)
         inside = (row + rows < ends[0]) & (column // 2 * 2 + columns < ends[1] // 2 * 2)
         offsets = ((row + rows).to(gl.int64) * (ends[1] // 2) + column // 2) * 2 + columns
         gl.store(pointer + offsets, values, mask=inside)
@@ -86,7 +86,7 @@ def store(
 @gluon.jit
 def hand_in(acc: tl.tensor, partial: tl.tensor, rows_left: tl.tensor) -> None:
     """Store a strip's part as [columns / 16, rows, 16], which suits both its writers and its readers."""
-    rows, columns = _coordinates(acc)
+    rows, columns = coordinates(acc)
     gl.store(partial + (columns // 16 * SLAB + rows) * 16 + columns % 16, acc, mask=rows < rows_left)
 
 

@@ -46,13 +46,13 @@ class SpecializedDequantConfig(WarpSpecializedConfig):
 
     def invalid(self, problem: Problem, device: Device) -> str | None:
         if problem.recipe.b_format.bits != 4:
-            return "the specialized dequant kernel takes only 4-bit weights"
+            return "the specialized_dequant kernel takes only 4-bit weights"
         if device.capability != 90:
-            return "the specialized dequant kernel needs sm_90"
-        if problem.layout != "nt" or problem.batch > 1 or problem.accumulate:
-            return "the specialized dequant kernel needs layout nt and one batch item, and cannot accumulate"
+            return "the specialized_dequant kernel needs sm_90"
+        if reason := self.not_one_nt_product(problem):
+            return reason
         if problem.n % 2:
-            return f"the specialized dequant kernel needs an even N, not {problem.n}"
+            return f"the specialized_dequant kernel needs an even N, not {problem.n}"
         if self.block_k != _STEP or self.block_n not in _TALLEST:
             return f"block_k must be {_STEP}, and block_n 64, 128, 192 or 256"
         if not 1 <= self.tail_pieces <= _MOST_PARTS:

@@ -5,17 +5,10 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from gemmbench_triton.kernels.scheduler import hand_in
-from gemmbench_triton.kernels.specialized.epilogue import activated, prefetch, summed
+from gemmbench_triton.kernels.specialized.epilogue import activated, coordinates, prefetch, summed
 
 _JOIN_BF16 = gl.constexpr("cvt.rn.bf16x2.f32 $0, $1, $2;")
 _JOIN_FP16 = gl.constexpr("cvt.rn.f16x2.f32 $0, $1, $2;")
-
-
-@gluon.jit
-def _coordinates(sums: tl.tensor) -> tl.tuple:
-    LAYOUT: gl.constexpr = sums.type.layout
-    columns = gl.arange(0, sums.shape[0], gl.SliceLayout(1, LAYOUT))
-    return columns[:, None], gl.arange(0, sums.shape[1], gl.SliceLayout(0, LAYOUT))[None, :]
 
 
 @gluon.jit
@@ -43,7 +36,7 @@ def reduce(
     """Hand in one part of a tile. The last to come gets the whole sums, and is told so."""
     partials, arrivals = split
     _, _, part, parts = share
-    columns, rows = _coordinates(sums)
+    columns, rows = coordinates(sums)
     places = partials + slot * parts * sums.numel + (rows // 8 * sums.shape[0] + columns) * 8 + rows % 8
     real = rows // 8 * 8 < rows_left
     last = hand_in(sums, places, real, arrivals + slot, part, parts)
@@ -68,7 +61,7 @@ def store(
     first, second = (
         (sums * global_scale).reshape(4, 2, 8, ROWS).permute(0, 2, 3, 1).reshape(32, ROWS, 2).split()
     )
-    pairs, rows = _coordinates(first)
+    pairs, rows = coordinates(first)
     pairs += corner[1]
     if len(bias):
         at = pairs if ACTIVATION == "swiglu" else 2 * pairs

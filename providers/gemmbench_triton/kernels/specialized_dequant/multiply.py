@@ -17,13 +17,13 @@ _BY_THREAD = gl.constexpr(gl.BlockedLayout([1, 1, 2], [8, 4, 1], [4, 1, 1], [1, 
 
 
 @gluon.jit
-def _unbound(values: tl.tensor) -> tl.tuple:
+def _unbind(values: tl.tensor) -> tl.tuple:
     """One tensor for each place along the last of four dimensions."""
     if values.shape[3] == 1:
         return (gl.convert_layout(values.reshape(32, 4, 2), _BY_THREAD, assert_trivial=True),)
     else:
         first, second = values.reshape(32, 4, 2, 2, values.shape[3] // 2).permute(0, 1, 2, 4, 3).split()
-        return _unbound(first) + _unbound(second)
+        return _unbind(first) + _unbind(second)
 
 
 @gluon.jit
@@ -62,7 +62,7 @@ def _unpack(packed: tl.tuple, HALF: gl.constexpr, SCALE: gl.constexpr, SCALED: g
     """Half a step's weights, as [columns, 64]. No value leaves its thread."""
     words, scales = packed
     scales = scales[:, None].broadcast_to(scales.shape[0], 4).reshape(32, 2, scales.shape[0] // SLAB, 4)
-    planes = _planes(_unbound(words), _unbound(scales.permute(0, 3, 1, 2)), 8 * HALF, 8, SCALE, SCALED)
+    planes = _planes(_unbind(words), _unbind(scales.permute(0, 3, 1, 2)), 8 * HALF, 8, SCALE, SCALED)
     return planes.reshape(4, 8, 4, 2, 2, 2, 2, 2).permute(0, 3, 1, 7, 6, 5, 2, 4).reshape(SLAB, 64)
 
 
@@ -104,9 +104,8 @@ def accumulate(
                 left, right, pending, use_acc=half > 0 or not PROMOTES, is_async=True
             )
         stage, lap = next_stage(stage, lap, filled.shape[0])
-        mbarrier.wait(
-            filled.index(stage), lap, pred=step + 1 < share[1]
-        )  # what the last step reads is not used
+        # The last step has no next stage to wait for, and what it reads is not used.
+        mbarrier.wait(filled.index(stage), lap, pred=step + 1 < share[1])
         coming = _read(word_tiles[CONSUMER].index(stage), scale_tiles[CONSUMER].index(stage))
         product = hopper.warpgroup_mma_wait(0, deps=(pending,))
         mbarrier.arrive(done)
