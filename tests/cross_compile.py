@@ -28,6 +28,7 @@ PROBLEMS = [
     Problem(128, 128, 128, "fp8_row"),
     Problem(16, 256, 2048, "bf16_int4", bias=True, activation="swiglu"),
     Problem(200, 256, 2048, "bf16_nvfp4", bias=True, activation="gelu"),
+    Problem(133, 128, 352, "bf16_mxfp4", groups=Groups((3, 0, 130))),
     Problem(33, 128, 352, "bf16_mxfp4", groups=Groups((3, 0, 30))),
     Problem(16, 256, 2048, "int8_row", bias=True, activation="swiglu"),
     Problem(133, 128, 256, "bf16", groups=Groups((3, 0, 130), "masked")),
