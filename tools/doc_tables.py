@@ -263,10 +263,10 @@ def methods() -> str:
         "hot": "`--cache hot`",
         "sustained": "`--regime sustained`",
     }
-    runs = {title: case_results(reference(f"method/{name}").rows) for name, title in titles.items()}
+    runs = {title: case_results(reference(f"method/{name}", "h100").rows) for name, title in titles.items()}
     shapes = [str(result.case.problem).split()[0] for result in runs[titles["burst"]]]
     return markdown(
-        [gpu("method/burst"), *shapes],
+        [gpu("method/burst", "h100"), *shapes],
         ([title, *(f"{r.rows['torch']['latency_us']:.2f}" for r in run)] for title, run in runs.items()),
     )
 
@@ -286,11 +286,10 @@ def repeatability() -> str:
         for name, share in (("median", 50), ("95th percentile", 95), ("largest", 100))
     ]
     for regime in ("burst", "sustained"):
-        twins = case_results(reference(f"method/{regime}").rows)[-1]
+        twins = case_results(reference(f"method/{regime}", "h100").rows)[-1]
         gap = abs(twins.rows["torch#2"]["latency_us"] / twins.rows["torch"]["latency_us"] - 1)
-        rows.append(
-            [f"torch entered twice at {twins.case.problem}, {regime} ({gpu('method/burst')})", f"{gap:.2%}"]
-        )
+        card = gpu(f"method/{regime}", "h100")
+        rows.append([f"torch entered twice at {twins.case.problem}, {regime} ({card})", f"{gap:.2%}"])
     return markdown(["", "difference"], rows)
 
 
