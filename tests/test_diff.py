@@ -101,6 +101,19 @@ def test_noise_alone_rarely_raises_an_alarm_however_many_rows():
     assert alarms <= 2
 
 
+@pytest.mark.parametrize(
+    ("family", "others", "verdict"),
+    [("unsteady", 0.02, "undecided"), ("steady", 0.02, "same"), ("unsteady", 0.2, "same")],
+)
+def test_same_allows_for_how_far_the_familys_rows_move_within_the_threshold(family, others, verdict):
+    def moved(change, family):
+        return Pair([1.0] * 7, [1 + change] * 7, family)
+
+    pairs = [moved(0.02, family), *[moved(0, "steady"), moved(0, "unsteady")] * 40]
+    pairs += [moved(others, "unsteady"), moved(-others, "unsteady")] * 5
+    assert judge(pairs, 0.03, between_run_noise(pairs, 0.003))[0] == verdict
+
+
 def test_a_median_that_tips_between_two_clusters_is_undecided():
     steady = [Pair([1.0] * 7, [1.0] * 7)] * 200
     tipped = Pair([89.0] * 22 + [95.5] * 18, [89.0] * 18 + [95.5] * 22)

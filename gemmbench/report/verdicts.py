@@ -60,28 +60,46 @@ def between_run_noise(pairs: Sequence[Pair], least: float) -> float:
 
     It comes from the quietest half of the rows, so that real changes in the others are not taken for noise.
     """
+    return stray_noise(_shifts_by_family(pairs).values(), least)
+
+
+def _shifts_by_family(pairs: Sequence[Pair]) -> dict[Hashable, list[float]]:
     families: dict[Hashable, list[float]] = {}
     for pair in pairs:
         families.setdefault(pair.family, []).append(pair.shift)
-    return stray_noise(families.values(), least)
+    return families
+
+
+def _strays(shifts: Sequence[float]) -> list[float]:
+    centre = statistics.median(shifts)
+    return [abs(shift - centre) for shift in shifts]
 
 
 def stray_noise(families: Iterable[Sequence[float]], least: float) -> float:
     """The log standard deviation of shifts about their own family's median."""
-    strays = []
-    for shifts in families:
-        centre = statistics.median(shifts)
-        strays += [abs(shift - centre) for shift in shifts]
+    strays = [stray for shifts in families for stray in _strays(shifts)]
     if len(strays) < _ROWS_TO_ESTIMATE:
         return least
     return max(least, min(_MOST_NOISE, statistics.median_low(strays) / 0.6745))
+
+
+def _observed_margin(shifts: Sequence[float], limit: float) -> float:
+    """How far nine in ten of a family's rows stray, leaving out those that changed by more than `limit`.
+
+    Some of cuBLAS's kernels move between runs by several times the noise of the quietest half.
+    """
+    within = [shift for shift in shifts if abs(shift) <= limit]
+    if len(within) < _ROWS_TO_ESTIMATE:
+        return 0.0
+    return statistics.quantiles(_strays(within), n=10, method="inclusive")[-1]
 
 
 def judge(pairs: Sequence[Pair], threshold: float, noise: float) -> list[str]:
     """For each pair: slower, faster, same or undecided.
 
     A change must pass `threshold` (a fraction) and be significant under Holm's correction for the number
-    of rows. "same" must be shown too: the 90% interval has to lie within the threshold.
+    of rows. "same" must be shown too: the 90% interval has to lie within the threshold. That interval is
+    no narrower than the one that holds 90% of the family's rows.
     """
     limit = math.log1p(threshold)
     shifts, chances, margins = [pair.shift for pair in pairs], [], []
@@ -104,9 +122,12 @@ def judge(pairs: Sequence[Pair], threshold: float, noise: float) -> list[str]:
             break
         significant.add(index)
 
+    observed = {family: _observed_margin(own, limit) for family, own in _shifts_by_family(pairs).items()}
+
     def verdict(index: int) -> str:
         if abs(shifts[index]) > limit and index in significant:
             return "slower" if shifts[index] > 0 else "faster"
-        return "same" if abs(shifts[index]) + margins[index] <= limit else "undecided"
+        margin = max(margins[index], observed[pairs[index].family])
+        return "same" if abs(shifts[index]) + margin <= limit else "undecided"
 
     return [verdict(index) for index in range(len(pairs))]
