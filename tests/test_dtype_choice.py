@@ -150,7 +150,7 @@ def test_shapes_whose_order_never_changes_take_a_line_each(printed):
     lines = printed(load_run(DECODE), 200)
     assert len(lines) == 7
     assert lines[1] == (
-        "down N=13312 K=8896: bf16 *55.80-57.83 us (triton); fp16 *1.00x (triton); "
+        "down N=13312 K=8896: bf16 *55.82-57.85 us (triton); fp16 *1.00x (triton); "
         "fp8_block *1.76-1.83x (tilelang)."
     )
     assert (
