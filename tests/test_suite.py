@@ -132,7 +132,7 @@ def test_filters():
     )
     with pytest.raises(InputError, match="no problem of decode matches"):
         count("m=2")
-    with pytest.raises(InputError, match="cannot filter by 'size'"):
+    with pytest.raises(InputError, match="there is no column 'size'"):
         count("size=2")
 
 
@@ -192,3 +192,33 @@ def test_anything_gives_a_suite_or_an_input_error(shape, noise):
 def test_an_endless_sweep_is_refused_before_it_is_expanded():
     with pytest.raises(InputError, match="--config expands to 60,000,000 rows"):
         load_suite("decode").pinned({"torch": dict.fromkeys("abc", HUNDRED)})
+
+
+@pytest.mark.parametrize(
+    ("term", "sizes"),
+    [
+        ("m>10", [16, 128]),
+        ("m >= 10", [10, 16, 128]),
+        ("m<10", [1]),
+        ("m<=10", [1, 10]),
+        ("m=1, 10", [1, 10]),
+    ],
+)
+def test_a_filter_compares_numbers(term, sizes):
+    suite = load_suite([Problem(m, 8, 8) for m in (1, 10, 16, 128)])
+    assert [case.problem.m for case in suite.filtered(term).cases] == sizes
+
+
+@pytest.mark.parametrize(
+    ("term", "message"),
+    [
+        ("m>ten", "m takes a number, not 'ten'"),
+        ("m!=1 10", "m takes a number, not '1 10'"),
+        ("dtype>8", "dtype is not a number"),
+        ("dtype!=fp8 m=1", "m needs a term of its own"),
+        ("rows>1", "there is no column 'rows'"),
+    ],
+)
+def test_a_bad_filter_term_is_named(term, message):
+    with pytest.raises(InputError, match=f"cannot filter by '{term}': {message}"):
+        load_suite("smoke").filtered(["nothing has this", term])

@@ -1,6 +1,5 @@
 """An expanded suite."""
 
-import fnmatch
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,8 +8,9 @@ from typing import Any
 
 from gemmbench.dtypes import canonical_dtype
 from gemmbench.errors import InputError
-from gemmbench.problem import FIELDS, Problem
+from gemmbench.problem import Problem
 from gemmbench.provider import Config, ConfigValue
+from gemmbench.suite import filters
 from gemmbench.suite.steps import ModelStep
 
 MAX_PINNED_ROWS = 200_000
@@ -31,16 +31,6 @@ def _choices(sweep: Sweep) -> list[Sequence[ConfigValue]]:
 
 def sweep_size(sweep: Sweep) -> int:
     return math.prod(map(len, _choices(sweep)))
-
-
-def _respelt(column: str, pattern: str) -> str:
-    """As the column would have it: `half` is fp16, and `yes` is true."""
-    if column not in FIELDS:
-        return pattern.lower()
-    try:
-        return str(FIELDS[column].parse(pattern) if pattern else "").lower()
-    except InputError:  # it may have wildcards
-        return FIELDS[column].spell(pattern)
 
 
 def expand_sweep(sweep: Sweep) -> list[Config]:
@@ -81,19 +71,10 @@ class Case:
         )
 
     def matches(self, term: str) -> bool:
-        """`column=pattern`, `column!=pattern`, or text found in the label and description."""
-        columns = {"suite": self.suite, **self.columns()}
-        key, equals, patterns = term.partition("=")
-        if not equals:
-            return term.lower() in str(self).lower() or canonical_dtype(term) == self.problem.dtype
-        column = key.removesuffix("!").strip().lower().replace("-", "_")
-        column = next((name for name, known in FIELDS.items() if known.key == column), column)
-        if column not in columns:
-            raise InputError(f"cannot filter by {column!r}; choose from: {', '.join(columns)}")
-        value = str(columns[column]).lower()
-        spelt = (_respelt(column, pattern.strip()) for pattern in patterns.split(","))
-        found = any(pattern == value or fnmatch.fnmatchcase(value, pattern) for pattern in spelt)
-        return found != key.endswith("!")
+        """A term about a column, or text found in the label and description."""
+        if (found := filters.matches(term, {"suite": self.suite, **self.columns()})) is not None:
+            return found
+        return term.lower() in str(self).lower() or canonical_dtype(term) == self.problem.dtype
 
 
 @dataclass(frozen=True)
@@ -134,7 +115,7 @@ class Suite:
     def filtered(self, terms: str | Sequence[str]) -> "Suite":
         """The cases that match every term."""
         terms = filter_terms(terms)
-        cases = tuple(case for case in self.cases if all(case.matches(term) for term in terms))
+        cases = tuple(case for case in self.cases if all([case.matches(term) for term in terms]))
         if not cases:
             raise InputError(f"no problem of {self.name} matches the filter {' and '.join(terms)!r}")
         return replace(self, cases=cases)
