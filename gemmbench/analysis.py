@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from gemmbench.dtypes import canonical_dtype
 from gemmbench.errors import InputError, unknown
-from gemmbench.report.case_results import narrowed
 from gemmbench.report.totals import StepTotal, step_totals
 from gemmbench.settings import Settings
 from gemmbench.store.ownership import REPORT
-from gemmbench.store.reader import Run, load_run
+from gemmbench.store.reader import Run, RunLike, load_run
 from gemmbench.suite.model import filter_terms
 
 if TYPE_CHECKING:
@@ -21,15 +20,19 @@ if TYPE_CHECKING:
     from gemmbench.report.dashboard_site import Site
 
 PathLike = str | os.PathLike[str]
+opened = load_run
 
 
-def opened(run: Run | PathLike) -> Run:
-    return run if isinstance(run, Run) else load_run(run)
+def whole_baseline(baseline: "RunLike | None") -> Run | None:
+    run = None if baseline is None else load_run(baseline)
+    if run and run.partial:
+        raise InputError(f"a baseline is a whole run, not some of the rows of {run.path}")
+    return run
 
 
 def diff(
-    old: Run | PathLike,
-    new: Run | PathLike | None = None,
+    old: RunLike,
+    new: "RunLike | None" = None,
     *,
     threshold: float = 3.0,
     noise: float | None = None,
@@ -38,6 +41,7 @@ def diff(
 ) -> "pd.DataFrame":
     """A `verdict` for each row; `attrs["regressions"]` counts the slower, broken and gone ones.
 
+    `attrs["state"]` is regressed, inconclusive or fine.
     A folder of runs stands for its latest that is like the other run; without `new`, for its last two.
     `threshold` and `noise` are percentages. By default the noise between runs is estimated from the rows.
     """
@@ -45,20 +49,20 @@ def diff(
     from gemmbench.report.finding import two_runs
 
     terms = filter_terms(filter)
-    return diff_runs(*two_runs(old, new, terms), threshold, noise, allow_unlike, terms)
+    return diff_runs(*two_runs(old, new, terms), threshold, noise, allow_unlike, terms).frame()
 
 
-def write_report(run: Run | PathLike, out: PathLike | None = None) -> Path:
+def write_report(run: RunLike, out: PathLike | None = None) -> Path:
     """Write one self-contained HTML page, by default report.html in the run's folder, and return its path."""
     from gemmbench.report import run_page
 
-    run = opened(run)
+    run = load_run(run)
     path = run.path if out is None else Path(out)
     return run_page.write_report(run, path if path.suffix in (".html", ".htm") else path / REPORT)
 
 
 def dashboard(
-    root: PathLike, out: PathLike, *, threshold: float = 3.0, baseline: Run | PathLike | None = None
+    root: PathLike, out: PathLike, *, threshold: float = 3.0, baseline: "RunLike | None" = None
 ) -> "Site":
     """Write a static site over all the runs under `root`.
 
@@ -68,7 +72,7 @@ def dashboard(
     from gemmbench.report.dashboard_site import write_site
 
     check_percentage("threshold", threshold)
-    return write_site(Path(root), Path(out), threshold, opened(baseline) if baseline else None)
+    return write_site(Path(root), Path(out), threshold, whole_baseline(baseline))
 
 
 def accept(
@@ -79,7 +83,7 @@ def accept(
     kind: str | None = None,
     note: str = "",
     threshold: float = 3.0,
-    baseline: Run | PathLike | None = None,
+    baseline: "RunLike | None" = None,
 ) -> list[dict[str, Any]]:
     """Accept the matching open problems of the runs under `root`, and return them as status.json had them."""
     from gemmbench.report.accepting import accept_problems
@@ -87,12 +91,12 @@ def accept(
     from gemmbench.report.dashboard_site import read_histories
 
     check_percentage("threshold", threshold)
-    histories = read_histories(Path(root), [], opened(baseline) if baseline else None)
+    histories = read_histories(Path(root), [], whole_baseline(baseline))
     return accept_problems(histories, threshold, filter_terms(filter), provider, kind, note)
 
 
 def export(
-    run: Run | PathLike,
+    run: RunLike,
     format: str,
     *,
     provider: str | None = None,
@@ -105,7 +109,7 @@ def export(
 
     if format not in FORMATS:
         raise InputError(unknown("format", format, FORMATS))
-    run = narrowed(opened(run), filter)
+    run = load_run(run).filtered(filter)
     rows = run.rows
     for column, wanted in (("provider", provider), ("dtype", dtype and canonical_dtype(dtype))):
         found = dict.fromkeys(row[column] for row in rows)
@@ -117,13 +121,13 @@ def export(
     return FORMATS[format](replace(run, rows=rows))
 
 
-def totals(run: Run | PathLike, providers: Sequence[str] | None = None) -> list[StepTotal]:
+def totals(run: RunLike, providers: Sequence[str] | None = None) -> list[StepTotal]:
     """For a suite with counts, each provider's GEMM time for each model step. The first is the baseline."""
-    return step_totals(opened(run), providers)
+    return step_totals(load_run(run), providers)
 
 
 def merge(
-    runs: Sequence[Run | PathLike],
+    runs: Sequence[RunLike],
     out: PathLike,
     *,
     allow_missing: bool = False,
@@ -133,7 +137,7 @@ def merge(
     """Join shards into one run. Unlike runs are refused, and missing or doubled rows are named."""
     from gemmbench.store.merging import merge_runs
 
-    merged = merge_runs([opened(run) for run in runs], Path(out), allow_missing, overwrite)
+    merged = merge_runs([load_run(run) for run in runs], Path(out), allow_missing, overwrite)
     if plots:
         from gemmbench.report.plots import write_plots
 

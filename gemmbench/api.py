@@ -1,11 +1,12 @@
 """The commands, as Python functions."""
 
 import contextlib
+import inspect
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, cast
 
 from gemmbench.dtypes import DTYPES
 from gemmbench.errors import InputError
@@ -13,7 +14,7 @@ from gemmbench.observer import Observer
 from gemmbench.plugins import specs
 from gemmbench.plugins.specs import ProviderLike
 from gemmbench.problem import Problem
-from gemmbench.report.case_results import narrowed
+from gemmbench.report.comparison import Comparison, compare_providers
 from gemmbench.report.repeat import config_flag, setting_flags
 from gemmbench.runner.runner import Job, run_job
 from gemmbench.runner.selection import Candidate, Selection
@@ -21,7 +22,7 @@ from gemmbench.runner.tuner import TuningPlan
 from gemmbench.runner.worker import DeviceWorker
 from gemmbench.settings import Settings
 from gemmbench.store.destination import Destination
-from gemmbench.store.reader import Run, is_run, load_run, to_frame
+from gemmbench.store.reader import Run, RunLike, is_run, load_run, to_frame
 from gemmbench.store.table import PROBLEM_COLUMNS
 from gemmbench.store.tuning import check_tuning_file, default_tuning_file
 from gemmbench.suite.load import SuiteLike, load_suite
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 Suites = SuiteLike | Sequence[SuiteLike]
 Providers = str | Sequence[ProviderLike]
+Options = ParamSpec("Options")
 
 
 def select(suites: Suites, filter: str | Sequence[str] = ()) -> Suite:
@@ -48,7 +50,7 @@ def cases(suites: Suites, *, filter: str | Sequence[str] = ()) -> "pd.DataFrame"
     )
 
 
-def run(
+def measure_runs(
     suites: Suites,
     providers: Providers | None = None,
     *,
@@ -71,11 +73,8 @@ def run(
     observer: Observer | None = None,
     command: str | None = None,
     **settings: Any,
-) -> "pd.DataFrame":
-    """Measure, write a run folder, and return its rows; `attrs["path"]` names the folder.
-
-    `settings` are the fields of `Settings`. A provider's failure is a row, never an exception.
-    """
+) -> list[Run]:
+    """Measure, and write a run folder; with `each_model`, one for each model of GPU."""
     suite = select(suites, filter).pinned(configs or {})
     selection, chosen = Selection(suite, providers, remote=bool(ray)), Settings(**settings)
     if jobs is not None and jobs < 1:
@@ -115,9 +114,26 @@ def run(
 
         for stored in runs:
             write_plots(stored)
-    frame = to_frame(row for stored in runs for row in stored.rows)
-    frame.attrs = {"path": str(runs[0].path), "paths": [str(stored.path) for stored in runs]}
-    return frame
+    return runs
+
+
+def _returning_rows(measure: Callable[Options, list[Run]]) -> Callable[Options, "pd.DataFrame"]:
+    def run(*arguments: Options.args, **options: Options.kwargs) -> "pd.DataFrame":
+        """Measure, write a run folder, and return its rows; `attrs["path"]` names the folder.
+
+        `settings` are the fields of `Settings`. A provider's failure is a row, never an exception.
+        """
+        runs = measure(*arguments, **options)
+        frame = to_frame(row for stored in runs for row in stored.rows)
+        frame.attrs = {"path": str(runs[0].path), "paths": [str(stored.path) for stored in runs]}
+        return frame
+
+    signature = inspect.signature(measure).replace(return_annotation="pd.DataFrame")
+    run.__signature__, run.__qualname__ = signature, "run"  # type: ignore[attr-defined]
+    return run
+
+
+run = _returning_rows(measure_runs)
 
 
 def tune(suites: Suites, providers: Providers | None = None, **options: Any) -> "pd.DataFrame":
@@ -126,28 +142,35 @@ def tune(suites: Suites, providers: Providers | None = None, **options: Any) -> 
 
 
 def compare(
-    source: "Suites | Run" = "decode", providers: Providers | None = None, **options: Any
+    source: "Suites | RunLike" = "decode", providers: Providers | None = None, **options: Any
 ) -> "pd.DataFrame":
     """Each later provider's speed-up over the first, a row for each problem; see also `geometric_means`.
 
     `source` is a run folder, or suites to measure first with the `options` of `run`.
     """
-    from gemmbench.report.comparison import speedups
+    return comparison(source, providers, **options).frame()
 
+
+def comparison(source: "Suites | RunLike", providers: Providers | None, **options: Any) -> Comparison:
     providers = None if providers is None else specs.listed(providers)
     if providers is not None and len(providers) < 2:
         raise InputError("compare needs at least two providers, as in --providers torch,triton")
-    if isinstance(source, str | os.PathLike) and (is_run(source) or Path(source).suffix in (".csv", ".json")):
-        source = load_run(source)
-    if not isinstance(source, Run):
+    if not _is_measured(source):
         if options.get("each_model"):
             raise InputError("a comparison is for one model; use run --each-model, and compare each folder")
-        return speedups(load_run(run(source, providers, **options).attrs["path"]))
+        return compare_providers(measure_runs(cast(Suites, source), providers, **options)[0])
+    stored = load_run(cast(RunLike, source))
     terms = options.pop("filter", ())
     if idle := sorted(options.keys() - {"observer", "command", "plots"}):
-        raise InputError(f"{source.path} is already measured, so {', '.join(idle)} cannot apply")
+        raise InputError(f"{stored.path} is already measured, so {', '.join(idle)} cannot apply")
     names = None if providers is None else list(map(specs.row_name, providers))
-    return speedups(narrowed(source, terms), names)
+    return compare_providers(stored.filtered(terms), names)
+
+
+def _is_measured(source: object) -> bool:
+    if isinstance(source, str | os.PathLike):
+        return is_run(source) or Path(source).suffix in (".csv", ".json")
+    return isinstance(source, Run) or hasattr(source, "attrs")
 
 
 def providers(providers: Providers | None = None, *, device: str = "auto") -> "pd.DataFrame":

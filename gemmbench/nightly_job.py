@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 from gemmbench import analysis, api
 from gemmbench.errors import InputError, NothingMeasuredError
 from gemmbench.files import head, not_ours, write_atomically
-from gemmbench.report.changes import check_percentage
+from gemmbench.report.changes import Diff, check_percentage, diff_runs
 from gemmbench.report.conditions import COMPARABLE, conditions, differences, on_cpu
 from gemmbench.report.dashboard_site import check_site
 from gemmbench.report.history import find_runs
 from gemmbench.report.markdown import changes_markdown, run_markdown, status_markdown
 from gemmbench.report.status import Entry
 from gemmbench.store.manifest import load_manifest
-from gemmbench.store.reader import Run, load_run
+from gemmbench.store.reader import Run, RunLike, load_run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,14 +27,18 @@ CHANGES_HEADING = "This run against one other"
 @dataclass(frozen=True)
 class Nightly:
     run: Run
-    changes: "pd.DataFrame | None"
-    """The diff against the baseline, or else the last like run. None if there is neither."""
+    diff: Diff | None
+    """Against the baseline, or else the last like run. None if there is neither."""
     index: Path
     damaged: list[str]
     open: list[Entry] = field(default_factory=list)
     """The open problems, as in status.json."""
     state: str = "new"
     headline: str = ""
+
+    @property
+    def changes(self) -> "pd.DataFrame | None":
+        return self.diff.frame() if self.diff else None
 
 
 def nightly(
@@ -43,7 +47,7 @@ def nightly(
     *,
     out: str | os.PathLike[str] = "results/nightly",
     threshold: float = 3.0,
-    baseline: Run | str | os.PathLike[str] | None = None,
+    baseline: "RunLike | None" = None,
     **options: Any,
 ) -> Nightly:
     """Add a run to `out`/runs, write `out`/summary.md, and rebuild `out`/site. `options` go to `run`."""
@@ -56,11 +60,11 @@ def nightly(
             )
     _check_summary(home / "summary.md")
     check_site(home / "site")
-    fixed = baseline if baseline is None or isinstance(baseline, Run) else load_run(baseline)
+    fixed = analysis.whole_baseline(baseline)
     needs_gpu = options.get("device") != "cpu" and _watches_a_gpu(runs)
     if needs_gpu and options.get("device", "auto") == "auto":
         options["device"] = "cuda"  # or a lost GPU would start a CPU's history, with nothing wrong in it
-    run = load_run(api.run(suites, providers, under=runs, **{"plots": False, **options}).attrs["path"])
+    (run,) = api.measure_runs(suites, providers, under=runs, **{"plots": False, **options})
     if needs_gpu and on_cpu(run.manifest):  # by --device all
         raise NothingMeasuredError(
             f"{runs} has a GPU's runs, but no GPU was found; for the CPU, give --device cpu"
@@ -84,19 +88,19 @@ def _watches_a_gpu(root: Path) -> bool:
     return any(not on_cpu(load_manifest(summary.path)) for summary in earlier)
 
 
-def _against_baseline(run: Run, baseline: Run, threshold: float) -> "pd.DataFrame | None":
+def _against_baseline(run: Run, baseline: Run, threshold: float) -> Diff | None:
     changed = differences(conditions(baseline.manifest), conditions(run.manifest))
     if unlike := [str(change) for change in changed if change.name in COMPARABLE]:
         raise InputError(
             f"the baseline {baseline.path} is unlike the new run {run.path} ({'; '.join(unlike)})"
         )
     try:
-        return analysis.diff(baseline, run, threshold=threshold)
+        return diff_runs(baseline, run, threshold)
     except (InputError, NothingMeasuredError):  # such as lost samples, which the open problems do without
         return None
 
 
-def _against_previous(run: Run, root: Path, threshold: float) -> "pd.DataFrame | None":
+def _against_previous(run: Run, root: Path, threshold: float) -> Diff | None:
     """The dashboard names damaged runs, so here they are just passed over."""
     ours = conditions(run.manifest)
     for summary in reversed(find_runs(root, damaged=[])):
@@ -108,7 +112,7 @@ def _against_previous(run: Run, root: Path, threshold: float) -> "pd.DataFrame |
             try:
                 earlier = load_run(summary.path)
                 if earlier.manifest["suite"]["name"] == run.manifest["suite"]["name"]:
-                    return analysis.diff(earlier, run, threshold=threshold)
+                    return diff_runs(earlier, run, threshold)
             except (InputError, NothingMeasuredError):
                 continue
     return None

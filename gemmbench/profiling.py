@@ -20,7 +20,7 @@ from gemmbench.runner import ncu
 from gemmbench.runner.selection import Call, Selection
 from gemmbench.runner.tools import Calls
 from gemmbench.runner.worker import DeviceWorker
-from gemmbench.store.reader import Run, load_run
+from gemmbench.store.reader import Run
 from gemmbench.store.table import Row, row_key
 from gemmbench.toolkit import find_tool, not_found
 
@@ -54,7 +54,7 @@ def profile(problem: api.Suites, providers: api.Providers | None = None, **optio
         raise InputError(f"profile makes one new run on this machine, so {', '.join(refused)} cannot apply")
     if options.get("out") and os.path.lexists(taken := Path(options["out"], FOLDER)):
         raise not_ours(taken, "folder for this run")
-    run = load_run(api.run(problem, providers, **options).attrs["path"])
+    (run,) = api.measure_runs(problem, providers, **options)
     rows = [row for row in run.rows if row["status"] == "ok"]
     names = (provider["name"] for provider in run.manifest["providers"])
     plugins = dict(zip(names, Selection(suite, providers).plugins, strict=True))

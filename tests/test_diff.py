@@ -4,6 +4,7 @@ import shutil
 import statistics
 from collections import Counter
 from dataclasses import replace
+from functools import cache
 
 import pytest
 from hypothesis import given
@@ -13,6 +14,7 @@ import gemmbench
 from gemmbench import InputError, Problem, load_run
 from gemmbench.measure.outcome import Outcome
 from gemmbench.report.change_points import find_change_points
+from gemmbench.report.changes import diff_runs
 from gemmbench.report.verdicts import Pair, between_run_noise, judge
 from gemmbench.store.table import COLUMNS, format_csv, row_key
 from helpers import ROOT, cli, edit_json, store_run
@@ -84,6 +86,75 @@ def test_no_real_row_slowed_by_five_percent_passes_for_the_same():
         found[verdict] += 1
     assert set(found) <= {"slower", "undecided"}
     assert found["slower"] >= 0.9 * len(pairs)
+
+
+def scaled(run, factors):
+    """The run, in memory, with some rows and their samples slower by a factor."""
+    rows = [
+        row | {"latency_us": row["latency_us"] * factors[key]} if (key := row_key(row)) in factors else row
+        for row in run.rows
+    ]
+    changed = replace(run, rows=rows)
+    vars(changed)["samples"] = {k: [us * factors.get(k, 1) for us in run.samples[k]] for k in run.samples}
+    return changed
+
+
+@pytest.mark.parametrize("share", [0.01, 0.03, 0.1, 0.3, 0.5, 0.55, 0.7, 0.9, 1])
+@pytest.mark.parametrize("most", [1.1, 1.25, 3], ids=["evenly", "unevenly", "wildly"])
+def test_any_share_of_real_rows_slowed_by_a_tenth_or_more_is_a_regression(share, most):
+    draw, (old, new) = random.Random(share * most), repeats()
+    for _ in range(3):
+        keys = draw.sample(sorted(new.samples), round(share * len(new.samples)))
+        factors = {key: draw.uniform(1.1, most) for key in keys}
+        diff = diff_runs(old, scaled(new, factors))
+        assert (diff.state, diff.noise) == ("regressed", pytest.approx(0.3))
+        assert 0.9 * len(keys) - 1 <= diff.regressions <= len(keys)
+
+
+def test_rows_that_got_faster_hide_none_that_got_slower():
+    draw, (old, new) = random.Random(0), repeats()
+    factors = {key: draw.choice([draw.uniform(0.7, 0.95), draw.uniform(1.1, 1.2)]) for key in new.samples}
+    assert diff_runs(old, scaled(new, factors)).regressions >= 0.95 * sum(f > 1 for f in factors.values())
+
+
+@cache
+def repeats():
+    return load_run(REFERENCE / "forward"), load_run(REFERENCE / "reversed")
+
+
+@pytest.mark.parametrize(
+    ("busy_rows", "factor", "status", "said"),
+    [
+        (10, 1.6, 3, "Much slower, but undecided: 10 rows."),
+        (1, 2, 3, "Much slower, but undecided: 1 row."),
+        (6, 1.05, 3, "Most rows are undecided."),
+        (1, 1.05, 0, "1 undecided, 9 same"),
+    ],
+)
+def test_a_diff_that_cannot_rule_out_a_regression_exits_with_3(tmp_path, busy_rows, factor, status, said):
+    busy, problems = (
+        Outcome(samples_us=[10 * factor] * 7, flags=["busy"]),
+        [Problem(m, 1, 1) for m in range(1, 11)],
+    )
+    old = store_run(tmp_path / "old", {problem: {"a": 10.0} for problem in problems})
+    new = store_run(tmp_path / "new", {p: {"a": busy if p.m <= busy_rows else 10.0} for p in problems})
+    for format in ("text", "markdown"):
+        done = cli("diff", old.path, new.path, "--format", format)
+        assert (done.returncode, said in done.stdout) == (status, True)
+        assert ("No regression" in done.stdout) == (status == 0)
+    assert gemmbench.diff(old, new).attrs["state"] == ("inconclusive" if status else "fine")
+
+
+def test_runs_without_a_time_in_common_are_inconclusive(tmp_path):
+    run = store_run(tmp_path, {ONE: {"a": "unsupported"}})
+    assert cli("diff", run.path, run.path).returncode == 3
+
+
+def test_the_threshold_that_is_suggested_for_a_cpu_decides(tmp_path):
+    run = store_run(tmp_path, {ONE: {"a": 10.0}}, device={"name": "x", "vendor": "cpu"}).path
+    done = cli("diff", run, run)
+    assert (done.returncode, "try --threshold 20%" in done.stdout) == (3, True)
+    assert cli("diff", run, run, "--threshold", "20%").returncode == 0
 
 
 def samples(draw, centre, spread, count=9):

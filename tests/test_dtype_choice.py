@@ -4,10 +4,11 @@ import re
 
 import pytest
 
-from gemmbench import Groups, Problem, load_run, load_suite, write_report
+from gemmbench import Groups, Problem, load_run, write_report
 from gemmbench.measure.outcome import Outcome
 from gemmbench.report.case_results import case_results
-from gemmbench.report.dtype_choice import SPEED_ONLY, dtype_choices
+from gemmbench.report.dtype_choice import dtype_choices
+from gemmbench.report.dtype_text import SPEED_ONLY, dtype_lines, dtype_table
 from gemmbench.report.plots import figures
 from gemmbench.report.terminal import plain_console, print_run
 from gemmbench.store.ownership import plot_stem
@@ -39,7 +40,7 @@ def choices(run):
 
 def test_each_dtypes_fastest_provider_its_gain_and_where_the_order_changes(tmp_path):
     (choice,) = choices(made_up(tmp_path))
-    assert choice.table() == (
+    assert dtype_table(choice) == (
         ["dtype", "M=1", "M=16", "M=256", "M=2048"],
         [
             ["bf16", "fast 30.00 us", "fast 33.00 us", "wide 40.00 us", "wide 300.0 us"],
@@ -48,8 +49,8 @@ def test_each_dtypes_fastest_provider_its_gain_and_where_the_order_changes(tmp_p
             ["fp8_row quantize", "fast 1.50x", "-", "wide 1.60x", "wide 1.50x"],
         ],
     )
-    assert choice.lines() == [
-        "Fastest: bf16_int4 or bf16_mxfp4 at M=1 to 16; fp8_row quantize at M=256 to 2048.",
+    assert dtype_lines(choice) == [
+        "Fastest: bf16_int4 = bf16_mxfp4 (a tie) at M=1 to 16; fp8_row quantize at M=256 to 2048.",
         "Slower than bf16: bf16_int4 at M=256 to 2048; bf16_mxfp4 at M=2048.",
     ]
 
@@ -72,9 +73,9 @@ def test_what_would_flatter_a_dtype_is_said_or_left_out(tmp_path):
     (choice,) = choices(
         store_run(tmp_path, {Problem(8, 8, 8, "fp16"): {"a": 8}, Problem(8, 8, 8, "fp8"): {"a": few}})
     )
-    assert choice.lines() == ["Fastest: fp16 or fp8 at M=8.", "Timed without quantising A: fp8."]
+    assert dtype_lines(choice) == ["Fastest: fp16 = fp8 (a tie) at M=8.", "Timed without quantising A: fp8."]
     choice.best("fp8", 8)["timer"] = "eager"
-    assert choice.table()[1][1][1].endswith("2.00 us")
+    assert dtype_table(choice)[1][1][1].endswith("2.00 us")
 
 
 def test_the_plot_and_the_page(tmp_path):
@@ -92,7 +93,7 @@ def test_the_plot_and_the_page(tmp_path):
 def test_a_slow_dtype_with_too_few_samples_is_not_among_the_fastest(tmp_path):
     times = {"bf16": 20, "fp16": 10, "fp32": Outcome(samples_us=[300.0] * 3)}
     (choice,) = choices(store_run(tmp_path, {Problem(8, 8, 8, d): {"a": us} for d, us in times.items()}))
-    assert choice.lines() == ["Fastest: fp16 at M=8."]
+    assert dtype_lines(choice) == ["Fastest: fp16 at M=8."]
 
 
 def test_the_plot_names_the_dtypes_that_did_not_quantise_a_within_its_width(tmp_path):
@@ -122,65 +123,40 @@ def printed(monkeypatch, capsys):
 def test_the_terminal_has_the_table_and_reads_no_markup(tmp_path, printed):
     run = made_up(tmp_path, label="[/b] [red]:smile:")
     (choice,) = choices(run)
-    heading, title, *rest = printed(run, 120)
-    assert heading.endswith("gain over bf16") and title == "[/b] [red]:smile: N=256 K=512"
-    headers, rows = choice.table()
+    _, title, *rest = printed(run, 200)
+    assert title == "[/b] [red]:smile: N=256 K=512: the fastest provider, and the gain over bf16"
+    headers, rows = dtype_table(choice)
     assert [re.split("  +", line) for line in rest[:5]] == [headers, *rows]
-    assert rest[5:] == [*choice.lines(), SPEED_ONLY]
+    assert rest[5:] == [" ".join(dtype_lines(choice)), SPEED_ONLY]
 
 
-def test_the_quant_suite_has_one_table_a_shape_in_80_columns(tmp_path, printed):
-    def times(problem):
-        us = 500 if problem.dtype == "bf16" else 400 if problem.quantize else 250 + problem.m / 2
-        winner = "tilelang" if problem.m < 99 else "cublaslt"
-        return {"tilelang": 9000, "cublaslt": 9000, winner: Outcome(samples_us=[us] * 7, flags=["overlap"])}
-
-    run = store_run(tmp_path, {case.problem: times(case.problem) for case in load_suite("quant").cases})
-    lines = printed(run, 80)
-    assert max(map(len, lines)) <= 80 and len(lines) < 45
-    row = "bf16_int4 *2.00x b *1.94x b *1.77x b *1.32x a *0.99x a *0.39x a"
-    assert [" ".join(line.split()) for line in lines].count(row) == 3
-    assert lines.count("Times in us; a = cublaslt, b = tilelang.") == 3
-    assert "fp8_block quantize at M=512 to 2048." in " ".join(" ".join(lines).split())
-    narrow = printed(run, 50)
-    assert max(map(len, narrow)) <= 50 and "".join(narrow).count("*0.39x a") == 12
-
-
-def test_shapes_whose_order_never_changes_take_a_line_each(printed):
-    lines = printed(load_run(DECODE), 200)
-    assert len(lines) == 7
-    assert lines[1] == (
-        "down N=13312 K=8896: bf16 *55.82-57.85 us (triton); fp16 *1.00x (triton); "
-        "fp8_block *1.76-1.83x (tilelang)."
-    )
-    assert (
-        lines[5]
-        == "All these shapes: Fastest: fp8_block at M=1 to 40. Timed without quantising A: fp8_block."
-    )
-
-
-def test_of_many_shapes_those_whose_order_changes_come_first(tmp_path, printed):
-    results = {
-        Problem(m, n, 8, dtype): {"a": 10 if dtype == "bf16" else 20 if (n, m) == (10, 2) else 5}
-        for n in range(1, 11)
-        for m in (1, 2)
-        for dtype in ("bf16", "fp16")
-    }
-    lines = printed(store_run(tmp_path, results, label="[/b]"), 120)
-    assert (lines[1], lines[4].split()) == ("[/b] N=10 K=8", ["fp16", "a", "2.00x", "a", "0.50x"])
-    assert lines[-3:-1] == [
-        "[/b] N=7 K=8: bf16 10.00 us (a); fp16 2.00x (a). Fastest: fp16 at M=1 to 2.",
-        "... and 2 more shapes; see gemmbench report.",
+def test_shapes_with_the_same_answer_share_a_line(printed):
+    assert printed(load_run(DECODE), 200)[1:-1] == [
+        "down N=13312 K=8896, gate_up N=17792 K=13312, qkv N=1920 K=13312, o N=13312 K=1664: "
+        "Fastest: fp8_block at M=1 to 40. Timed without quantising A: fp8_block."
     ]
 
 
+def test_a_dtype_that_wins_later_is_not_called_the_fastest_where_it_ties(tmp_path):
+    times = {"bf16": (10, 12), "fp16": (10.05, 12), "fp32": (10.1, 9)}
+    results = {Problem(m, 8, 8, d): {"a": us} for d in times for m, us in enumerate(times[d], 1)}
+    (choice,) = choices(store_run(tmp_path, results))
+    assert dtype_lines(choice) == ["Fastest: bf16 = fp16 = fp32 (a tie) at M=1; fp32 at M=2."]
+
+
+def test_the_head_of_each_real_table_is_among_the_dtypes_named():
+    for choice in choices(load_run(ROOT / "results/reference/h100/quant")):
+        for m in choice.sizes:
+            assert min(choice.results, key=lambda d: choice.best(d, m)["latency_us"]) in choice.fastest(m)
+
+
 def test_compare_counts_only_its_providers_and_problems():
-    text = " ".join(section(cli("compare", DECODE, "--providers=torch,deepgemm").stdout))
+    text = " ".join(section(cli("compare", DECODE, "--providers=torch,deepgemm", "--all").stdout))
     assert "deepgemm" in text and "triton" not in text
     assert "Which dtype" not in cli("compare", DECODE, "--filter=dtype=bf16").stdout
 
 
 def test_the_docs_show_real_output(monkeypatch):
-    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setenv("COLUMNS", "100")
     page = (ROOT / "docs/reports.md").read_text(encoding="utf-8").partition("### Which dtype")[2]
     assert section(page) == section(cli("compare", DECODE, "--filter=label=qkv").stdout)

@@ -13,7 +13,7 @@ from gemmbench import InputError, Problem, Provider, apply_pins, load_run, load_
 from gemmbench.cli.options import parse_configs
 from gemmbench.measure.outcome import Outcome
 from gemmbench.provider import format_config, parse_config
-from gemmbench.report.markdown import changes_markdown, table
+from gemmbench.report.markdown import table
 from gemmbench.report.repeat import repeat_command
 from helpers import FAULTY, QUICK, cli, store_run
 
@@ -90,7 +90,7 @@ def test_any_text_stays_text_in_markdown(text):
 def test_labels_stay_text_in_both_markdown_outputs(run):
     for markdown in (
         gemmbench.export(run, "markdown"),
-        changes_markdown(gemmbench.diff(run, run), everything=True),
+        cli("diff", run.path, run.path, "--all", "--format=markdown").stdout,
     ):
         parts = [part for cell in inline_parts(markdown) for part in cell]
         assert {kind for kind, _ in parts} == {"text"}

@@ -4,7 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pandas as pd
 import pytest
 
 import gemmbench
@@ -75,7 +74,7 @@ def test_a_gpus_history_is_not_carried_on_by_the_cpu(tmp_path, monkeypatch, vend
     def run(*_, device="auto", **__):
         raise NothingMeasuredError(f"no device {device}")
 
-    monkeypatch.setattr(api, "run", run)
+    monkeypatch.setattr(api, "measure_runs", run)
     store_run(tmp_path / "runs/1", {Problem(1, 1, 1): {"a": 1.0}}, device={"name": "x", "vendor": vendor})
     assert cli("nightly", "--out", tmp_path).stderr == f"error: no device {device}\n"
 
@@ -86,9 +85,8 @@ def night(tmp_path, monkeypatch):
     nights = Nights(tmp_path / "runs")
 
     def run(factor, *flags, **cells):
-        frame = pd.DataFrame()
-        frame.attrs["path"] = nights.add(factor, **cells)
-        monkeypatch.setattr(api, "run", lambda *_, **__: frame)
+        folder = nights.add(factor, **cells)
+        monkeypatch.setattr(api, "measure_runs", lambda *_, **__: [gemmbench.load_run(folder)])
         done = cli("nightly", "--out", tmp_path, *flags)
         return done.returncode, done.stdout + done.stderr
 

@@ -10,8 +10,7 @@ import gemmbench
 from gemmbench import InputError, Problem
 from gemmbench.measure.outcome import Outcome
 from gemmbench.plugins.specs import installed
-from gemmbench.report.case_results import narrowed
-from gemmbench.report.wording import problem_text
+from gemmbench.report.wording import FLAGS, problem_text
 from helpers import edit_json, store_run
 
 LABEL = "</script><script>console.error(1)</script><img src=x>=1+1"
@@ -90,7 +89,7 @@ def test_the_map_of_winners_keeps_the_built_in_names_whole(page, tmp_path):
     run = store_run(tmp_path, {Problem(1, 64, 64): dict.fromkeys(installed(), 5.0)})
     page.goto(gemmbench.write_report(run).as_uri())
     cell = page.locator(".map a")
-    assert "deepgemm," in cell.inner_text()
+    assert "= deepgemm =" in cell.inner_text()
     assert cell.evaluate("a => (a.style.overflowWrap = 'normal') && a.scrollWidth <= a.clientWidth")
 
 
@@ -112,20 +111,85 @@ def test_the_filter_and_the_order_live_in_the_url(page, report):
     assert (page.input_value("#filter"), page.inner_text("#count")) == ("", "6 of 6 rows")
 
 
+TERMS = [
+    *[
+        "m=1",
+        "M=1,2",
+        "m=1?",
+        "m=[12]",
+        "m!=1",
+        "dtypes=torch.bfloat16",
+        "dtype!=bf*",
+        "half",
+        "accumulate=yes",
+        "out-dtype=half",
+    ],
+    *["16x64", "m>2", "m>=2", "m<16", "m<=1", "m==16", "m>1.5", "m=1_6", "m=16.0", "m=+2", "count<2"],
+    *["m=1, 16", "m = 1 ,2", "m > 1", "m != 1, 2", "dtype=half, bf16"],
+]
+BAD_TERMS = [
+    *["m>ten", "m>", "m=1,", "m=>1", "m>1,2", "m=1.000", "m=016", "m!=x", "dtype>3", "accumulate>0"],
+    *["mm>1", ">1", "1<m<9", "constructor=[", "dtype!=fp8,m=1"],
+]
+
+
 def test_the_filter_takes_the_terms_of_the_command_line(page, report):
     run, address = report
     page.goto(address)
-    terms = (
-        "m=1 M=1,2 m=1? m=[12] m!=1 dtypes=torch.bfloat16 dtype!=bf* half accumulate=yes out-dtype=half 16x64"
-    )
-    for term in terms.split():
+    for term in TERMS:
         page.fill("#filter", term)
-        assert column(page, "problem") == [problem_text(row) for row in narrowed(run, term).rows], term
-    for text in ('"says no"', "16x64 WRONG", "block_m=16", "verdict=win", "flags=overlap"):
+        assert column(page, "problem") == [problem_text(row) for row in run.filtered(term).rows], term
+    for term in BAD_TERMS:
+        page.fill("#filter", term)
+        with pytest.raises(InputError) as refused:
+            run.filtered(term)
+        assert column(page, "problem") == []
+        assert (
+            page.inner_text("#count").partition("; choose")[0] == str(refused.value).partition("; choose")[0]
+        )
+    for text, count in (("m = 1, 16  dtype = bf16", 4), ("m>1 m<16", 2), ("groups= m>=2", 4)):
+        page.fill("#filter", text)
+        assert page.inner_text("#count") == f"{count} of 6 rows", text
+    for text in ('"says no"', "16x64 WRONG", "block_m=16", "block_m>8", "verdict=win", "flags=overlap"):
         page.fill("#filter", text)
         assert column(page, "provider") == ["b"], text
-    page.fill("#filter", "constructor=[")
-    assert page.inner_text("#count").startswith('cannot filter by "constructor"; choose from: ')
+
+
+def test_a_linked_row_survives_sorting_and_a_stale_link_says_so(page, report):
+    page.goto(report[1])
+    page.click("#winners a")
+    page.click("#rows th:has-text('TFLOPS') button")
+    assert column(page, "\u00b5s") == ["9.00"]
+    known = page.evaluate("data.rows[0].id")
+    page.goto(f"{report[1]}#rows={known},0123456789")
+    page.click("#rows th:has-text('TFLOPS') button")
+    assert (column(page, "\u00b5s"), page.inner_text("#count")[:24]) == (
+        ["100.0"],
+        "1 of the linked rows are",
+    )
+    page.goto(f"{report[1]}?row=0123456789")
+    assert page.inner_text("#count").startswith("The linked row is not on this page")
+    page.click("#all")
+    assert page.inner_text("#count") == "6 of 6 rows"
+
+
+def test_back_returns_to_the_rows_that_show_more_had_added(page, tmp_path):
+    run = store_run(tmp_path, {Problem(m, 64, 64): dict.fromkeys("abcde", 1.0) for m in range(1, 46)})
+    page.goto(gemmbench.write_report(run).as_uri())
+    assert len(column(page, "status")) == 200
+    page.click("#more")
+    page.locator("#rows a").last.click()
+    assert len(column(page, "status")) == 1
+    page.go_back()
+    assert len(column(page, "status")) == 225
+    page.wait_for_function(
+        "() => document.querySelector('#rows tbody tr:last-child').getBoundingClientRect().top < innerHeight"
+    )
+
+
+def test_the_report_explains_its_flags(page, report):
+    page.goto(report[1])
+    assert page.inner_text("#flags") == f"overlap (1 row): {FLAGS['overlap']}"
 
 
 @pytest.fixture

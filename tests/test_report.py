@@ -1,3 +1,4 @@
+import json
 import math
 import subprocess
 import sys
@@ -15,7 +16,8 @@ from gemmbench.report import charts, plots
 from gemmbench.report.case_results import case_results
 from gemmbench.report.plots import provider_colours, write_plots
 from gemmbench.report.terminal import print_run
-from helpers import cli, store_run
+from gemmbench.report.wording import FLAGS
+from helpers import ROOT, cli, store_run
 
 RESULTS = {
     Problem(1, 64, 64): {"a": 10.0, "b": 5.0},
@@ -61,6 +63,58 @@ def test_compare_prints_what_it_left_out_and_exits_by_what_it_found(tmp_path):
 def test_overlapping_intervals_are_a_tie(tmp_path):
     (result,) = case_results(store_run(tmp_path, {Problem(1, 1, 1): {"a": 10.02, "b": 10.0, "c": 10.2}}).rows)
     assert [row["provider"] for row in result.winners] == ["b", "a"]
+
+
+def test_a_tie_is_called_a_tie_wherever_a_winner_is_named(tmp_path):
+    tied = {"a": 10.02, "b": 10.0, "c": 20.0}
+    run = store_run(
+        tmp_path, {Problem(64, 64, 64, **more): tied for more in ({}, {"sparsity": "2:4"}, {"dtype": "fp16"})}
+    )
+    run.manifest["suite"]["steps"] = [{"title": "step", "layers": 1, "calls": [[0, 1]]}]
+    print_run(console := Console(record=True, width=200), run)
+    text = " ".join(console.export_text().split())
+    for expected in ("20.00 b = a tie", "2:4 b = a 10.00 b = a 10.00", "fp16 b = a 1.00x", "b = a 0.010"):
+        assert expected in text
+    assert gemmbench.export(run, "markdown").count("| b = a |") == 3
+    assert json.loads(gemmbench.export(run, "best"))["problems"][0]["tied_with"] == ["a"]
+    assert "Fastest, of 3 problems: a tie on 3." in cli("compare", tmp_path).stdout
+    assert gemmbench.write_report(run).read_text().count("b = a") == 3 + 2 + 2 + 1
+
+
+@pytest.mark.parametrize("name", ["h100/quant", "h200/decode", "h200/serving"])
+def test_compare_leads_with_the_answer_and_fits_two_screens(name, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.chdir(ROOT)
+    short, whole = (cli("compare", f"results/reference/{name}", *flags).stdout for flags in ([], ["--all"]))
+    assert short.splitlines()[1].startswith("Fastest, of ")
+    assert len(short.splitlines()) <= 50 and max(map(len, (short + whole).splitlines())) <= 80
+    assert "--all adds the times of" in short and "--all" not in whole
+    compared = gemmbench.compare(f"results/reference/{name}").dropna(subset="speedup")
+    assert all(f"{speedup:.3f}x" in whole for speedup in compared["speedup"])
+
+
+def test_a_short_comparison_still_names_every_failure(tmp_path):
+    results = {
+        Problem(1, 1, 1, dtype): {"a": 1.0, "b": "unsupported"} for dtype in ("fp32", "fp16", "int8", "fp8")
+    }
+    store_run(tmp_path, results | {Problem(1, 1, 1): {"a": 1.0, "b": "wrong"}})
+    assert "b wrong (1x1x1 bf16): b says no" in cli("compare", tmp_path).stdout
+
+
+def test_judging_imports_no_drawing():
+    judging = [
+        "case_results",
+        "changes",
+        "comparison",
+        "conditions",
+        "dtype_choice",
+        "standings",
+        "totals",
+        "verdicts",
+    ]
+    code = f"import sys, {', '.join(f'gemmbench.report.{name}' for name in judging)}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True).stdout.split()
+    assert {name.split(".")[2] for name in loaded if name.startswith("gemmbench.report.")} == set(judging)
 
 
 def test_sparse_is_set_beside_dense(tmp_path):
@@ -112,7 +166,7 @@ def test_no_winner_is_declared_without_intervals(tmp_path):
         Problem(3, 1, 1): {"a": 11.4, "b": 10.0, "c": few(900.0)},
     }
     run = store_run(tmp_path, results)
-    assert [result.lacks_intervals for result in case_results(run.rows)] == [True, True, False]
+    assert [result.verdict for result in case_results(run.rows)] == ["undecided", "undecided", "win"]
     assert gemmbench.export(run, "markdown").count("too few samples") == 2
     print_run(console := Console(record=True), run)
     assert [line.split()[5:7] for line in console.export_text().splitlines()[2:5]] == [
@@ -197,4 +251,4 @@ def test_a_flag_has_its_line_in_the_legend(tmp_path, flag):
     print_run(
         console, store_run(tmp_path, {Problem(1, 1, 1): {"a": Outcome(samples_us=[1.0] * 7, flags=[flag])}})
     )
-    assert f"* {flag}: 1 of the rows " in console.export_text()
+    assert f"* {flag} (1 row): {FLAGS[flag]}" in console.export_text()

@@ -14,8 +14,9 @@ from gemmbench import DTYPES, Device, Groups, Problem, Provider, Run, load_run
 from gemmbench.plugins.loading import load
 from gemmbench.plugins.specs import installed
 from gemmbench.provider import BASE_FEATURES
-from gemmbench.report.case_results import CaseResult, case_results, narrowed, sparse_beside_dense
+from gemmbench.report.case_results import CaseResult, case_results, sparse_beside_dense
 from gemmbench.report.terminal import print_run
+from gemmbench.report.wording import winners_text
 from gemmbench.store.table import row_key
 
 ROOT = Path(__file__).parent.parent
@@ -118,7 +119,7 @@ def _by_dtype(suite: str, card: str, ms: range = EVERY_M) -> Iterable[Part]:
 
 
 def _part(suite: str, title: str, *terms: str, ms: range = EVERY_M, card: str = "h100") -> Part:
-    return f"{title} ({gpu(suite, card)})", _results(narrowed(reference(suite, card), terms), ms)
+    return f"{title} ({gpu(suite, card)})", _results(reference(suite, card).filtered(terms), ms)
 
 
 def _races() -> list[Part]:
@@ -189,7 +190,7 @@ def headline() -> str:
 
 
 def first_rows() -> str:
-    run = narrowed(reference("decode"), ["m=1", "dtype=bf16"])
+    run = reference("decode").filtered(["m=1", "dtype=bf16"])
     console = Console(file=(text := io.StringIO()), force_terminal=False, width=120)
     print_run(console, replace(run, rows=[row for row in run.rows if row["status"] == "ok"]))
     table = text.getvalue().partition("\n\n")[0]
@@ -247,9 +248,12 @@ def heuristics_and_tuning() -> str:
 
 
 def sparse_and_dense() -> str:
+    def fastest(result: CaseResult) -> list[str]:
+        return [winners_text(result), f"{result.ranking[0]['latency_us']:.0f}"]
+
     rows = (
-        [r.case.problem, s["provider"], f"{s['latency_us']:.0f}", d["provider"], f"{d['latency_us']:.0f}"]
-        for r, s, d in sparse_beside_dense(case_results(reference("sparse").rows))
+        [twins[0].case.problem, *(cell for result in twins for cell in fastest(result))]
+        for twins in sparse_beside_dense(case_results(reference("sparse").rows))
     )
     return markdown([f"problem ({gpu('sparse')})", "fastest sparse", "µs", "fastest dense", "µs"], rows)
 

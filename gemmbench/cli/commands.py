@@ -3,6 +3,7 @@
 import re
 import shlex
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -32,26 +33,10 @@ def _root(
 ) -> None:
     """Checked, fair GEMM benchmarks.
 
-    Exit status: 0 fine, 1 a wrong or failed row, 2 bad usage or input, 3 nothing could be measured.
+    Exit status: 0 fine, 1 a wrong or failed row, 2 bad usage or input, 3 nothing measured or decided.
     """
 
 
-for _name, _help in measuring.HELP.items():
-    app.command(_name, help=_help)(o.hiding(measuring.measure, measuring.HIDDEN[_name]))
-for _command in (
-    authoring.check,
-    authoring.profile,
-    reading.diff,
-    reading.report,
-    reading.dashboard,
-    reading.accept,
-    reading.export,
-    reading.merge,
-):
-    app.command()(_command)
-
-
-@app.command()
 def cases(
     suites: Annotated[list[str], typer.Argument(help=o.SUITES, show_default=False)],
     filter: o.Filters = None,
@@ -70,7 +55,6 @@ def cases(
     print(f"{len(listed)} problem{'s' * (len(listed) > 1)}")
 
 
-@app.command("import")
 def import_file(
     file: Annotated[
         str,
@@ -129,7 +113,6 @@ def import_file(
         print(f"Problems in {out}: {len(made.suite.cases)}. Next: gemmbench run {shlex.quote(str(out))}")
 
 
-@app.command("providers")
 def list_providers(providers: o.Providers = None, device: o.DeviceName = None) -> None:
     """Show what is installed, whether it really runs here, and the fix if not."""
     from gemmbench import api
@@ -141,3 +124,26 @@ def list_providers(providers: o.Providers = None, device: o.DeviceName = None) -
     for row in rows:
         if row["reason"]:
             say(console, f"{row['provider']}: {row['reason']}")
+
+
+def _measuring(name: str) -> Callable[..., None]:
+    command = o.hiding(measuring.measure, measuring.HIDDEN[name])
+    command.__doc__ = measuring.HELP[name]
+    return command
+
+
+_COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
+    "Find the fastest backend": {name: _measuring(name) for name in ("run", "compare", "tune")},
+    "Decide what to measure": {"import": import_file, "cases": cases, "providers": list_providers},
+    "Work on a kernel": {"check": authoring.check, "profile": authoring.profile},
+    "Share results": {"report": reading.report, "export": reading.export, "merge": reading.merge},
+    "Catch regressions": {
+        "diff": reading.diff,
+        "nightly": _measuring("nightly"),
+        "dashboard": reading.dashboard,
+        "accept": reading.accept,
+    },
+}
+for _panel, _commands in _COMMANDS.items():
+    for _name, _command in _commands.items():
+        app.command(_name, rich_help_panel=_panel)(_command)

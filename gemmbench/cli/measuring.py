@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import fields
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,6 +11,10 @@ from gemmbench.cli import options as o
 from gemmbench.errors import InputError, NothingMeasuredError, in_words
 from gemmbench.settings import Settings
 from gemmbench.store.table import FAILURES
+
+if TYPE_CHECKING:
+    from gemmbench.report.comparison import Comparison
+    from gemmbench.store.reader import Run
 
 HELP = {
     "run": "Check and time each provider on each problem, and write a run folder.",
@@ -24,12 +28,13 @@ _ONLY_WITH = {
     "baseline": ("nightly", "dashboard"),
     "min_speedup": ("compare",),
     "format": ("compare", "diff", "export"),
+    "all": ("compare", "diff"),
 }
 HIDDEN = {
     "run": [*_ONLY_WITH],
     "compare": ["threshold", "baseline", "each_model"],
     "tune": [*_ONLY_WITH, "tune", "untuned"],
-    "nightly": ["min_speedup", "format", "resume", "overwrite", "shard", "each_model", "no_plots"],
+    "nightly": ["min_speedup", "format", "all", "resume", "overwrite", "shard", "each_model", "no_plots"],
 }
 """The shared flags that a command refuses, or that do nothing for it."""
 
@@ -68,9 +73,11 @@ def measure(
     baseline: o.Baseline = None,
     min_speedup: o.MinSpeedup = None,
     format: o.Format = None,
+    all: o.AllRows = None,
     **problem_flags: Any,
 ) -> None:
     import gemmbench
+    from gemmbench import api
     from gemmbench.cli.progress import progress_bar
 
     name, options = str(context.info_name), given_options(context.params) | o.percentages(threshold=threshold)
@@ -87,41 +94,51 @@ def measure(
         raise InputError(f"--min-speedup must be a positive ratio such as 0.975, not {min_speedup}")
     with progress_bar() as observer:
         source = sources[0] if len(sources) == 1 else sources
-        result = getattr(gemmbench, name)(
-            source, providers, **options, observer=observer, command=o.command()
-        )
+        options |= {"observer": observer, "command": o.command()}
+        result: Any
+        if name == "compare":
+            result = api.comparison(source, providers, **options)
+        elif name == "nightly":
+            result = gemmbench.nightly(source, providers, **options)
+        else:
+            result = api.measure_runs(
+                source, providers, **options | ({"tune": "again"} if name == "tune" else {})
+            )
     if name == "compare":
-        _show_comparison(result, min_speedup, format)
+        _show_comparison(result, min_speedup, format, bool(all))
     else:
-        (_show_nightly if name == "nightly" else _show_run)(result)
+        (_show_nightly if name == "nightly" else _show_runs)(result)
 
 
-def _show_run(frame: Any) -> None:
-    from gemmbench import load_run
+def _show_runs(runs: "list[Run]") -> None:
     from gemmbench.report.terminal import plain_console, print_run
 
-    for path in frame.attrs["paths"]:
-        print_run(plain_console(), load_run(path))
-    if len(frame):  # with more shards than problems, some have nothing to do
-        exit_for(frame["status"])
+    for run in runs:
+        print_run(plain_console(), run)
+    # With more shards than problems, some have nothing to do.
+    if statuses := [row["status"] for run in runs for row in run.rows]:
+        exit_for(statuses)
 
 
-def _show_comparison(frame: Any, min_speedup: float | None, format: str | None) -> None:
-    from gemmbench.report.comparison import gate
+def _show_comparison(
+    comparison: "Comparison", min_speedup: float | None, format: str | None, everything: bool
+) -> None:
+    from gemmbench.report.comparison_text import gate_text
     from gemmbench.report.markdown import comparison_markdown
-    from gemmbench.report.terminal import plain_console, say
+    from gemmbench.report.terminal import paragraph, plain_console
     from gemmbench.report.terminal_comparison import print_comparison
 
-    passed, verdict = gate(frame, min_speedup) if min_speedup else (not frame.attrs["failed_rows"], "")
+    failed = comparison.faults(min_speedup) if min_speedup else comparison.failures
+    verdict, console = gate_text(comparison, min_speedup) if min_speedup else "", plain_console()
     if format == "markdown":
-        print(comparison_markdown(frame, verdict), end="")
+        print(comparison_markdown(comparison, verdict), end="")
     else:
-        print_comparison(console := plain_console(), frame)
         if verdict:
-            say(console, verdict, "bold green" if passed else "bold red")
-    if not passed:
+            paragraph(console, verdict, style="red" if failed else "green")
+        print_comparison(console, comparison, everything)
+    if failed:
         raise typer.Exit(1)
-    if frame["speedup"].isna().all():
+    if not any(pair["speedup"] for pair in comparison.pairs):
         raise NothingMeasuredError("the providers have no measured problem in common")
 
 
@@ -133,8 +150,8 @@ def _show_nightly(nightly: Any) -> None:
     console = plain_console()
     print_run(console, nightly.run)
     say(console)
-    if nightly.changes is not None:
-        print_changes(console, nightly.changes, heading=CHANGES_HEADING)
+    if nightly.diff is not None:
+        print_changes(console, nightly.diff, heading=CHANGES_HEADING)
         say(console)
     elif nightly.state == "new":
         say(console, "There is no earlier run like this one to compare with.")

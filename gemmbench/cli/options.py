@@ -27,7 +27,13 @@ _QUOTED = r'"(?:[^"\\\x00-\x1f]|\\["\\bfnrt]|\\u[0-9a-fA-F]{4})*"'
 _VALUE = rf'\s*(?:{_QUOTED}\s*|[^\s,="][^,=]*)'
 
 SUITES = "YAML files, or the names of shipped suites such as decode."
-_WHAT, _WHERE, _HOW, _TUNING = "What to measure", "Where", "Method", "Tuning"
+_WHAT, _SHAPE, _WHERE = (
+    "Choose problems and providers",
+    "Describe a shape, in place of a suite",
+    "Choose devices",
+)
+_SAVE, _HOW, _LONG = "Save the results", "Change how calls are timed", "Limit how long it takes"
+_TUNING, _WATCH, _SHOW = "Tune configs", "Watch for regressions", "Show or gate the comparison"
 
 Providers = Annotated[
     str | None,
@@ -39,12 +45,15 @@ Providers = Annotated[
     ),
 ]
 Shapes = Annotated[
-    list[str] | None, _option("--shape", "MxNxK", "Measure this shape, in place of a suite.", _WHAT)
+    list[str] | None, _option("--shape", "MxNxK", "Measure this shape. Give it again for more.", _SHAPE)
 ]
 Filters = Annotated[
     list[str] | None,
     _option(
-        "--filter", "TERM", "Keep problems that match: dtype=bf16, m=1,10, label!=o, or plain text.", _WHAT
+        "--filter",
+        "TERM",
+        "Keep problems that match: dtype=bf16, m=1,10, 'm>10', label!=o, or plain text.",
+        _WHAT,
     ),
 ]
 Configs = Annotated[
@@ -61,13 +70,13 @@ DeviceName = Annotated[
     ),
 ]
 Out = Annotated[
-    Path | None, _option("--out", "DIR", "The run folder. Default: results/DEVICE/SUITE/TIME.", _WHERE)
+    Path | None, _option("--out", "DIR", "The run folder. Default: results/DEVICE/SUITE/TIME.", _SAVE)
 ]
-Resume = Annotated[bool, _option("--resume", None, "Measure only the rows that --out lacks.", _WHERE)]
-Overwrite = Annotated[bool, _option("--overwrite", None, "Replace what is in --out.", _WHERE)]
-NoPlots = Annotated[bool, _option("--no-plots", None, "Write no plots.", _WHERE)]
+Resume = Annotated[bool, _option("--resume", None, "Measure only the rows that --out lacks.", _SAVE)]
+Overwrite = Annotated[bool, _option("--overwrite", None, "Replace what is in --out.", _SAVE)]
+NoPlots = Annotated[bool, _option("--no-plots", None, "Write no plots.", _SAVE)]
 Jobs = Annotated[
-    int | None, _option("--jobs", "N", "Processes that compile. Default: one a core, on a GPU.", _WHERE)
+    int | None, _option("--jobs", "N", "Processes that compile. Default: one a core, on a GPU.", _LONG)
 ]
 Timer = Annotated[str | None, _option("--timer", "KIND", "graph (default), eager or kernel.", _HOW)]
 Cache = Annotated[str | None, _option("--cache", "KIND", "rotate (default), flush or hot.", _HOW)]
@@ -77,25 +86,25 @@ RotationMib = Annotated[
 ]
 Precision = Annotated[
     float | None,
-    _option("--precision", "PERCENT", "Stop when the median is known this well. Default: 0.5.", _HOW),
+    _option("--precision", "PERCENT", "Stop when the median is known this well. Default: 0.5.", _LONG),
 ]
 Budget = Annotated[
     float | None,
-    _option("--budget", "SECONDS", "Or after this long a row. Default: 0.5, or 10 sustained.", _HOW),
+    _option("--budget", "SECONDS", "Or after this long a row. Default: 0.5, or 10 sustained.", _LONG),
 ]
 Timeout = Annotated[
     float | None,
-    _option("--timeout", "SECONDS", "Give up on a provider's step after this. Default: 120.", _HOW),
+    _option("--timeout", "SECONDS", "Give up on a provider's step after this. Default: 120.", _LONG),
 ]
 Seed = Annotated[int | None, _option("--seed", "N", "Seeds the operands. Default: 0.", _HOW)]
 PeakTflops = Annotated[
     float | None, _option("--peak-tflops", "X", "The peak for mfu, in place of the published one.", _HOW)
 ]
 Threshold = Annotated[
-    str | None, _option("--threshold", "PERCENT", "The least change that counts. Default: 3.", "Regressions")
+    str | None, _option("--threshold", "PERCENT", "The least change that counts. Default: 3.", _WATCH)
 ]
 Baseline = Annotated[
-    Path | None, _option("--baseline", "RUN", "Hold each row to its time in this run.", "Regressions")
+    Path | None, _option("--baseline", "RUN", "Hold each row to its time in this run.", _WATCH)
 ]
 ShardText = Annotated[
     str | None, _option("--shard", "I/N", "Measure the Ith of N parts of equal cost, from 1.", _WHERE)
@@ -115,9 +124,10 @@ Tuning = Annotated[
     _option("--tuning", "FILE", "The winners. Default: ~/.cache/gemmbench/tuning.jsonl.", _TUNING),
 ]
 MinSpeedup = Annotated[
-    float | None, _option("--min-speedup", "X", "Exit 1 if a geometric mean is under this.", "Comparison")
+    float | None, _option("--min-speedup", "X", "Exit 1 if a geometric mean is under this.", _SHOW)
 ]
-Format = Annotated[str | None, _option("--format", "F", "text (default) or markdown.", "Comparison")]
+Format = Annotated[str | None, _option("--format", "F", "text (default) or markdown.", _SHOW)]
+AllRows = Annotated[bool | None, _option("--all", None, "Print every problem and table.", _SHOW)]
 Untuned = Annotated[bool, _option("--untuned", None, "Ignore the stored winners.", _TUNING)]
 
 
@@ -126,7 +136,7 @@ def with_problem_flags(command: Callable[..., None]) -> Callable[..., None]:
     flags = []
     for name, field in OPTIONS.items():
         kind = bool if field.kind is bool else list[str] | None if field.listed else str | None
-        option = _option(field.flag, field.metavar, field.help or f"The {name} of --shape.", _WHAT)
+        option = _option(field.flag, field.metavar, field.help or f"The {name} of --shape.", _SHAPE)
         default = False if field.kind is bool else None
         flags.append(
             Parameter(

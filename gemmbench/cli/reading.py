@@ -32,22 +32,27 @@ def diff(
     ] = False,
     format: Annotated[str, typer.Option(metavar="F", help="text, markdown or json.")] = "text",
 ) -> None:
-    """Say for each row whether NEW is slower, faster, the same or undecided. Exit 1 on a regression."""
-    from gemmbench import analysis
-    from gemmbench.report.changes import changes_json
+    """Say for each row whether NEW is slower, faster, the same or undecided.
+
+    Exit 1 on a regression, and 3 if too little could be decided to rule one out.
+    """
+    from gemmbench.report.changes import diff_runs
+    from gemmbench.report.exports import diff_json
+    from gemmbench.report.finding import two_runs
     from gemmbench.report.markdown import changes_markdown
     from gemmbench.report.terminal import plain_console, print_changes
 
     o.check_choice("format", format, ("text", "markdown", "json"))
     percentages = o.percentages(threshold=threshold, noise=noise)
-    changes = analysis.diff(old, new, **percentages, allow_unlike=allow_unlike, filter=filter or ())
+    terms = filter or ()
+    changes = diff_runs(*two_runs(old, new, terms), **percentages, allow_unlike=allow_unlike, terms=terms)
     if format == "markdown":
         print(changes_markdown(changes, everything), end="")
     elif format == "json":
-        print(changes_json(changes), end="")
+        print(diff_json(changes), end="")
     else:
         print_changes(plain_console(), changes, everything)
-    raise typer.Exit(1 if changes.attrs["regressions"] else 0)
+    raise typer.Exit({"regressed": 1, "inconclusive": 3, "fine": 0}[changes.state])
 
 
 def report(

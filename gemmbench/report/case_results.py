@@ -1,13 +1,32 @@
 """A run's rows, gathered by problem."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gemmbench.problem import Problem
-from gemmbench.store.reader import Run
-from gemmbench.store.table import Row
-from gemmbench.suite.model import Case, Suite, filter_terms
+from gemmbench.store.table import Row, case_of
+from gemmbench.suite.model import Case
+
+
+def beats(row: Row, other: Row, margin: float = 1.0) -> bool:
+    """The one test of which row is faster: their confidence intervals lie apart, by a factor of `margin`."""
+    return bool(row["ci_high_us"] and other["ci_low_us"]) and margin * row["ci_high_us"] < other["ci_low_us"]
+
+
+def leaders(rows: Iterable[Row], margin: float = 1.0) -> list[Row]:
+    """The fastest row, and those that it does not beat, in order of time.
+
+    Nothing beats a row that has no interval, so without intervals only the two fastest rows count.
+    """
+    ranking = sorted(rows, key=lambda row: row["latency_us"])
+    if not ranking or not ranking[0]["ci_high_us"]:
+        return ranking[:2]
+    return [
+        row
+        for place, row in enumerate(ranking)
+        if (row["ci_low_us"] or place < 2) and not beats(ranking[0], row, margin)
+    ]
 
 
 @dataclass(frozen=True)
@@ -24,20 +43,28 @@ class CaseResult:
             (row for row in self.rows.values() if row["status"] == "ok"), key=lambda r: r["latency_us"]
         )
 
-    @property
+    @cached_property
     def winners(self) -> list[Row]:
-        """The fastest row, and any whose confidence interval overlaps its own."""
-        ranking = self.ranking
-        if not ranking:
-            return []
-        reach = ranking[0]["ci_high_us"] or ranking[0]["latency_us"]
-        return [row for row in ranking if (row["ci_low_us"] or row["latency_us"]) <= reach]
+        return leaders(self.ranking)
 
     @property
-    def lacks_intervals(self) -> bool:
-        """Whether the two fastest rows have too few samples to be told apart, however far apart they lie."""
-        leaders = self.ranking[:2]
-        return len(leaders) > 1 and not all(row["ci_low_us"] and row["ci_high_us"] for row in leaders)
+    def verdict(self) -> str:
+        """win, tie, alone, or undecided if the two fastest have too few samples. Empty without a time."""
+        if len(self.ranking) < 2:
+            return "alone" if self.ranking else ""
+        if not all(row["ci_low_us"] and row["ci_high_us"] for row in self.ranking[:2]):
+            return "undecided"
+        return "tie" if len(self.winners) > 1 else "win"
+
+    def speed(self, row: Row) -> float | None:
+        """Against the best opponent: the fastest other provider that was timed in the same way."""
+        others = (other for other in self.ranking if other is not row and other["timer"] == row["timer"])
+        return next((other["latency_us"] / row["latency_us"] for other in others), None)
+
+
+def wins(results: Iterable[CaseResult]) -> Counter[str]:
+    """For each provider, the problems on which it beat every opponent."""
+    return Counter(result.ranking[0]["provider"] for result in results if result.verdict == "win")
 
 
 def case_results(rows: Iterable[Row]) -> list[CaseResult]:
@@ -52,12 +79,12 @@ def case_results(rows: Iterable[Row]) -> list[CaseResult]:
     return [found[index] for index in sorted(found)]
 
 
-def sparse_beside_dense(results: Sequence[CaseResult]) -> list[tuple[CaseResult, Row, Row]]:
-    """For each sparse problem whose dense twin is in the run too: the fastest sparse and dense rows."""
+def sparse_beside_dense(results: Sequence[CaseResult]) -> list[tuple[CaseResult, CaseResult]]:
+    """Each sparse problem whose dense twin is in the run too, with that twin."""
     measured = [result for result in results if result.ranking]
     dense = {result.case.problem: result for result in measured if not result.case.problem.sparse}
     return [
-        (result, result.ranking[0], twin.ranking[0])
+        (result, twin)
         for result in measured
         if result.case.problem.sparse and (twin := dense.get(replace(result.case.problem, sparsity="dense")))
     ]
@@ -75,16 +102,3 @@ def kernel_switches(results: Sequence[CaseResult]) -> dict[tuple[str, str], dict
                     problem.m
                 )
     return {key: found[key] for key in sorted(found) if len(found[key]) > 1}
-
-
-def narrowed(run: Run, terms: str | Sequence[str]) -> Run:
-    """The run with only the rows whose problem matches every filter term."""
-    if not filter_terms(terms):
-        return run
-    cases = {row["case"]: case_of(row) for row in run.rows}
-    wanted = set(map(id, Suite(str(run.path), tuple(cases.values())).filtered(terms).cases))
-    return replace(run, rows=[row for row in run.rows if id(cases[row["case"]]) in wanted])
-
-
-def case_of(row: Row) -> Case:
-    return Case(Problem.from_dict(row), row["suite"], row["label"], row["count"])

@@ -1,26 +1,93 @@
 """What changed between two runs, row by row."""
 
-import json
 import math
 import statistics
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
-
-import pandas as pd
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from gemmbench.errors import InputError, NothingMeasuredError
-from gemmbench.report.case_results import case_of, narrowed
-from gemmbench.report.conditions import COMPARABLE, conditions, differences, least_noise
+from gemmbench.report.conditions import COMPARABLE, Difference, conditions, differences, least_noise
 from gemmbench.report.verdicts import Pair, between_run_noise, judge
 from gemmbench.store.reader import Run
-from gemmbench.store.table import FAILURES, PROBLEM_COLUMNS, Row, row_key
+from gemmbench.store.table import FAILURES, PROBLEM_COLUMNS, Row, case_of, row_key
 from gemmbench.suite.model import Case
 from gemmbench.suite.shards import Shard
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 REGRESSIONS = ("broken", "gone", "slower")
 VERDICTS = (*REGRESSIONS, "undecided", "faster", "fixed", "new", "same")
 
 _IDENTITY = (*(name for name in PROBLEM_COLUMNS if name != "count"), "provider", "pins")
+_FIGURES = ("old_us", "new_us", "change")
+_COLUMNS = ("suite", *PROBLEM_COLUMNS, "provider", "pins", "verdict", *_FIGURES, "note", "switched")
+_SUSPECT = 3  # thresholds; a row that seems slower by so much may not pass just because it is undecided
+
+
+@dataclass(frozen=True, repr=False)
+class Diff:
+    old: Run
+    new: Run
+    rows: list[Row]
+    """Each with its `verdict`, the worst first."""
+    threshold: float
+    noise: float
+    """Like the threshold, a percentage."""
+    differences: list[Difference]
+    left_out: dict[str, int]
+    """For "old" and "new": how many of the other run's problems it never set out to measure."""
+
+    @property
+    def tally(self) -> Counter[str]:
+        return Counter(row["verdict"] for row in self.rows)
+
+    @property
+    def regressions(self) -> int:
+        return sum(row["verdict"] in REGRESSIONS for row in self.rows)
+
+    @property
+    def suspects(self) -> int:
+        """How many undecided rows seem far slower."""
+        least = _SUSPECT * self.threshold / 100
+        return sum(row["verdict"] == "undecided" and row["change"] > least for row in self.rows)
+
+    @property
+    def state(self) -> str:
+        """regressed, inconclusive or fine."""
+        if self.regressions:
+            return "regressed"
+        tally = self.tally
+        decided = tally["same"] + tally["faster"] + tally["fixed"]
+        return "inconclusive" if self.suspects or decided < max(1, tally["undecided"]) else "fine"
+
+    @property
+    def unfinished(self) -> list[str]:
+        return [str(run.path) for run in (self.old, self.new) if not run.manifest.get("finished")]
+
+    def facts(self) -> dict[str, Any]:
+        """All but the rows, as plain data."""
+        return {
+            "old": str(self.old.path),
+            "new": str(self.new.path),
+            "device": self.new.manifest["device"]["name"],
+            "threshold": self.threshold,
+            "noise": self.noise,
+            "differences": [change._asdict() for change in self.differences],
+            "left_out": self.left_out,
+            "unfinished": self.unfinished,
+            "regressions": self.regressions,
+            "state": self.state,
+        }
+
+    def frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        frame = pd.DataFrame(self.rows, columns=list(_COLUMNS)).astype(dict.fromkeys(_FIGURES, "float64"))
+        frame.attrs = self.facts()
+        return frame
 
 
 def identity(row: Row) -> tuple[Hashable, ...]:
@@ -40,7 +107,7 @@ def diff_runs(
     noise: float | None = None,
     allow_unlike: bool = False,
     terms: Sequence[str] = (),
-) -> pd.DataFrame:
+) -> Diff:
     check_percentage("threshold", threshold)
     check_percentage("noise", noise or 0)
     changed = differences(conditions(old.manifest), conditions(new.manifest))
@@ -49,11 +116,15 @@ def diff_runs(
             f"the runs are not alike ({'; '.join(unlike)}); give --allow-unlike to compare them anyway"
         )
 
-    by_suite = any(len({row["suite"] for row in run.rows}) > 1 for run in (old, new))
-    old, new = narrowed(old, terms), narrowed(new, terms)
+    by_suite = any(len({case["suite"] for case in run.manifest["suite"]["cases"]}) > 1 for run in (old, new))
+    old, new = old.filtered(terms), new.filtered(terms)
     before, after = (
         {(by_suite and row["suite"], identity(row)): row for row in run.rows} for run in (old, new)
     )
+    if old.partial:  # a row that the caller left out is neither new nor gone
+        after = {key: row for key, row in after.items() if key in before}
+    if new.partial:
+        before = {key: row for key, row in before.items() if key in after}
     if not before.keys() & after.keys():
         raise NothingMeasuredError(f"{old.path} and {new.path} have no row in common")
     not_in_old, not_in_new = _unplanned(after, old, by_suite), _unplanned(before, new, by_suite)
@@ -73,33 +144,7 @@ def diff_runs(
     rows = (
         _row(before.get(key), after.get(key), timed.get(key), allow_unlike) for key in {**after, **before}
     )
-    listed = sorted(filter(None, rows), key=_urgency)
-    columns = [
-        "suite",
-        *PROBLEM_COLUMNS,
-        "provider",
-        "pins",
-        "verdict",
-        "old_us",
-        "new_us",
-        "change",
-        "note",
-        "switched",
-    ]
-    frame = pd.DataFrame(listed, columns=columns)
-    frame = frame.astype(dict.fromkeys(("old_us", "new_us", "change"), "float64"))
-    frame.attrs = {
-        "old": str(old.path),
-        "new": str(new.path),
-        "device": new.manifest["device"]["name"],
-        "threshold": threshold,
-        "noise": noise,
-        "differences": changed,
-        "left_out": left_out,
-        "unfinished": [str(run.path) for run in (old, new) if not run.manifest.get("finished")],
-        "regressions": int(frame["verdict"].isin(REGRESSIONS).sum()),
-    }
-    return frame
+    return Diff(old, new, sorted(filter(None, rows), key=_urgency), threshold, noise, changed, left_out)
 
 
 def _unplanned(rows: dict[Any, Row], other: Run, by_suite: bool) -> list[Any]:
@@ -113,12 +158,6 @@ def _unplanned(rows: dict[Any, Row], other: Run, by_suite: bool) -> list[Any]:
         problem(cases[index]) for index in (Shard(*shard).select(cases) if shard else range(len(cases)))
     }
     return [key for key, row in rows.items() if problem(case_of(row)) not in planned]
-
-
-def changes_json(changes: pd.DataFrame) -> str:
-    facts = changes.attrs | {"differences": [change._asdict() for change in changes.attrs["differences"]]}
-    rows = changes.astype(object).where(changes.notna(), None).to_dict("records")
-    return json.dumps({**facts, "rows": rows}, indent=1, allow_nan=False) + "\n"
 
 
 def _samples(run: Run, row: Row) -> list[float]:
@@ -157,7 +196,8 @@ def _row(old: Row | None, new: Row | None, timed: str | None, allow_unlike: bool
         "switched": switched,
         "change": old_us and new_us and new_us / old_us - 1,
     }
-    return {**(new or old or {}), "verdict": verdict, **figures, "note": "; ".join(notes)}
+    cells = {**(new or old or {}), "verdict": verdict, **figures, "note": "; ".join(notes)}
+    return {name: cells[name] for name in _COLUMNS}
 
 
 def _doubts(old: Row, new: Row, verdict: str, allow_unlike: bool) -> list[str]:
@@ -177,10 +217,3 @@ def _doubts(old: Row, new: Row, verdict: str, allow_unlike: bool) -> list[str]:
 
 def _urgency(row: Row) -> tuple[int, float]:
     return VERDICTS.index(row["verdict"]), -abs(row["change"] or 0)
-
-
-def tally(verdicts: Iterable[str]) -> str:
-    listed = list(verdicts)
-    return (
-        ", ".join(f"{listed.count(name)} {name}" for name in VERDICTS if name in listed) or "no measured rows"
-    )

@@ -103,12 +103,6 @@ def _rate(row: Row, column: str, us: float) -> float:
     return row[column] * row["latency_us"] / us
 
 
-def _speed(result: CaseResult, row: Row) -> float | None:
-    """Against the best opponent: the fastest other provider that was timed in the same way."""
-    others = (other for other in result.ranking if other is not row and other["timer"] == row["timer"])
-    return next((other["latency_us"] / row["latency_us"] for other in others), None)
-
-
 def _fitted(label: str, values: Iterable[float], log_over: float, bins: int = 6, suffix: str = "") -> Scale:
     """A scale that just holds the values; logarithmic if the largest is over `log_over` times the least."""
     listed = list(values)
@@ -153,7 +147,7 @@ def curves(family: Sequence[CaseResult], column: str) -> Curves:
             rates.setdefault(name, []).append(
                 Point(m, row[column], tuple(_rate(row, column, t) for t in band))
             )
-            if speed := _speed(result, row):
+            if speed := result.speed(row):
                 speeds.setdefault(name, []).append(Point(m, speed))
         if floor := _floor_us(result):
             floors.append(Point(m, floor))
@@ -203,7 +197,7 @@ def bars(results: Sequence[CaseResult], providers: Iterable[str]) -> Bars:
                 row["provider"],
                 row[column],
                 tuple(_rate(row, column, row[time]) for time in ("p20_us", "p80_us")),
-                _speed(result, row),
+                result.speed(row),
             )
             for row in rows
         ]

@@ -2,43 +2,87 @@
 
 import math
 import statistics
-from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
-
-import pandas as pd
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from gemmbench.errors import InputError, NothingMeasuredError, unknown
 from gemmbench.report.case_results import CaseResult, case_results
-from gemmbench.report.dtype_digest import dtype_digest
-from gemmbench.report.totals import step_totals
-from gemmbench.report.wording import count_text, problem_text, ratio_text, time_text
 from gemmbench.store.reader import Run
-from gemmbench.store.table import FAILURES, Row
+from gemmbench.store.table import FAILURES, Row, case_of
 
-MEAN_HEADERS = ["dtype", "provider", "speed-up", "worst", "best", "problems", "left out"]
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-def speedups(run: Run, providers: Sequence[str] | None = None) -> pd.DataFrame:
-    """A row for each problem and each provider after the first. Without a `speedup`, `left_out` says why."""
-    baseline, *others = names = _names(run, providers)
-    if not others:
+@dataclass(frozen=True)
+class Comparison:
+    run: Run
+    names: list[str]
+    """The baseline, and then its rivals."""
+
+    @cached_property
+    def results(self) -> list[CaseResult]:
+        """With only these providers' rows."""
+        return [
+            CaseResult(result.case, {name: result.rows[name] for name in self.names if name in result.rows})
+            for result in case_results(self.run.rows)
+        ]
+
+    @cached_property
+    def pairs(self) -> list[Row]:
+        """One for each problem and rival. Without a `speedup`, `left_out` says why."""
+        baseline, *rivals = self.names
+        return [_pair(result, baseline, rival) for result in self.results for rival in rivals]
+
+    @cached_property
+    def means(self) -> list[Row]:
+        return _means(self.pairs)
+
+    @property
+    def failures(self) -> list[Row]:
+        return [row for row in self.run.rows if row["provider"] in self.names and row["status"] in FAILURES]
+
+    def faults(self, min_speedup: float) -> list[str]:
+        """Why the gate fails. Every rival must reach `min_speedup` in each dtype, and no row may fail.
+
+        Another version of the baseline, `name#2`, must run all that it ran, or declining would hide a loss.
+        """
+        faults = []
+        for provider in self.names[1:]:
+            compared = [mean for mean in self.means if mean["provider"] == provider and mean["problems"]]
+            faults += [] if compared else [f"{provider} could not be compared on any problem"]
+            faults += [
+                f"{provider} is at {mean['speedup']:.4f}x in {mean['dtype']}, under {min_speedup:g}x"
+                for mean in compared
+                if mean["speedup"] < min_speedup
+            ]
+        for pair in self.pairs:
+            is_twin = pair["provider"].partition("#")[0] == pair["baseline"]
+            if is_twin and pair["baseline_us"] and pair["left_out"]:
+                faults.append(f"{pair['provider']} has lost {case_of(pair)}")
+                break
+        if failed := len(self.failures):
+            faults.append(f"{failed} row{'s' * (failed > 1)} failed")
+        return faults
+
+    def frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        figures = ("baseline_us", "latency_us", "speedup")
+        frame = pd.DataFrame(self.pairs).astype(dict.fromkeys(figures, "float64"))
+        frame.attrs["path"] = str(self.run.path)
+        return frame
+
+
+def compare_providers(run: Run, providers: Sequence[str] | None = None) -> Comparison:
+    names = _names(run, providers)
+    if len(names) < 2:
         raise InputError(f"{run.path} has only one provider, so there is nothing to compare")
-    results = case_results(run.rows)
-    if not results:
+    if not run.rows:
         raise NothingMeasuredError(f"{run.path} has no rows yet")
-    frame = pd.DataFrame([_pair(result, baseline, rival) for result in results for rival in others])
-    frame = frame.astype(dict.fromkeys(("baseline_us", "latency_us", "speedup"), "float64"))
-    compared = [row for row in run.rows if row["provider"] in names]
-    frame.attrs = {
-        "path": str(run.path),
-        "device": run.manifest["device"]["name"],
-        "failed_rows": sum(row["status"] in FAILURES for row in compared),
-        "providers": [provider for provider in run.manifest["providers"] if provider["name"] in names],
-        "totals": step_totals(run, names),
-        "dtypes": dtype_digest(case_results(compared)),
-    }
-    return frame
+    return Comparison(run, names)
 
 
 def _names(run: Run, providers: Sequence[str] | None) -> list[str]:
@@ -79,111 +123,30 @@ def _pair(result: CaseResult, baseline: str, rival: str) -> Row:
     }
 
 
-def geometric_means(comparison: pd.DataFrame) -> pd.DataFrame:
+def geometric_means(comparison: "pd.DataFrame") -> "pd.DataFrame":
     """From the result of `compare`: for each dtype and provider, the mean over the problems that both ran."""
-    rows = []
-    for (dtype, baseline, provider), group in comparison.groupby(
-        ["dtype", "baseline", "provider"], sort=False
-    ):
-        ratios = group["speedup"].dropna()
-        rows.append(
+    import pandas as pd
+
+    return pd.DataFrame(_means(comparison.to_dict("records")))
+
+
+def _means(pairs: Iterable[Mapping[Any, Any]]) -> list[Row]:
+    groups: dict[tuple[str, str, str], list[Mapping[Any, Any]]] = {}
+    for pair in pairs:
+        groups.setdefault((pair["dtype"], pair["baseline"], pair["provider"]), []).append(pair)
+    means = []
+    for (dtype, baseline, provider), group in groups.items():
+        ratios = [pair["speedup"] for pair in group if not pair["left_out"]]
+        means.append(
             {
                 "dtype": dtype,
                 "baseline": baseline,
                 "provider": provider,
-                "speedup": statistics.geometric_mean(ratios) if len(ratios) else float("nan"),
-                "worst": ratios.min(),
-                "best": ratios.max(),
+                "speedup": statistics.geometric_mean(ratios) if ratios else math.nan,
+                "worst": min(ratios, default=math.nan),
+                "best": max(ratios, default=math.nan),
                 "problems": len(ratios),
                 "left_out": len(group) - len(ratios),
             }
         )
-    return pd.DataFrame(rows)
-
-
-class SideBySide(NamedTuple):
-    """A comparison in words, alike for a terminal and for Markdown."""
-
-    title: str
-    legend: list[str]
-    headers: list[str]
-    """The problem, the baseline's time, and then each other provider's time and speed-up."""
-    rows: list[list[str]]
-    flags: list[str]
-    """Those of each time that is shown."""
-    left_out: list[str]
-    means_title: str
-    means: list[list[str]]
-
-
-def side_by_side(comparison: pd.DataFrame) -> SideBySide:
-    pairs, baseline = comparison.to_dict("records"), comparison["baseline"].iloc[0]
-    rivals = list(dict.fromkeys(comparison["provider"]))
-    rows, shown = [], []
-    for start in range(0, len(pairs), len(rivals)):
-        first, *_ = own = pairs[start : start + len(rivals)]
-        if all(pair["left_out"] for pair in own):
-            continue
-        cells = [problem_text(first), "*" * bool(first["baseline_flags"]) + time_text(first["baseline_us"])]
-        for pair in own:
-            mark = "*" * bool(pair["provider_flags"])
-            cells += [mark + time_text(pair["latency_us"]), mark + ratio_text(pair["speedup"])]
-        rows.append(cells)
-        shown += [first["baseline_flags"], *(pair["provider_flags"] for pair in own)]
-    left_out = Counter((pair["dtype"], pair["left_out"]) for pair in pairs if pair["left_out"])
-    specs = {provider["name"]: provider["spec"] for provider in comparison.attrs["providers"]}
-    namesakes = Counter(name.partition("#")[0] for name in specs)
-    twins = [name for name in specs if namesakes[name.partition("#")[0]] > 1]
-    return SideBySide(
-        title=f"Speed-up over {baseline} on {comparison.attrs['device']}: above 1 is faster",
-        legend=[f"{name} is {specs[name]}" for name in twins] if len({specs[n] for n in twins}) > 1 else [],
-        headers=[
-            "problem",
-            f"{baseline} us",
-            *(header for name in rivals for header in (f"{name} us", name)),
-        ],
-        rows=rows,
-        flags=shown,
-        left_out=[f"Left out, {count} in {dtype}: {why}" for (dtype, why), count in left_out.items()],
-        means_title=f"Geometric-mean speed-up over {baseline}, on the problems that both ran",
-        means=[
-            [
-                mean["dtype"],
-                mean["provider"],
-                *(ratio_text(mean[key]) for key in ("speedup", "worst", "best")),
-                *(str(mean[key]) for key in ("problems", "left_out")),
-            ]
-            for mean in geometric_means(comparison).to_dict("records")
-        ],
-    )
-
-
-def gate(comparison: pd.DataFrame, min_speedup: float) -> tuple[bool, str]:
-    """Whether every later provider reaches `min_speedup` in each dtype, and a sentence that says so.
-
-    Another version of the baseline, `name#2`, must run all that it ran, or declining would hide a loss.
-    """
-    means, faults = geometric_means(comparison).to_dict("records"), []
-    for provider in dict.fromkeys(comparison["provider"]):
-        compared = [m for m in means if m["provider"] == provider and not math.isnan(m["speedup"])]
-        faults += [] if compared else [f"{provider} could not be compared on any problem"]
-        faults += [
-            f"{provider} is at {mean['speedup']:.4f}x in {mean['dtype']}, under {min_speedup:g}x"
-            for mean in compared
-            if mean["speedup"] < min_speedup
-        ]
-    for pair in comparison[comparison["baseline_us"].notna() & comparison["speedup"].isna()].to_dict(
-        "records"
-    ):
-        if pair["provider"].partition("#")[0] == pair["baseline"]:
-            faults.append(f"{pair['provider']} has lost {problem_text(pair)}")
-            break
-    if failed := comparison.attrs["failed_rows"]:
-        faults.append(f"{count_text(failed, 'row')} failed")
-    flags = sorted({flag for flags in comparison.dropna(subset="speedup")["flags"] for flag in flags.split()})
-    doubt = f" Some times are flagged: {', '.join(flags)}." if flags else ""
-    if faults:
-        return False, f"Failed: {'; '.join(faults)}.{doubt}"
-    left_out = comparison["speedup"].isna().sum()
-    caveat = f", with {left_out} of {len(comparison)} pairs left out" if left_out else ""
-    return True, f"Passed: every geometric mean is at least {min_speedup:g}x{caveat}.{doubt}"
+    return means

@@ -3,20 +3,27 @@
 import json
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gemmbench.errors import InputError, NothingMeasuredError
 from gemmbench.problem import Problem
 from gemmbench.provider import parse_config
-from gemmbench.report.case_results import case_results
+from gemmbench.report.case_results import CaseResult, case_results
 from gemmbench.report.markdown import run_markdown
 from gemmbench.report.wording import problem_text, provider_text
 from gemmbench.store.reader import Run
 from gemmbench.store.table import Row, format_csv, row_key
 
+if TYPE_CHECKING:
+    from gemmbench.report.changes import Diff
+
 
 def _json(data: Any) -> str:
     return json.dumps(data, indent=1, allow_nan=False) + "\n"
+
+
+def diff_json(diff: "Diff") -> str:
+    return _json({**diff.facts(), "rows": diff.rows})
 
 
 def _ok_rows(run: Run) -> list[Row]:
@@ -90,11 +97,10 @@ def _infersim(run: Run) -> str:
 
 
 def _best(run: Run) -> str:
-    fastest: dict[Any, Row] = {}
+    fastest: dict[Problem, CaseResult] = {}
     for result in case_results(_ok_rows(run)):  # a problem can stand under several labels, but gets one entry
-        row = result.ranking[0]
-        if row["latency_us"] <= fastest.setdefault(result.case.problem, row)["latency_us"]:
-            fastest[result.case.problem] = row
+        rival = fastest.setdefault(result.case.problem, result)
+        fastest[result.case.problem] = min(result, rival, key=lambda found: found.ranking[0]["latency_us"])
     return _json(
         {
             "format_version": 1,
@@ -106,8 +112,9 @@ def _best(run: Run) -> str:
                     "provider": row["provider"],
                     "config": parse_config(row["config"]),
                     "latency_us": row["latency_us"],
+                    "tied_with": [other["provider"] for other in tied],
                 }
-                for problem, row in fastest.items()
+                for problem, (row, *tied) in ((problem, found.winners) for problem, found in fastest.items())
             ],
         }
     )

@@ -6,16 +6,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gemmbench.errors import InputError, NothingMeasuredError
-from gemmbench.report.case_results import narrowed
 from gemmbench.report.changes import identity
 from gemmbench.report.conditions import COMPARABLE, conditions
 from gemmbench.report.history import find_runs
-from gemmbench.store.reader import Run, is_run, load_run
-
-Source = Run | str | os.PathLike[str]
+from gemmbench.store.reader import Run, RunLike, is_run, load_run
 
 
-def two_runs(old: Source, new: Source | None, terms: Sequence[str]) -> tuple[Run, Run]:
+def two_runs(old: RunLike, new: "RunLike | None", terms: Sequence[str]) -> tuple[Run, Run]:
     """A folder of runs stands for its latest that is like the other run. Alone, it stands for both."""
     first = _opened(old)
     if new is None and isinstance(first, Run):
@@ -27,10 +24,10 @@ def two_runs(old: Source, new: Source | None, terms: Sequence[str]) -> tuple[Run
     return _like(latest, first, terms, earlier=latest.path.resolve().is_relative_to(first.resolve())), latest
 
 
-def _opened(source: Source) -> Run | Path:
-    if isinstance(source, Run):
-        return source
-    return Path(source) if os.path.isdir(source) and not is_run(source) else load_run(source)
+def _opened(source: RunLike) -> Run | Path:
+    if isinstance(source, str | os.PathLike) and os.path.isdir(source) and not is_run(source):
+        return Path(source)
+    return load_run(source)
 
 
 def _latest(folder: Path) -> Run:
@@ -42,7 +39,7 @@ def _latest(folder: Path) -> Run:
 
 
 def _like(other: Run, folder: Path, terms: Sequence[str], earlier: bool = False) -> Run:
-    wanted = set(map(identity, narrowed(other, terms).rows))
+    wanted = set(map(identity, other.filtered(terms).rows))
     for run in _finished_alike(other, folder, earlier):
         if wanted.intersection(map(identity, run.rows)):
             return run

@@ -6,22 +6,25 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from gemmbench.report.case_results import case_results
+from gemmbench.report.comparison import Comparison
+from gemmbench.report.comparison_text import MEAN_HEADERS, side_by_side
 from gemmbench.report.conditions import method_text
 from gemmbench.report.status import lines
 from gemmbench.report.wording import (
     CHANGE_HEADERS,
     change_cells,
     change_summary,
+    flag_lines,
     problem_text,
     provider_text,
     time_text,
+    winners_text,
 )
 from gemmbench.store.reader import Run
 from gemmbench.store.table import FAILURES
 
 if TYPE_CHECKING:
-    import pandas as pd
-
+    from gemmbench.report.changes import Diff
     from gemmbench.report.dashboard_site import Site
 
 _MOST_ROWS = 150  # keeps a diff within the size of a GitHub comment
@@ -52,29 +55,26 @@ def status_markdown(site: "Site") -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def changes_markdown(changes: "pd.DataFrame", everything: bool = False, heading: str = "") -> str:
-    headline, facts = change_summary(changes)
+def changes_markdown(diff: "Diff", everything: bool = False, heading: str = "") -> str:
+    headline, facts = change_summary(diff)
     blocks = [f"### {escape(heading or headline)}", "Compared " + escape(" ".join(facts))]
-    if rows := change_cells(changes, everything):
+    if rows := change_cells(diff, everything):
         blocks.append(table(CHANGE_HEADERS, rows if everything else rows[:_MOST_ROWS], right=range(3, 6)))
         blocks += [f"And {len(rows) - _MOST_ROWS} more rows."] * (len(rows) > _MOST_ROWS and not everything)
-    if changes.attrs["differences"]:
-        blocks.append(table(["what differs", "old", "new"], changes.attrs["differences"]))
+    if diff.differences:
+        blocks.append(table(["what differs", "old", "new"], diff.differences))
     return "\n\n".join(blocks) + "\n"
 
 
-def comparison_markdown(comparison: "pd.DataFrame", verdict: str = "") -> str:
-    from gemmbench.report.comparison import MEAN_HEADERS, side_by_side
-
+def comparison_markdown(comparison: Comparison, verdict: str = "") -> str:
     view = side_by_side(comparison)
     blocks = [f"### {escape(view.title)}", *([f"**{escape(verdict)}**"] if verdict else [])]
-    blocks += [*map(escape, view.legend), escape(f"{view.means_title}:")]
+    blocks += [*map(escape, view.lines), "Geometric means, on the problems that both ran:"]
     blocks.append(table(MEAN_HEADERS, view.means, right=range(2, len(MEAN_HEADERS))))
     if view.rows:
         blocks.append(table(view.headers, view.rows[:_MOST_ROWS], right=range(1, len(view.headers))))
         blocks += [f"And {len(view.rows) - _MOST_ROWS} more rows."] * (len(view.rows) > _MOST_ROWS)
-    if flags := sorted({flag for flags in view.flags for flag in flags.split()}):
-        blocks.append(escape(f"* marks a time that is flagged: {', '.join(flags)}."))
+    blocks += [escape(f"* {line}") for line in flag_lines(view.flags)]
     return "\n\n".join([*blocks, *map(escape, view.left_out[:_MOST_ROWS])]) + "\n"
 
 
@@ -84,9 +84,7 @@ def run_markdown(run: Run) -> str:
         [
             str(result.case),
             *(_cell(result.rows.get(name)) for name in names),
-            "too few samples"
-            if result.lacks_intervals
-            else " = ".join(r["provider"] for r in result.winners),
+            "too few samples" if result.verdict == "undecided" else winners_text(result),
         ]
         for result in case_results(run.rows)
     )
@@ -94,6 +92,7 @@ def run_markdown(run: Run) -> str:
         "### " + escape(f"{run.manifest['suite']['name']} on {run.manifest['device']['name']}"),
         escape(f"Median latency in \u00b5s ({method_text(run.manifest)}), with any flags."),
         table(["problem", *names, "winner"], rows, right=range(1, len(names) + 1)),
+        *map(escape, flag_lines(row["flags"] for row in run.rows)),
     ]
     if failed := [row for row in run.rows if row["status"] in FAILURES]:
         listed = ([problem_text(row), provider_text(row), row["status"], row["reason"]] for row in failed)

@@ -18,7 +18,8 @@ from gemmbench.files import remove, write_atomically
 from gemmbench.report import charts
 from gemmbench.report.case_results import CaseResult, case_results
 from gemmbench.report.conditions import method_text
-from gemmbench.report.dtype_choice import UNQUANTISED, DtypeChoice, dtype_choices
+from gemmbench.report.dtype_choice import DtypeChoice, dtype_choices
+from gemmbench.report.dtype_text import UNQUANTISED
 from gemmbench.report.figures import bars_figure, curves_figure, totals_figure
 from gemmbench.report.totals import step_totals
 from gemmbench.report.wording import flags_text

@@ -1,6 +1,5 @@
 """One run as one self-contained page."""
 
-import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,14 +8,26 @@ from typing import Any
 from gemmbench.report.case_results import CaseResult, case_results, kernel_switches, sparse_beside_dense
 from gemmbench.report.charts import dtype_curves
 from gemmbench.report.conditions import conditions, method_text
-from gemmbench.report.dtype_choice import SPEED_ONLY, dtype_choices
+from gemmbench.report.dtype_choice import dtype_choices
+from gemmbench.report.dtype_text import SPEED_ONLY, dtype_lines, dtype_table
 from gemmbench.report.pages import filter_columns, write_page
 from gemmbench.report.plots import dtype_colours, page_sections, provider_colours
 from gemmbench.report.repeat import repeat_command
+from gemmbench.report.standings import standings
 from gemmbench.report.totals import step_totals
-from gemmbench.report.wording import problem_text, provider_text, row_id, step_table, time_text
+from gemmbench.report.wording import (
+    SPARSE_HEADERS,
+    flag_lines,
+    problem_text,
+    provider_text,
+    row_id,
+    sparse_cells,
+    step_table,
+    time_text,
+    winners_text,
+)
 from gemmbench.store.reader import Run
-from gemmbench.store.table import FAILURES, Row, row_key
+from gemmbench.store.table import FAILURES, row_key
 
 _AS_THEY_ARE = ("case", "status", "flags", "config", "config_source", "kernels")
 _FIGURES = ("latency_us", "tflops", "gbps", "roofline", "rel_error")
@@ -38,11 +49,14 @@ def write_report(run: Run, path: Path) -> Path:
         title=f"{run.manifest['suite']['name']} on {run.manifest['device']['name']}",
         manifest=run.manifest,
         colours=colours,
-        headlines=_headlines(measured, list(colours)),
+        partial=run.partial,
+        flags=flag_lines(row["flags"] for row in run.rows),
+        headlines=standings(measured, list(colours)),
         steps=[(step.title, *step_table(step)) for step in step_totals(run)],
         dtypes=_dtypes(measured),
         maps=_winner_maps(measured),
-        twins=[_twin(*found) for found in sparse_beside_dense(results)],
+        twin_headers=SPARSE_HEADERS,
+        twins=[sparse_cells(*twin) for twin in sparse_beside_dense(results)],
         switches=kernel_switches(results),
         sections=page_sections(measured, colours),
         failures=[
@@ -61,26 +75,23 @@ def _dtypes(results: Sequence[CaseResult]) -> dict[str, Any]:
     choices = dtype_choices(results)
     shown = choices[:_MOST_CHOICES]
     return {
-        "choices": [(choice, dtype_curves(choice) if len(choice.sizes) > 1 else None) for choice in shown],
+        "choices": [
+            (
+                choice,
+                *dtype_table(choice),
+                dtype_lines(choice),
+                dtype_curves(choice) if len(choice.sizes) > 1 else None,
+            )
+            for choice in shown
+        ],
         "colours": dtype_colours(shown),
         "caveat": SPEED_ONLY,
         "left_out": len(choices) - len(shown),
     }
 
 
-def _verdict(result: CaseResult) -> str:
-    """Of its fastest row."""
-    if len(result.ranking) == 1:
-        return "alone"
-    return "undecided" if result.lacks_intervals else "tie" if len(result.winners) > 1 else "win"
-
-
 def _table(run: Run, results: Sequence[CaseResult]) -> dict[str, Any]:
-    verdicts = {
-        row_key(row): _verdict(result)
-        for result in results
-        for row in (result.ranking[:2] if result.lacks_intervals else result.winners)
-    }
+    verdicts = {row_key(row): result.verdict for result in results for row in result.winners}
     cases = {row["case"]: row for row in run.rows}
     return {
         "cases": {i: {"problem": problem_text(r), "columns": filter_columns(r)} for i, r in cases.items()},
@@ -98,42 +109,6 @@ def _table(run: Run, results: Sequence[CaseResult]) -> dict[str, Any]:
     }
 
 
-def _twin(result: CaseResult, sparse: Row, dense: Row) -> list[str]:
-    sides = [f"{row['provider']}, {time_text(row['latency_us'])} \u00b5s" for row in (sparse, dense)]
-    return [str(result.case), *sides, f"{dense['latency_us'] / sparse['latency_us']:.2f}x"]
-
-
-def _headlines(results: Sequence[CaseResult], providers: Sequence[str]) -> list[dict[str, Any]]:
-    """For each dtype, each provider against the first that ran any of it, over the problems that both ran."""
-    headlines = []
-    for dtype in dict.fromkeys(result.case.problem.dtype for result in results):
-        part = [result for result in results if result.case.problem.dtype == dtype]
-        timed = [{row["provider"]: row for row in result.ranking} for result in part]
-        present = [name for name in providers if any(name in rows for rows in timed)]
-        baseline = max(present, key=lambda name: sum(name in rows for rows in timed))  # the first, on a tie
-        winners = [result.ranking[0] for result in part if _verdict(result) in ("win", "alone")]
-        lines = []
-        for name in present:
-            pairs = [(rows[baseline], rows[name]) for rows in timed if baseline in rows and name in rows]
-            ratios = [
-                base["latency_us"] / row["latency_us"] for base, row in pairs if base["timer"] == row["timer"]
-            ]
-            wins = [row for row in winners if row["provider"] == name]
-            flags = Counter(flag for row in wins for flag in row["flags"].split())
-            lines.append(
-                {
-                    "provider": name,
-                    "speed": statistics.geometric_mean(ratios) if ratios else None,
-                    "problems": len(ratios),
-                    "wins": len(wins),
-                    "flags": ", ".join(f"{flag}: {count}" for flag, count in flags.items()),
-                }
-            )
-        counts = {"problems": len(part), "undecided": len(part) - len(winners)}
-        headlines.append({"dtype": dtype, "baseline": baseline, "lines": lines, **counts})
-    return headlines
-
-
 def _winner_maps(results: Sequence[CaseResult]) -> dict[str, dict[tuple[str, str], list[dict[str, Any]]]]:
     """For each dtype and weight shape, a cell for each M."""
     maps: dict[str, dict[tuple[str, str], list[dict[str, Any]]]] = defaultdict(dict)
@@ -147,13 +122,11 @@ def _winner_maps(results: Sequence[CaseResult]) -> dict[str, dict[tuple[str, str
 
 
 def _cell(result: CaseResult) -> dict[str, Any]:
-    best, verdict = result.ranking[0], _verdict(result)
-    name, lead = best["provider"], verdict
+    best, verdict = result.ranking[0], result.verdict
+    name, lead = winners_text(result), verdict
     if verdict == "win":
         ratio = result.ranking[1]["latency_us"] / best["latency_us"]
         lead = f"{ratio:.{3 if ratio < 1.01 else 2}f}x"
-    elif verdict == "tie":
-        name = ", ".join(row["provider"] for row in result.winners)
     elif verdict == "undecided":
         name, lead = "undecided", "too few samples"
     return {

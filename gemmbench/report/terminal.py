@@ -2,50 +2,42 @@
 
 import math
 import os
-import string
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from gemmbench.problem import Problem
 from gemmbench.report.case_results import CaseResult, case_results, sparse_beside_dense
-from gemmbench.report.dtype_choice import SPEED_ONLY
-from gemmbench.report.dtype_digest import Digest, Shape, dtype_digest
+from gemmbench.report.dtype_choice import DtypeChoice, dtype_choices
+from gemmbench.report.dtype_text import SPEED_ONLY, dtype_lines, dtype_table
 from gemmbench.report.fitting import panels, span
 from gemmbench.report.totals import StepTotal, step_totals
 from gemmbench.report.wording import (
     CHANGE_HEADERS,
+    SPARSE_HEADERS,
     change_cells,
     change_summary,
     count_text,
+    flag_lines,
     rate_text,
-    ratio_text,
     share_text,
+    sparse_cells,
     step_table,
     time_text,
+    winners_text,
 )
 from gemmbench.store.reader import Run
 from gemmbench.store.table import FAILURES, Row
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from gemmbench.report.changes import Diff
 
-_MOST_REASONS = 25
+_MOST_REASONS, _MOST_SHAPES = 25, 8
 _MOST_COMPILER_LINES = 40
-_FLAGS = {
-    "above_roofline": "are over 10% faster than the measured floor, although the cache was cold",
-    "busy": "were delayed by other work on the host's CPUs",
-    "fallback": "could not be captured, so their time includes the launch cost",
-    "inexact": "are less accurate than one rounding of the exact result",
-    "noisy": "have a wide confidence interval",
-    "overlap": "have calls that overlap, by programmatic dependent launch",
-    "shared": "were measured while another process used the GPU",
-    "throttled": "ran at a reduced clock",
-}
+_COLOURS = {"regressed": "red", "inconclusive": "yellow", "fine": "green"}
 
 
 def plain_console() -> Console:
@@ -114,10 +106,11 @@ def _verdict(result: CaseResult, flops_scale: float) -> list[str]:
         return ["-"] * 5
     best, flops = ranking[0], ranking[0]["tflops"] * flops_scale
     lead = f"{ranking[1]['latency_us'] / best['latency_us']:.2f}x" if len(ranking) > 1 else ""
-    name = best["provider"] + (f" ({best['flags']})" if best["flags"] else "")
-    winner = [name, "tie" if len(result.winners) > 1 else lead]
+    flags = " ".join(dict.fromkeys(flag for row in result.winners for flag in row["flags"].split()))
+    name = winners_text(result) if len(result.winners) < 3 else f"{len(result.winners)} providers"
+    winner = [name + f" ({flags})" * bool(flags), "tie" if result.verdict == "tie" else lead]
     return [
-        *(["undecided", "-"] if result.lacks_intervals else winner),
+        *(["undecided", "-"] if result.verdict == "undecided" else winner),
         rate_text(flops, 4 if flops >= 1 else 3),
         rate_text(best["gbps"], 2),
         share_text(best["roofline"]) if best["roofline"] else "-",
@@ -141,7 +134,7 @@ def print_run(console: Console, run: Run) -> None:
         (
             [
                 str(r.case),
-                *(_cell(r.rows.get(name), [] if r.lacks_intervals else r.winners) for name in names),
+                *(_cell(r.rows.get(name), [] if r.verdict == "undecided" else r.winners) for name in names),
                 *_verdict(r, scale),
             ]
             for r in results
@@ -154,26 +147,12 @@ def print_run(console: Console, run: Run) -> None:
         listed = ([str(Problem.from_dict(row)), row["provider"], row["pins"], _cell(row)] for row in pinned)
         print_table(console, ["problem", "provider", "pins", "us"], listed, left=3, keys=3)
     if twins := sparse_beside_dense(results):
-        say(console, "\n2:4 sparse beside dense, the fastest provider of each", "bold")
-        print_table(
-            console,
-            ["problem", "sparse", "us", "dense", "us", "gain"],
-            (
-                [
-                    str(r.case),
-                    s["provider"],
-                    _cell(s),
-                    d["provider"],
-                    _cell(d),
-                    ratio_text(d["latency_us"] / s["latency_us"]),
-                ]
-                for r, s, d in twins
-            ),
-        )
-    print_dtypes(console, dtype_digest(results))
+        say(console, "\n2:4 sparse beside dense", "bold")
+        print_table(console, SPARSE_HEADERS, (sparse_cells(*twin) for twin in twins))
+    print_dtypes(console, dtype_choices(results))
     print_totals(console, step_totals(run))
     say(console)
-    if count := sum(result.lacks_intervals for result in results):
+    if count := sum(result.verdict == "undecided" for result in results):
         say(
             console,
             f"undecided: {count} of the problems have too few samples to name a winner; raise --budget",
@@ -187,9 +166,8 @@ def print_run(console: Console, run: Run) -> None:
 
 
 def print_flags(console: Console, flags_of_rows: Sequence[str]) -> None:
-    for flag, meaning in _FLAGS.items():
-        if count := sum(flag in flags.split() for flags in flags_of_rows):
-            say(console, f"* {flag}: {count} of the rows {meaning}")
+    for line in flag_lines(flags_of_rows):
+        paragraph(console, text=f"* {line}")
 
 
 def print_compiler_output(console: Console, providers: Iterable[Mapping[str, Any]]) -> None:
@@ -201,60 +179,45 @@ def print_compiler_output(console: Console, providers: Iterable[Mapping[str, Any
                 say(console, f"... and {len(lines) - _MOST_COMPILER_LINES} more lines")
 
 
-def print_dtypes(console: Console, digest: Digest) -> None:
-    if not digest.shapes:
+def print_dtypes(console: Console, choices: Sequence[DtypeChoice], everything: bool = False) -> None:
+    """A few lines for each shape, and its table if it is the only one or `everything` is asked for."""
+    if not choices:
         return
-    say(console)
-    _wrapped(console, f"Which dtype at which M: the fastest provider, and the gain over {digest.baseline}")
-    for shape in digest.shapes:
-        if not shape.rows:
-            _wrapped(console, f"{shape.title}: ", " ".join(shape.lines))
-            continue
-        _wrapped(console, shape.title)
-        rows, key = _shortened(shape, _room(console))
-        print_table(console, shape.headers, rows)
-        for line in (*key, *shape.lines):
-            _wrapped(console, text=line)
-        if len(digest.shapes) > 1:
-            say(console)
-    if digest.common:
-        _wrapped(console, "All these shapes: ", " ".join(digest.common))
-    if digest.left_out:
-        _wrapped(console, text=f"... and {count_text(digest.left_out, 'more shape')}; see gemmbench report.")
-    _wrapped(console, text=SPEED_ONLY)
+    say(console, "\nWhich dtype at which M", "bold")
+    shown = choices if everything else choices[:_MOST_SHAPES]
+    several_suites, alike = len({choice.suite for choice in shown}) > 1, dict[str, list[str]]()
+    for choice in shown:
+        title, lines = f"{choice.suite}: " * several_suites + choice.title, dtype_lines(choice)
+        if everything or len(choices) == 1:
+            paragraph(console, title, f": the fastest provider, and the gain over {choice.baseline}")
+            print_table(console, *dtype_table(choice))
+            paragraph(console, text=" ".join(lines))
+        else:
+            alike.setdefault(" ".join(lines), []).append(title)
+    for text, titles in alike.items():
+        paragraph(console, f"{', '.join(titles)}: ", text)
+    if left_out := len(choices) - len(shown):
+        paragraph(console, text=f"... and {count_text(left_out, 'more shape')}; see compare --all or report.")
+    paragraph(console, text=SPEED_ONLY)
 
 
-def _wrapped(console: Console, heading: str = "", text: str = "") -> None:
+def paragraph(console: Console, heading: str = "", text: str = "", style: str = "") -> None:
     """Broken between words, with the later lines indented."""
-    whole, room = Text.assemble((heading, "bold"), text), _room(console)
+    whole, room = Text.assemble((heading, "bold"), text, style=style), _room(console)
     lines = [whole] if whole.cell_len <= room else whole.wrap(console, max(1, int(room) - 2))
     for number, line in enumerate(lines):
         line.rstrip()
         console.print(Text("  " * bool(number)) + line, soft_wrap=True)
 
 
-def _shortened(shape: Shape, room: float) -> tuple[list[list[str]], list[str]]:
-    """The rows and their key. In a table that would be split, a letter stands for each provider."""
-    widths = [max(map(cell_len, column)) for column in zip(shape.headers, *shape.rows, strict=True)]
-    if span(widths, range(len(widths))) <= room:
-        return shape.rows, []
-    letters = dict(zip(shape.providers, string.ascii_letters, strict=False))
-
-    def short(cell: str) -> str:
-        name, _, figure = cell.removesuffix(" us").rpartition(" ")
-        return f"{figure} {letters.get(name, name)}".strip()
-
-    key = ", ".join(f"{letter} = {name}" for name, letter in letters.items())
-    return [[dtype, *map(short, cells)] for dtype, *cells in shape.rows], [f"Times in us; {key}."]
-
-
 def print_totals(console: Console, steps: Sequence[StepTotal]) -> None:
     for step in steps:
         headers, rows, lines = step_table(step)
-        say(console, f"\n{step.title}: GEMM time for a model step, in ms", "bold")
+        say(console)
+        paragraph(console, f"{step.title}: GEMM time for a model step, in ms")
         print_table(console, headers, rows)
         for line in lines:
-            say(console, line)
+            paragraph(console, text=line)
 
 
 def print_reasons(console: Console, rows: Sequence[Row]) -> None:
@@ -264,26 +227,25 @@ def print_reasons(console: Console, rows: Sequence[Row]) -> None:
             same.setdefault((row["provider"], row["status"], row["reason"]), []).append(row)
     for (provider, status, reason), found in list(same.items())[:_MOST_REASONS]:
         where = Problem.from_dict(found[0]) if len(found) == 1 else f"{len(found)} rows"
-        say(console, f"{provider} {status} ({where}): {reason}", "red" if status in FAILURES else "dim")
+        style = "red" if status in FAILURES else "dim"
+        paragraph(console, text=f"{provider} {status} ({where}): {reason}", style=style)
     if len(same) > _MOST_REASONS:
         say(console, f"... and {len(same) - _MOST_REASONS} more reasons, in results.csv")
 
 
-def print_changes(
-    console: Console, changes: "pd.DataFrame", everything: bool = False, heading: str = ""
-) -> None:
-    headline, lines = change_summary(changes)
-    colour = "" if heading else "red" if changes.attrs["regressions"] else "green"
+def print_changes(console: Console, diff: "Diff", everything: bool = False, heading: str = "") -> None:
+    headline, lines = change_summary(diff)
+    colour = "" if heading else _COLOURS[diff.state]
     say(console, heading or headline, f"bold {colour}")
     for line in lines:
         say(console, line)
-    if rows := change_cells(changes, everything):
+    if rows := change_cells(diff, everything):
         say(console)
         print_table(console, CHANGE_HEADERS[:-1], (cells[:-1] for cells in rows), left=3, keys=3)
         for _, problem, provider, *_, note in rows:
             if note:
                 say(console, f"{problem}, {provider}: {note}", "dim")
-    if changes.attrs["differences"]:
+    if diff.differences:
         say(console, "\nWhat differs between the runs", "bold")
-        for difference in changes.attrs["differences"]:
+        for difference in diff.differences:
             say(console, str(difference))

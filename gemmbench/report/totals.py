@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from gemmbench.report.case_results import CaseResult, case_results
+from gemmbench.report.case_results import CaseResult, case_results, leaders
 from gemmbench.report.conditions import timer_used
 from gemmbench.store.reader import Run
 
@@ -18,6 +18,8 @@ class LayerTotal:
     """The host's time to issue those calls from Python."""
     flags: dict[str, str] = field(default_factory=dict)
     """Those of each provider's row."""
+    winners: list[str] = field(default_factory=list)
+    """The fastest provider, and any that tie with it."""
 
     @property
     def best(self) -> str | None:
@@ -78,7 +80,8 @@ def step_totals(run: Run, providers: Sequence[str] | None = None) -> list[StepTo
             times = {name: count * result.rows[name]["latency_us"] for name in names if name not in gaps}
             launches = {name: (us := result.rows[name]["launch_us"]) and count * us for name in times}
             flags = {name: result.rows[name]["flags"] for name in times}
-            layers.append(LayerTotal(str(result.case), count, times, launches, flags))
+            winners = [row["provider"] for row in leaders(result.rows[name] for name in times)]
+            layers.append(LayerTotal(str(result.case), count, times, launches, flags, winners))
         whole = {name: sum(layer.times_us[name] for layer in layers) for name in names if name not in missing}
         covered = not absent and all(layer.times_us for layer in layers)
         best = sum(min(layer.times_us.values()) for layer in layers) if covered else None

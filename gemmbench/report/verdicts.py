@@ -14,6 +14,7 @@ ALPHA = 0.05
 """The chance that a comparison of like runs calls any row at all slower or faster."""
 
 _MOST_NOISE = 0.1
+_MOST_SCATTER = 0.03  # rows that lie further apart than this have changed
 _ROWS_TO_ESTIMATE = 8
 _SAMPLES_FOR_CLUSTERS = 12  # with fewer, two outliers would reach into the interval
 
@@ -56,11 +57,16 @@ def median_variance(row: Row) -> float:
 
 
 def between_run_noise(pairs: Sequence[Pair], least: float) -> float:
-    """How far a row strays from its family between runs, as a log standard deviation.
+    """How far a row strays between like runs, as a log standard deviation of `least` or more.
 
-    It comes from the quietest half of the rows, so that real changes in the others are not taken for noise.
+    Noise moves rows both ways, so only as much counts as the faster and the slower quarter both show.
+    A slowdown therefore cannot raise it, however many rows it has.
     """
-    return stray_noise(_shifts_by_family(pairs).values(), least)
+    if len(pairs) < _ROWS_TO_ESTIMATE:
+        return least
+    faster, _, slower = statistics.quantiles([pair.shift for pair in pairs], n=4)
+    scatter = min(-faster, slower) / 0.6745
+    return scatter if least < scatter <= _MOST_SCATTER else least
 
 
 def _shifts_by_family(pairs: Sequence[Pair]) -> dict[Hashable, list[float]]:

@@ -2,21 +2,47 @@
 
 import hashlib
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from gemmbench.problem import Problem
 
 if TYPE_CHECKING:
-    import pandas as pd
-
+    from gemmbench.report.case_results import CaseResult
+    from gemmbench.report.changes import Diff
     from gemmbench.report.totals import StepTotal
+
+
+FLAGS = {
+    "above_roofline": "over 10% faster than the measured floor, although the cache was cold",
+    "busy": "delayed by other work on the host's CPUs",
+    "fallback": "could not be captured, so the time includes the launch cost",
+    "inexact": "less accurate than one rounding of the exact result",
+    "noisy": "the confidence interval is wide",
+    "overlap": "calls overlap, by programmatic dependent launch",
+    "shared": "measured while another process used the GPU",
+    "throttled": "ran at a reduced clock",
+}
+
+
+def flag_lines(flags_of_rows: Iterable[str]) -> list[str]:
+    """What each flag that occurs means, and how many rows have it."""
+    counts = Counter(flag for flags in flags_of_rows for flag in flags.split())
+    return [
+        f"{flag} ({count_text(counts[flag], 'row')}): {FLAGS.get(flag, 'unknown to this release')}"
+        for flag in sorted(counts)
+    ]
 
 
 def time_text(microseconds: float | None) -> str:
     if microseconds is None or math.isnan(microseconds):
         return "-"
     return f"{microseconds:.2f}" if microseconds < 100 else f"{microseconds:.1f}"
+
+
+def milliseconds_text(microseconds: float | None) -> str:
+    return "-" if microseconds is None else f"{microseconds / 1000:.3f}"
 
 
 def rate_text(rate: float, digits: int = 4) -> str:
@@ -34,8 +60,8 @@ def count_text(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def ratio_text(ratio: float) -> str:
-    if math.isnan(ratio):
+def ratio_text(ratio: float | None) -> str:
+    if ratio is None or math.isnan(ratio):
         return "-"
     return f"{ratio:.3f}x" if ratio >= 0.01 else f"{rate_text(ratio, 2)}x"
 
@@ -50,6 +76,22 @@ def problem_text(row: Mapping[Any, Any]) -> str:
 
 def provider_text(row: Mapping[Any, Any]) -> str:
     return row["provider"] + (f" [{row['pins']}]" if row["pins"] else "")
+
+
+def winners_text(result: "CaseResult") -> str:
+    """The fastest provider, and any that cannot be told from it."""
+    return " = ".join(row["provider"] for row in result.winners)
+
+
+SPARSE_HEADERS = ["problem", "fastest sparse", "us", "fastest dense", "us", "gain"]
+
+
+def sparse_cells(sparse: "CaseResult", dense: "CaseResult") -> list[str]:
+    cells = [str(sparse.case)]
+    for result in (sparse, dense):
+        best = result.ranking[0]
+        cells += [winners_text(result), "*" * bool(best["flags"]) + time_text(best["latency_us"])]
+    return [*cells, ratio_text(dense.ranking[0]["latency_us"] / sparse.ranking[0]["latency_us"])]
 
 
 def flags_text(rows: Iterable[Mapping[Any, Any]]) -> str:
@@ -71,7 +113,7 @@ def row_id(row: Mapping[Any, Any]) -> str:
 CHANGE_HEADERS = ["verdict", "problem", "provider", "old \u00b5s", "new \u00b5s", "change", "note"]
 
 
-def change_cells(changes: "pd.DataFrame", everything: bool = False) -> list[list[str]]:
+def change_cells(diff: "Diff", everything: bool = False) -> list[list[str]]:
     """The rows of a diff, by default without those that kept both their time and their kernels."""
     return [
         [
@@ -80,30 +122,43 @@ def change_cells(changes: "pd.DataFrame", everything: bool = False) -> list[list
             provider_text(row),
             time_text(row["old_us"]),
             time_text(row["new_us"]),
-            "-" if math.isnan(row["change"]) else f"{row['change']:+.1%}",
+            "-" if row["change"] is None else f"{row['change']:+.1%}",
             row["note"],
         ]
-        for row in changes.to_dict("records")
+        for row in diff.rows
         if everything or row["verdict"] != "same" or row["switched"]
     ]
 
 
-def change_summary(changes: "pd.DataFrame") -> tuple[str, list[str]]:
+def change_summary(diff: "Diff") -> tuple[str, list[str]]:
     """A diff's headline, and the lines under it."""
-    from gemmbench.report.changes import tally
-
-    facts, count = changes.attrs, changes.attrs["regressions"]
-    headline = f"{count or 'No'} regression{'s' * (count > 1)} on {facts['device']}"
+    tally, count = diff.tally, diff.regressions
+    finding = f"{count or 'No'} regression{'s' * (count > 1)}"
+    counts = ", ".join(f"{number} {verdict}" for verdict, number in tally.items()) or "no measured rows"
     lines = [
-        f"{facts['old']} \u2192 {facts['new']}: {tally(changes['verdict'])}.",
-        f"Threshold {facts['threshold']:g}%; noise between the runs {facts['noise']:.2g}%.",
+        f"{diff.old.path} \u2192 {diff.new.path}: {counts}.",
+        f"Threshold {diff.threshold:g}%; noise between the runs {diff.noise:.2g}%.",
     ]
+    if diff.state == "inconclusive":
+        finding = "Inconclusive"
+        lines.append(_why_inconclusive(diff))
     lines += [
-        f"{facts[side]} has only part of the other run's problems: {count} left out."
-        for side, count in facts["left_out"].items()
+        f"{run.path} has only part of the other run's problems: {count} left out."
+        for run, count in ((diff.old, diff.left_out["old"]), (diff.new, diff.left_out["new"]))
         if count
     ]
-    return headline, lines + [f"{path} did not finish." for path in facts["unfinished"]]
+    lines += [f"{path} did not finish." for path in diff.unfinished]
+    return f"{finding} on {diff.new.manifest['device']['name']}", lines
+
+
+def _why_inconclusive(diff: "Diff") -> str:
+    if diff.suspects:
+        return f"Much slower, but undecided: {count_text(diff.suspects, 'row')}. Measure again."
+    if not diff.tally["undecided"]:
+        return "No row has a time in both runs."
+    if 2 * diff.noise > diff.threshold:
+        return f"Most rows are undecided. With this much noise, try --threshold {4 * diff.noise:.0f}%."
+    return "Most rows are undecided. Measure again on a quiet machine, or raise --threshold."
 
 
 def step_table(step: "StepTotal") -> tuple[list[str], list[list[str]], list[str]]:
@@ -111,14 +166,14 @@ def step_table(step: "StepTotal") -> tuple[list[str], list[list[str]], list[str]
     names = list(dict.fromkeys([*step.totals_us, *(n for layer in step.layers for n in layer.times_us)]))
 
     def cell(time: float | None, total: float | None) -> str:
-        return "-" if time is None else f"{time / 1000:.3f}" + (f" ({time / total:.0%})" if total else "")
+        return milliseconds_text(time) + (f" ({time / total:.0%})" if time and total else "")
 
     rows = [
         [
             layer.name,
             str(layer.count),
             *(cell(layer.times_us.get(name), step.totals_us.get(name)) for name in names),
-            f"{layer.best} {cell(layer.times_us[layer.best], step.best_us)}" if layer.best else "-",
+            f"{' = '.join(layer.winners)} {cell(layer.times_us.get(layer.best or ''), step.best_us)}".strip(),
         ]
         for layer in step.layers
     ]

@@ -20,6 +20,8 @@ def merge_runs(runs: Sequence[Run], out: Path, allow_missing: bool, overwrite: b
     if not runs:
         raise InputError("name the runs to merge")
     for run in runs:
+        if run.partial:
+            raise InputError(f"merge takes whole runs, not some of the rows of {run.path}")
         if change := incompatibility(runs[0].manifest, run.manifest):
             raise InputError(f"cannot merge {runs[0].path} and {run.path}: they have {change}")
         if run.path.resolve() == out.resolve():

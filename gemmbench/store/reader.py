@@ -7,18 +7,18 @@ import math
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from gemmbench.errors import InputError
 from gemmbench.files import decode, read_bytes
 from gemmbench.provider import format_config
 from gemmbench.store.manifest import MANIFEST, load_manifest
-from gemmbench.store.table import COLUMNS, Row, RowKey, parse_csv, row_key
-from gemmbench.suite.model import Case
+from gemmbench.store.table import COLUMNS, Row, RowKey, case_of, parse_csv, row_key
+from gemmbench.suite.model import Case, Suite
 from gemmbench.suite.shards import Shard
 
 if TYPE_CHECKING:
@@ -27,12 +27,26 @@ if TYPE_CHECKING:
 RESULTS, SAMPLES = "results.csv", "samples.jsonl"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Run:
     path: Path
     manifest: dict[str, Any]
     """The contents of run.json."""
     rows: list[Row]
+    partial: bool = False
+    """Whether the caller has chosen only some of the folder's rows."""
+
+    def __repr__(self) -> str:
+        suite, device = (self.manifest[part]["name"] for part in ("suite", "device"))
+        return f"<Run {self.path}: {suite} on {device}, {len(self.rows)} {'chosen ' * self.partial}rows>"
+
+    def filtered(self, terms: str | Sequence[str]) -> "Run":
+        """With only the rows whose problem matches every filter term."""
+        if not terms:
+            return self
+        cases = {row["case"]: case_of(row) for row in self.rows}
+        wanted = set(map(id, Suite(str(self.path), tuple(cases.values())).filtered(terms).cases))
+        return replace(self, rows=[row for row in self.rows if id(cases[row["case"]]) in wanted])
 
     @cached_property
     def frame(self) -> "pd.DataFrame":
@@ -71,6 +85,10 @@ class Run:
         return {key: found[key] for key in keys if key in found}
 
 
+RunLike: TypeAlias = "Run | str | os.PathLike[str] | pd.DataFrame"
+"""A run, its folder, or any of the rows that `run` returned."""
+
+
 def to_frame(rows: Iterable[Row]) -> "pd.DataFrame":
     import pandas as pd
 
@@ -83,8 +101,15 @@ def is_run(path: str | os.PathLike[str]) -> bool:
     return os.path.isfile(Path(path) / MANIFEST)
 
 
-def load_run(path: str | os.PathLike[str]) -> Run:
-    """Load a run folder. The half-written last row of an interrupted run is left out."""
+def load_run(path: RunLike) -> Run:
+    """Load a run from its folder, or from rows that came out of one. A `Run` is returned as it is.
+
+    The half-written last row of an interrupted run is left out.
+    """
+    if isinstance(path, Run):
+        return path
+    if not isinstance(path, str | os.PathLike):
+        return _run_of_frame(path)
     folder = Path(path)
     if folder.name in (MANIFEST, RESULTS):
         folder = folder.parent
@@ -100,6 +125,43 @@ def load_run(path: str | os.PathLike[str]) -> Run:
             stacklevel=2,
         )
     return run
+
+
+def _run_of_frame(frame: "pd.DataFrame") -> Run:
+    """The frame chooses the rows. Their figures and samples come from the folder, so it must still agree."""
+    attrs = getattr(frame, "attrs", {})
+    if "path" not in attrs:
+        raise InputError(
+            f"this {type(frame).__name__} names no run folder; give a Run, a folder, or rows of one run"
+        )
+    if lacking := [name for name in ("case", "provider", "pins") if name not in frame]:
+        raise InputError(f"these rows lack the column {lacking[0]}, so they cannot be found in their run")
+    if frame.empty:
+        raise InputError(f"no row of {attrs['path']} is left in this DataFrame")
+    given = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    folders = attrs.get("paths", [attrs["path"]])
+    for run in map(load_run, folders):
+        stored = {row_key(row): row for row in run.rows}
+        if all(_is_stored(row, stored.get(row_key(row))) for row in given):
+            return _with_only(run, set(map(row_key, given)))
+    raise InputError(
+        f"these rows are not all as {' or '.join(folders)} has them; "
+        "rows may be left out, but not edited or taken from several runs"
+    )
+
+
+def _is_stored(row: dict[Any, Any], stored: Row | None) -> bool:
+    compared = row.keys() & {"device", "status", "latency_us"}
+    return stored is not None and all(row[name] == stored[name] for name in compared)
+
+
+def _with_only(run: Run, keys: set[RowKey]) -> Run:
+    if len(keys) == len(run.rows):
+        return run
+    names = {provider for _, provider, _ in keys}
+    providers = [provider for provider in run.manifest["providers"] if provider["name"] in names]
+    rows = [row for row in run.rows if row_key(row) in keys]
+    return Run(run.path, run.manifest | {"providers": providers}, rows, partial=True)
 
 
 def _load_rows(path: Path, manifest: dict[str, Any]) -> list[Row]:

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from gemmbench.fields import boolean
-from gemmbench.problem import FIELDS
+from gemmbench.problem import FIELDS, Problem
 from gemmbench.suite.model import Case
 
 STATUSES = ("ok", "wrong", "unsupported", "unavailable", "oom", "timeout", "crashed", "error")
@@ -67,6 +67,10 @@ _ESCAPED = ("=", "+", "-", "@", "'")
 def row_key(row: Mapping[Any, Any]) -> RowKey:
     """What tells one row of a run from the others."""
     return int(row["case"]), row["provider"], row["pins"]
+
+
+def case_of(row: Mapping[Any, Any]) -> Case:
+    return Case(Problem.from_dict(row), row["suite"], row["label"], row["count"])
 
 
 def _encode(value: Any) -> str:

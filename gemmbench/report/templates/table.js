@@ -1,4 +1,4 @@
-// A table whose filter, order and chosen row live in the URL. Users' text enters the page only as text nodes.
+// A table whose filter, order and chosen rows live in the URL. Users' text enters the page only as text nodes.
 const PAGE = 200;
 
 function element(tag, text = "", className = "") {
@@ -12,17 +12,24 @@ function liveTable(rows, columns, describe) {
   const head = table.createTHead().insertRow();
   const body = table.createTBody();
   const described = new Map(rows.map((row) => [row, describe(row)]));
-  const known = new Set();
-  for (const { columns } of described.values()) for (const name of columns.keys()) known.add(name);
+  const known = new Map();
+  for (const { columns } of described.values()) {
+    for (const [name, values] of columns) known.set(name, known.get(name) !== false && typeof values[0] === "number");
+  }
   const asked = (name) => new URLSearchParams(location.search).get(name) ?? "";
-  let limit = PAGE;
+  // A link names one row as ?row=a, and many as #rows=a,b: servers refuse a long query.
+  const linked = () => (asked("row") || (location.hash.match(/^#rows=(.*)/)?.[1] ?? "")).split(",").filter(Boolean);
+  const limit = () => history.state?.limit ?? PAGE; // there, it survives Back and a reload
   let typing = false; // one phrase is one step of the browser's history
 
+  // A new filter takes the place of the linked rows; a new order keeps them, and as many rows as were shown.
   function go(changes, replace = false) {
-    const query = Object.entries({ filter: asked("filter"), sort: asked("sort"), row: "", ...changes }).filter(([, value]) => value);
-    history[replace ? "replaceState" : "pushState"](null, "", location.pathname + (query.length ? "?" + new URLSearchParams(query) : ""));
+    const keep = !("filter" in changes);
+    const query = Object.entries({ filter: asked("filter"), sort: asked("sort"), row: keep && asked("row"), ...changes }).filter(([, value]) => value);
+    const hash = keep && location.hash.startsWith("#rows=") ? location.hash : "";
+    const address = location.pathname + (query.length ? "?" + new URLSearchParams(query) : "") + hash;
+    history[replace ? "replaceState" : "pushState"](keep ? history.state : null, "", address);
     typing = false;
-    limit = PAGE;
     draw();
   }
 
@@ -40,25 +47,30 @@ function liveTable(rows, columns, describe) {
   }
 
   function draw() {
+    const ids = new Set(linked());
     let found = [];
+    let trouble = "";
     try {
       const matches = parseFilter(asked("filter"), known);
-      found = rows.filter((row) => (asked("row") ? row.id === asked("row") : matches(described.get(row))));
-      count.textContent = `${found.length} of ${rows.length} rows`;
+      found = rows.filter((row) => (ids.size ? ids.has(row.id) : matches(described.get(row))));
+      const gone = ids.size - new Set(found.map((row) => row.id)).size;
+      if (gone > 0) trouble = `${ids.size > 1 ? `${gone} of the linked rows are` : "The linked row is"} not on this page; the link may be out of date.`;
     } catch (error) {
-      count.textContent = error.message;
+      trouble = error.message;
     }
+    count.textContent = trouble || `${found.length} of ${rows.length} rows`;
+    count.className = trouble ? "bad" : "quiet";
     body.replaceChildren();
-    for (const row of ordered(found).slice(0, limit)) {
+    for (const row of ordered(found).slice(0, limit())) {
       const line = body.insertRow();
       for (const column of columns) {
         const cell = line.insertCell();
         cell.className = column.number ? "number" : column.value ? "" : "wide";
         cell.dataset.title = column.title;
-        cell.append((column.show ?? column.value)(row, Boolean(asked("row"))) ?? "");
+        cell.append((column.show ?? column.value)(row, ids.size === 1) ?? "");
       }
     }
-    more.hidden = found.length <= limit;
+    more.hidden = found.length <= limit();
     all.hidden = found.length === rows.length;
   }
 
@@ -75,12 +87,12 @@ function liveTable(rows, columns, describe) {
   }
   filter.oninput = () => { go({ filter: filter.value }, typing); typing = true; };
   filter.onchange = () => { typing = false; };
-  more.onclick = () => { limit += 5 * PAGE; draw(); };
+  more.onclick = () => { history.replaceState({ limit: limit() + 5 * PAGE }, ""); draw(); };
   all.onclick = (event) => { event.preventDefault(); filter.value = ""; go({ filter: "" }); };
   addEventListener("popstate", restore);
   // After the images above have their size, and not where the browser goes back to where the reader was.
   addEventListener("load", () => {
-    if (location.search && !location.hash && performance.getEntriesByType("navigation")[0]?.type === "navigate") filter.scrollIntoView();
+    if ((linked().length || (location.search && !location.hash)) && performance.getEntriesByType("navigation")[0]?.type === "navigate") filter.scrollIntoView();
   });
   restore();
 }
