@@ -101,9 +101,8 @@ def measure(
         elif name == "nightly":
             result = gemmbench.nightly(source, providers, **options)
         else:
-            result = api.measure_runs(
-                source, providers, **options | ({"tune": "again"} if name == "tune" else {})
-            )
+            options |= {"tune": "again"} if name == "tune" else {}
+            result = api.measure_runs(source, providers, **options)
     if name == "compare":
         _show_comparison(result, min_speedup, format, bool(all))
     else:

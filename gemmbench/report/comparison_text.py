@@ -75,7 +75,7 @@ def _namesakes(comparison: Comparison) -> list[str]:
 
 def _without_means(comparison: Comparison) -> list[str]:
     """The dtypes and providers that the table of means would otherwise drop without a word."""
-    names = []
+    names: list[str] = []
     for column in ("dtype", "provider"):
         shown = {mean[column] for mean in comparison.means if mean["problems"]}
         names += dict.fromkeys(mean[column] for mean in comparison.means if mean[column] not in shown)
