@@ -407,7 +407,8 @@ def test_totals_shares_and_savings(tmp_path):
     assert [(layer.best, one.share(layer, "b")) for layer in one.layers] == [("c", 0.2), ("a", 0.8)]
     assert (two.totals_us, two.saving_us) == ({"b": 500, "c": 300}, None)
 
-    printed = cli("compare", tmp_path, "--providers", "a,b").stdout
+    assert " 0.200 0.250 0.150 " in " ".join(cli("compare", tmp_path, "--providers", "a,b").stdout.split())
+    printed = cli("compare", tmp_path, "--providers", "a,b", "--all").stdout
     assert "saves 0.050 ms (25.0%) over a" in printed
     assert "No total for a: wrong on 2x16x8 bf16" in printed
     assert "saves 0.090 ms (45.0%) over a" in gemmbench.write_report(tmp_path).read_text()

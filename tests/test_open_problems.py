@@ -250,7 +250,7 @@ def test_a_removed_problem_and_a_new_timer_can_be_accepted_but_a_shared_gpu_cann
         ("--provider=nobody", "unknown provider"),
         ("--kind=slow", "did you mean 'slower'"),
         ("--filter=m=77", "no open problem matches"),
-        ("--filter=x=1", "cannot filter by 'x'"),
+        ("--filter=x=1", "no column 'x'"),
     ],
 )
 def test_accept_names_a_bad_choice_and_stores_nothing(nights, flag, message):
