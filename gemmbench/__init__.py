@@ -11,8 +11,8 @@ if TYPE_CHECKING:
 
     from gemmbench.analysis import accept, dashboard, diff, export, merge, totals, write_report
     from gemmbench.api import cases, compare, providers, run, tune
+    from gemmbench.applying.binding import bind
     from gemmbench.applying.model import apply
-    from gemmbench.binding import bind
     from gemmbench.checking import check
     from gemmbench.device import Device
     from gemmbench.dtypes import DTYPES, ELEMENTS, SCALE_BLOCK, cdiv
@@ -28,17 +28,19 @@ if TYPE_CHECKING:
         Scaled,
         Sparse,
         data_and_scale,
+        map_tensors,
         matrix_and_bias,
         torch_dtype,
     )
     from gemmbench.problem import Problem
     from gemmbench.profiling import profile
-    from gemmbench.provider import Config, Provider, Unsupported, apply_pins
+    from gemmbench.provider import Config, Provider, Unsupported, apply_pins, reads_only
     from gemmbench.report.comparison import geometric_means
     from gemmbench.settings import Settings
     from gemmbench.store.reader import Run, load_run
     from gemmbench.suite.load import load_suite
     from gemmbench.suite.model import Case, Suite
+    from gemmbench.workspace import Workspace
 
 _HOMES = {
     "analysis": "accept dashboard diff export merge totals write_report",
@@ -46,22 +48,23 @@ _HOMES = {
     "nightly_job": "nightly",
     "api": "cases compare providers run tune",
     "applying.model": "apply",
-    "binding": "bind",
+    "applying.binding": "bind",
     "checking": "check",
     "profiling": "profile",
     "device": "Device",
     "dtypes": "DTYPES ELEMENTS SCALE_BLOCK cdiv",
     "errors": "GemmbenchError InputError NothingMeasuredError",
     "groups": "GROUP_ALIGNMENT Groups",
-    "operands": "Biased Grouped Packed Scaled Sparse data_and_scale matrix_and_bias torch_dtype",
+    "operands": "Biased Grouped Packed Scaled Sparse data_and_scale map_tensors matrix_and_bias torch_dtype",
     "problem": "Problem",
-    "provider": "Config Provider Unsupported apply_pins",
+    "provider": "Config Provider Unsupported apply_pins reads_only",
     "report.comparison": "geometric_means",
     "observer": "Observer",
     "settings": "Settings",
     "store.reader": "Run load_run",
     "suite.load": "load_suite",
     "suite.model": "Case Suite",
+    "workspace": "Workspace",
 }
 
 __all__ = [
@@ -88,6 +91,7 @@ __all__ = [
     "Sparse",
     "Suite",
     "Unsupported",
+    "Workspace",
     "accept",
     "apply",
     "apply_pins",
@@ -104,11 +108,13 @@ __all__ = [
     "import_suite",
     "load_run",
     "load_suite",
+    "map_tensors",
     "matrix_and_bias",
     "merge",
     "nightly",
     "profile",
     "providers",
+    "reads_only",
     "run",
     "torch_dtype",
     "totals",

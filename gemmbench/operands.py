@@ -1,6 +1,7 @@
 """The records in which scaled, sparse, grouped and biased operands reach a provider."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass, replace
 from typing import Any
 
 import torch
@@ -174,3 +175,23 @@ def data_and_scale(operand: Operand) -> tuple[torch.Tensor, torch.Tensor | None]
     if isinstance(operand, Grouped | Biased):
         return data_and_scale(operand.matrix)
     return (operand, None) if isinstance(operand, torch.Tensor) else (operand.data, operand.scale)
+
+
+def map_tensors(
+    tree: Any, change: Callable[[Any, str], Any], path: str = "", leaf: type = torch.Tensor
+) -> Any:
+    """Rebuild packed or unpacked operands, with `change(tensor, its path)` in place of each tensor."""
+    if isinstance(tree, leaf):
+        return change(tree, path)
+    if is_dataclass(tree) and not isinstance(tree, type):
+        return replace(tree, **map_tensors(vars(tree), change, path, leaf))
+    if isinstance(tree, dict):
+        return {
+            key: map_tensors(item, change, f"{path}.{key}".lstrip("."), leaf) for key, item in tree.items()
+        }
+    if isinstance(tree, tuple | list):
+        items = [map_tensors(item, change, f"{path}[{i}]", leaf) for i, item in enumerate(tree)]
+        return getattr(tree, "_make", type(tree))(items)
+    if tree is None or isinstance(tree, int | float | str | torch.dtype):
+        return tree
+    raise TypeError(f"pack() returned a {type(tree).__name__} as {path}; only tensors can be rotated")

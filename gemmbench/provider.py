@@ -3,8 +3,8 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from gemmbench.device import Device
 from gemmbench.errors import InputError, unknown
@@ -32,6 +32,15 @@ class Choice(NamedTuple):
 
 class Unsupported(Exception):
     """Raised by any hook to decline a problem or config. The message is the row's reason."""
+
+
+Pack = TypeVar("Pack", bound=Callable[..., Any])
+
+
+def reads_only(pack: Pack) -> Pack:
+    """Marks a `pack` that never writes to its arguments, so that `bind` need not clone them for each call."""
+    pack.reads_only = True  # type: ignore[attr-defined]
+    return pack
 
 
 class Provider(ABC):
@@ -99,6 +108,7 @@ class Provider(ABC):
     def setup(self, problem: Problem, device: Device, config: Config) -> None:  # noqa: B027
         """Compile, and allocate workspace."""
 
+    @reads_only
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
         """Do what a model would do once at load time: compress or reorder weights, lay out scales.
 

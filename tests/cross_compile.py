@@ -68,6 +68,7 @@ def build(problem, device, pins=None):
     out = torch.empty(output_shape(problem), dtype=torch_dtype(problem.out_dtype, device))
     launcher = provider.launcher
     arguments = launcher.fixed | launcher.operands(*provider.pack(values.a, values.b), out)
+    arguments |= launcher.workspace.get() if launcher.workspace else {}
     return config, launcher.kernel.warmup(**arguments, grid=launcher.grid)
 
 

@@ -109,8 +109,12 @@ def test_a_library_reads_the_very_memory_that_a_is_quantised_into(provider, prob
     instance, device = provider(), Absent(**vars(H100))
     instance.setup(problem, device, instance.configs(problem, device)[0])
     values = make_values(problem, CPU, 0)
-    instance.pack(values.a, values.b)
-    read, written = instance._packed_a[0][:2], (instance._quantized.data, instance._quantized.scale)
+    (_, others, _), _ = instance.pack(values.a, values.b)
+    scratch = instance._workspace.get()
+    read, written = (
+        instance._quantized(scratch, others)[0][:2],
+        (scratch.quantized.data, scratch.quantized.scale),
+    )
     assert [part.data_ptr() for part in read] == [part.data_ptr() for part in written]
 
 

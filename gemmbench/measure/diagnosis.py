@@ -10,10 +10,10 @@ from gemmbench.measure.hardware import synchronize
 from gemmbench.measure.kernel import Kernel
 from gemmbench.measure.outcome import Diagnosis
 from gemmbench.measure.regions import where
-from gemmbench.measure.rotation import GUARD, POISON, Inputs, map_tensors, pack_privately
+from gemmbench.measure.rotation import GUARD, POISON, Inputs, pack_privately
 from gemmbench.measure.verify import Tolerance, WrongResult, expectation, verify
 from gemmbench.measure.workload import Workload
-from gemmbench.operands import as_bits
+from gemmbench.operands import as_bits, map_tensors
 
 _PICTURE_SIDE = 256
 _MOST_PADDING = 2**27

@@ -10,6 +10,7 @@ import torch
 from gemmbench.device import Device
 from gemmbench.dtypes import cdiv
 from gemmbench.measure.values import Values, empty_output
+from gemmbench.operands import map_tensors
 from gemmbench.problem import Problem
 from gemmbench.settings import Settings
 
@@ -82,8 +83,9 @@ class Arena:
             GUARD // item + like.storage_offset(),
         )
 
-    def fill(self, source: torch.Tensor) -> None:
-        _widest(self.blocks).copy_(_widest(source))
+    def fill(self, source: torch.Tensor, copies: int | None = None) -> None:
+        """Through `data`, so that a cache cannot tell by the tensors' version counter."""
+        _widest(self.blocks.data[:copies]).copy_(_widest(source))
 
     def holds(self, source: torch.Tensor) -> bool:
         return torch.equal(_widest(self.blocks), _widest(source).expand(self.copies, -1))
@@ -105,22 +107,6 @@ class Arena:
 
 def _widest(data: torch.Tensor) -> torch.Tensor:
     return data.view(torch.int64) if data.shape[-1] % 8 == 0 and data.numel() else data
-
-
-def map_tensors(tree: Any, change: Callable[[torch.Tensor, str], Any], path: str = "") -> Any:
-    """Rebuild `tree` with `change(tensor, its path)` in place of each tensor."""
-    if isinstance(tree, torch.Tensor):
-        return change(tree, path)
-    if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
-        return dataclasses.replace(tree, **map_tensors(vars(tree), change, path))
-    if isinstance(tree, dict):
-        return {key: map_tensors(item, change, f"{path}.{key}".lstrip(".")) for key, item in tree.items()}
-    if isinstance(tree, tuple | list):
-        items = [map_tensors(item, change, f"{path}[{i}]") for i, item in enumerate(tree)]
-        return getattr(tree, "_make", type(tree))(items)
-    if tree is None or isinstance(tree, int | float | str | torch.dtype):
-        return tree
-    raise TypeError(f"pack() returned a {type(tree).__name__} as {path}; only tensors can be rotated")
 
 
 def _tensors(a: Any, b: Any) -> dict[str, torch.Tensor]:
@@ -185,10 +171,10 @@ class Inputs:
     def _by_address(self) -> dict[int, Arena]:
         return {t.untyped_storage().data_ptr(): self._arenas[path] for path, t in self._originals.items()}
 
-    def load(self, a: Any, b: Any) -> None:
-        """Put new values at the old addresses."""
+    def load(self, a: Any, b: Any, copies: int | None = None) -> None:
+        """Put new values at the old addresses, or at those of the first `copies`."""
         self._originals = _tensors(a, b)
-        self.restore()
+        self.restore(copies)
 
     def first_copy_of_a(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
         """The bytes of each of A's tensors on the GPU: the original, and its first copy."""
@@ -202,9 +188,9 @@ class Inputs:
         for arena in self._arenas.values():
             arena.blocks.zero_()
 
-    def restore(self) -> None:
+    def restore(self, copies: int | None = None) -> None:
         for path, tensor in self._originals.items():
-            self._arenas[path].fill(_storage(tensor))
+            self._arenas[path].fill(_storage(tensor), copies)
 
     def change(self) -> str | None:
         """Describe how the copies differ from the originals, if they do."""
@@ -234,3 +220,8 @@ class Outputs:
         _widest(self.arena.memory).fill_(POISON)
         if values.addend is not None:
             self.stack[:used] = values.addend
+
+    def reset_first(self, values: Values) -> None:
+        self.arena.blocks[0] = POISON
+        if values.addend is not None:
+            self.stack[0] = values.addend

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import torch
 
 from gemmbench.errors import one_line
+from gemmbench.workspace import replayed_on_the_capturing_stream
 
 Action = Callable[[], object]
 
@@ -86,7 +87,8 @@ def capture(graph: torch.cuda.CUDAGraph, batch: Action) -> None:
     try:
         graph.capture_begin(pool=pool, capture_error_mode="thread_local")
         try:
-            batch()
+            with replayed_on_the_capturing_stream():
+                batch()
         finally:
             graph.capture_end()
     except Exception as error:

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from nvmath.bindings import cublasLt as lt
 
-from gemmbench import ELEMENTS, Device, InputError, Problem, Unsupported
+from gemmbench import ELEMENTS, Device, InputError, Problem, Unsupported, Workspace
 from gemmbench_cublaslt.algorithm import WORKSPACE_BYTES, Algorithm
 from gemmbench_cublaslt.constraints import CUDA_TYPES, launched_rows
 
@@ -72,9 +72,9 @@ def handle(device: Device) -> int:
 
 
 @cache
-def _workspace(device: Device) -> torch.Tensor:
-    """One for all calls, which therefore must not overlap on different streams."""
-    return torch.empty(WORKSPACE_BYTES, dtype=torch.uint8, device=device.id)
+def _workspace(device: Device) -> Workspace[torch.Tensor]:
+    """One for all problems, since it is large."""
+    return Workspace(device, lambda: torch.empty(WORKSPACE_BYTES, dtype=torch.uint8, device=device.id))
 
 
 @contextlib.contextmanager
@@ -141,7 +141,8 @@ class Matmul:
     def __init__(self, problem: Problem, device: Device) -> None:
         recipe = problem.recipe
         self._handle, self._index = handle(device), device.index
-        self._workspace = _workspace(device).data_ptr()
+        self._workspace = _workspace(device)
+        anywhere = self._workspace.get().data_ptr()
         self._algos: dict[Algorithm, np.ndarray] = {}
 
         compute = _COMPUTE_32I if recipe.exact else _COMPUTE_TF32 if recipe.math == "tf32" else _COMPUTE_32F
@@ -158,7 +159,7 @@ class Matmul:
         # A single row is the same memory in either layout, and K-major has the aligned kernels.
         a_k_major, b_k_major = problem.layout[0] == "n" or m == 1, problem.layout[1] == "t"
         shapes = ((k, n) if b_k_major else (n, k), (k, m) if a_k_major else (m, k), (n, m), (n, m))
-        self._scale = ctypes.c_void_p(self._workspace)
+        self._scale = ctypes.c_void_p(anywhere)
         with _declining("this problem"):
             self._layouts = [
                 self._layout(element, *shape, problem.batch)
@@ -174,11 +175,11 @@ class Matmul:
                 b_mode, a_mode = _SCALE_MODES[recipe.a_scaling]
                 self._set(_Desc.A_SCALE_MODE, ctypes.c_int32(b_mode))
                 self._set(_Desc.B_SCALE_MODE, ctypes.c_int32(a_mode))
-                self.set_scales(self._workspace, self._workspace)  # the heuristic wants some, and reads none
+                self.set_scales(anywhere, anywhere)  # the heuristic wants some, and reads none
             if problem.has_epilogue:
                 self._set(_Desc.EPILOGUE, ctypes.c_uint32(_EPILOGUES[problem.bias, problem.activation]))
             if problem.bias:
-                self.set_bias(self._workspace)
+                self.set_bias(anywhere)
 
     def _layout(self, element: str, rows: int, columns: int, batch: int) -> int:
         layout = lt.matrix_layout_create(CUDA_TYPES[element], rows, columns, rows)
@@ -269,12 +270,13 @@ class Matmul:
     def launch(self, algo: int, a: int, b: int, out: int) -> None:
         """All four are addresses."""
         b_layout, a_layout, c_layout, d_layout = self._layouts
+        workspace = self._workspace.get().data_ptr()
         try:
             lt.matmul(
                 self._handle, self._desc,
                 self._alpha, b, b_layout, a, a_layout,
                 self._beta, out if self._has_c else 0, c_layout, out, d_layout,
-                algo, self._workspace, WORKSPACE_BYTES, torch._C._cuda_getCurrentRawStream(self._index),
+                algo, workspace, WORKSPACE_BYTES, torch._C._cuda_getCurrentRawStream(self._index),
             )  # fmt: skip
         except lt.cuBLASLtError:
             with _declining("to launch this config"):  # entered only now, to keep it out of every call

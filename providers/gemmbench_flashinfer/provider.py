@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from gemmbench import DTYPES, SCALE_BLOCK, Config, Device, Problem, Provider, Scaled, cdiv
+from gemmbench import DTYPES, SCALE_BLOCK, Config, Device, Problem, Provider, Scaled, cdiv, reads_only
 
 _FIX = "pip install 'flashinfer-python>=0.6.13', and put ninja and nvcc (CUDA 12.8 or later) on the PATH"
 _N_MULTIPLE = 64
@@ -70,6 +70,7 @@ class FlashInferProvider(Provider):
     def setup(self, problem: Problem, device: Device, config: Config) -> None:
         self._gemm = _built_gemm(device)
 
+    @reads_only
     def pack(self, a: Scaled, b: Scaled) -> tuple[Any, Any]:
         # Whatever its docstring says, it reads A's scales as [K / 128, M rounded up to 4].
         m, blocks = a.scale.shape

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from gemmbench import Config, Device, Grouped, Problem, matrix_and_bias, torch_dtype
+from gemmbench import Config, Device, Grouped, Problem, Workspace, matrix_and_bias, torch_dtype
 from gemmbench_unfused import UnfusedProvider, gemm_of, unfused_violation
 
 _FIX = "pip install 'humming-kernels>=0.1.21'"
@@ -98,8 +98,9 @@ class HummingProvider(UnfusedProvider):
         self._fixed = {
             "compute_config": json.dumps({"gemm_type": kind}),
             "tuning_config": json.dumps({**tuning, "use_pdl": config["pdl"]}),
-            "locks": torch.zeros(get_stream_k_locks_numel(device.index), dtype=torch.int32, device=device.id),
         }
+        locks = get_stream_k_locks_numel(device.index)
+        self._locks = Workspace(device, lambda: torch.zeros(locks, dtype=torch.int32, device=device.id))
 
     def pack_gemm(self, a: Any, b: Any) -> tuple[Any, Any]:
         from humming.transform import transform_humming_tensors
@@ -112,7 +113,7 @@ class HummingProvider(UnfusedProvider):
             tensors["weight_scale_2"] = b.global_scale.flatten()
         if bias is not None:
             tensors["bias"] = bias
-        weights = transform_humming_tensors(self._layer, tensors)
+        weights = transform_humming_tensors(self._layer, {key: t.clone() for key, t in tensors.items()})
         if not isinstance(a, Grouped):
             return (a, None), weights
         return (
@@ -121,4 +122,5 @@ class HummingProvider(UnfusedProvider):
         ), weights
 
     def run_gemm(self, a: Any, b: Any, out: torch.Tensor) -> None:
-        self._forward(self._layer, a[0], **b, outputs=out, expert_layout=a[1], **self._fixed)
+        locks = self._locks.get()
+        self._forward(self._layer, a[0], **b, outputs=out, expert_layout=a[1], locks=locks, **self._fixed)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from gemmbench import Config, Device, Problem, Provider, data_and_scale, torch_dtype
+from gemmbench import Config, Device, Problem, Provider, data_and_scale, reads_only, torch_dtype
 
 _OPTIONS: dict[str, Any] = {
     # The mode max-autotune-no-cudagraphs: the harness captures the graph itself.
@@ -105,6 +105,7 @@ class InductorProvider(Provider):
             options={**_OPTIONS, "triton.enable_persistent_tma_matmul": bool(config["tma"])},
         )
 
+    @reads_only
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
         (a_data, a_scale), (b_data, b_scale) = data_and_scale(a), data_and_scale(b)
         if a_scale is None or b_scale is None:

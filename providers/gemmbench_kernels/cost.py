@@ -32,7 +32,7 @@ class Tile(NamedTuple):
     direct_stores: bool = False
     """Whether a strip is too narrow to leave by TMA."""
     clusters: bool = False
-    """Whether its parts can meet in a cluster's shared memory, and not only in L2."""
+    """Whether its parts can be summed in a cluster's shared memory, and not only in L2."""
 
     @property
     def width(self) -> int:

@@ -1,6 +1,7 @@
 """How a persistent kernel shares its tiles among the SMs."""
 
 from collections.abc import Callable
+from enum import Enum, auto
 from typing import NamedTuple
 
 from gemmbench import Problem, cdiv
@@ -19,6 +20,27 @@ QUOTIENTS = 2**19
 """The schedulers divide in floating point, which is exact for quotients below this."""
 
 
+class SplitKMode(Enum):
+    """How the parts of a tile's K become one sum. All add them in a fixed order, so the bits repeat."""
+
+    NONE = auto()
+    LAST_ARRIVER = auto()
+    """Each part stores its partial sums and counts itself. The last to arrive sums them all. None waits."""
+    CLUSTER = auto()
+    """The parts are one cluster, which the hardware runs together, and sum through its shared memory."""
+    SHARED = auto()
+    """If all parts are running before the first arrives, they wait for each other, and each sums a share.
+
+    Otherwise the last to arrive sums all shares. So a part only ever waits for blocks that hold an SM, and
+    those wait for nothing before they arrive: the kernel ends on any share of the card.
+
+    One counter decides. Its lowest byte counts the parts that have checked in, and the next byte those that
+    have arrived. Part 0 adds 1 - parts and every other part 1, so a byte is zero only for none or all, and
+    needs no reset. A part is late if another had arrived when it checked in. It then adds 1 to the upper
+    half as it arrives, which tells the others that some part may have left without waiting.
+    """
+
+
 class Schedule(NamedTuple):
     """Whole tiles fill whole waves. Each tile of the last wave is split along K into `parts`."""
 
@@ -29,7 +51,7 @@ class Schedule(NamedTuple):
 
     @classmethod
     def of(cls, tiles: int, steps: int, sms: int, most_parts: int) -> "Schedule":
-        """The parts of a tile wait for each other, so there are never more of them than run at once."""
+        """There are never more parts than SMs, so each program's last item is its only split one."""
         tail = tiles % sms
         parts = min(most_parts, steps, sms // tail) if tail else 1
         tail *= parts > 1

@@ -2,23 +2,24 @@
 
 import functools
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import tilelang
 import torch
 
-from gemmbench import Device, Problem, data_and_scale, matrix_and_bias, torch_dtype
+from gemmbench import Device, Problem, Workspace, data_and_scale, matrix_and_bias, torch_dtype
 from gemmbench_kernels import scales_by_step
 from gemmbench_tilelang.config import TileLangConfig
 from gemmbench_tilelang.kernels.parts import Buffers
 
 
 class TileLangLauncher(ABC):
-    """A kernel's arguments are a, b, their scales and out, then A's and B's extras, then the `workspace`."""
+    """A kernel's arguments are a, b, their scales and out, then A's extras, the bias and the workspace."""
 
     def __init__(self, problem: Problem, device: Device, config: TileLangConfig) -> None:
-        self.problem, self.buffers = problem, Buffers(problem, config)
-        self.workspace: list[torch.Tensor | int] = []
+        self.problem, self.device, self.buffers = problem, device, Buffers(problem, config)
+        self._workspace: Callable[[], list[torch.Tensor]] | None = None
         built = self.built_for(problem, config), device, self.built_with(problem, device, config)
         self._kernel = _build(type(self), *built)
         self._no_scale = torch.ones(problem.batch, 1, 1, device=device.id)
@@ -44,16 +45,27 @@ class TileLangLauncher(ABC):
         """And so do configs."""
         return config
 
+    def reserve(self, partials: tuple[int, ...], counters: int, used: bool) -> None:
+        """Split-K's workspace, by its sizes. An unsplit kernel takes the same arguments, and ignores them."""
+        dtype, place = torch_dtype(self.problem.recipe.accumulator, self.device), self.device.id
+
+        def allocate() -> list[torch.Tensor]:
+            zeros = torch.zeros(counters, dtype=torch.int32, device=place)
+            return [torch.empty(partials, dtype=dtype, device=place), zeros]
+
+        self._workspace = Workspace(self.device, allocate).get if used else allocate().copy
+
     def a_extras(self, a: Any) -> list[torch.Tensor]:
         return []
 
-    def bias(self, b: Any) -> torch.Tensor:
-        """[matrices, N]; a kernel that is built without a bias takes [1, 1], and does not read it."""
+    def bias(self, b: Any) -> torch.Tensor | None:
+        """[matrices, N]. A kernel that is built without a bias gets `_no_bias`, and does not read it."""
         bias = matrix_and_bias(b)[1]
-        return self._no_bias if bias is None else bias.view(-1, self.problem.n)
+        return None if bias is None else bias.view(-1, self.problem.n)
 
-    def b_extras(self, b: Any) -> list[torch.Tensor]:
-        return []
+    def last_arguments(self, bias: torch.Tensor | None) -> list[torch.Tensor]:
+        """The bias and the workspace, for a kernel that has reserved one."""
+        return [self._no_bias if bias is None else bias, *self._workspace()] if self._workspace else []
 
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
         """View the matrices as they are stored; only block scales really move."""
@@ -68,14 +80,14 @@ class TileLangLauncher(ABC):
             (
                 _stored(b_data, p.b_transposed, p.b),
                 None if b_scale is None else _stored(b_scale, True, p.b_scale),
-                self.b_extras(b),
+                self.bias(b),
             ),
         )
 
     def __call__(self, a: Any, b: Any, out: torch.Tensor) -> None:
-        (a_data, a_scale, of_a), (b_data, b_scale, of_b) = a, b
+        (a_data, a_scale, of_a), (b_data, b_scale, bias) = a, b
         scales = (self._no_scale if scale is None else scale for scale in (a_scale, b_scale))
-        self._kernel(a_data, b_data, *scales, out.view(self.buffers.out), *of_a, *of_b, *self.workspace)
+        self._kernel(a_data, b_data, *scales, out.view(self.buffers.out), *of_a, *self.last_arguments(bias))
 
 
 def target(device: Device) -> dict[str, str]:

@@ -9,15 +9,16 @@ import torch
 from triton.runtime.errors import OutOfResources
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from gemmbench import Device, Grouped, Problem, Scaled, Unsupported, torch_dtype
-from gemmbench_triton.config import AMD_OPTIONS, PipelinedConfig, TritonConfig
+from gemmbench import Device, Grouped, Problem, Scaled, Unsupported, Workspace, torch_dtype
+from gemmbench_triton.config import AMD_OPTIONS, PipelinedConfig, SplitKConfig, TritonConfig
 
 
 class TritonLauncher(ABC):
     kernel: Any
 
     def __init__(self, problem: Problem, device: Device, config: TritonConfig) -> None:
-        self.problem = problem
+        self.problem, self.device = problem, device
+        self.workspace: Workspace[dict[str, torch.Tensor]] | None = None
         self.grid = (config.programs(problem, device), 1, 1)
         self._compiled: dict[tuple[Any, ...], Callable[..., None]] = {}
         self._arguments: dict[str, Any] = {}
@@ -28,6 +29,27 @@ class TritonLauncher(ABC):
             "K": problem.k,
             "enable_fp_fusion": True,
         }
+
+    def reserve(self, partials: int, counters: int, element: str = "") -> None:
+        """Split-K's workspace, by its sizes. An unsplit kernel only reads its sums' type off `partials`."""
+        dtype, place = torch_dtype(element or self.problem.recipe.accumulator, self.device), self.device.id
+
+        def allocate() -> dict[str, torch.Tensor]:
+            return {
+                "partials": torch.empty(max(1, partials), dtype=dtype, device=place),
+                "counters": torch.zeros(max(1, counters), dtype=torch.int32, device=place),
+            }
+
+        if partials:
+            self.workspace = Workspace(self.device, allocate)
+        else:
+            self.fixed |= allocate()
+
+    def split_k(self, config: SplitKConfig) -> None:
+        """For a kernel that uses `scheduler.store_partial` and `sum_partials`."""
+        tiles = config.tiles(self.problem) if config.split_k > 1 else 0
+        self.fixed["SPLIT_K"] = config.split_k
+        self.reserve(tiles * config.split_k * config.block_m * config.block_n, tiles)
 
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
         return scales_m_major(a), b
@@ -40,6 +62,8 @@ class TritonLauncher(ABC):
         """Triton's dispatch costs the host more than a launch, so a compiled kernel is called directly."""
         operands = self.operands(a, b, out)
         key = tuple(map(_specialised_on, operands.values()))
+        if self.workspace:
+            operands |= self.workspace.get()
         if launch := self._compiled.get(key):
             launch(*(self._arguments | operands).values())
             return
@@ -86,18 +110,6 @@ def pipeline_arguments(problem: Problem, device: Device, config: PipelinedConfig
     return tile_arguments(device, config) | {
         "SCALING": "weights" if recipe.scaled and recipe.a_scaling == "none" else recipe.a_scaling,
         "PRECISION": "tf32" if recipe.math == "tf32" else "ieee",
-    }
-
-
-def split_k_arguments(problem: Problem, device: Device, config: TritonConfig, parts: int) -> dict[str, Any]:
-    """The workspace of `scheduler.hand_in` and `collect`. `partials` also gives the accumulators' type."""
-    tiles = config.tiles(problem) if parts > 1 else 0
-    size = tiles * parts * config.block_m * config.block_n
-    accumulator = torch_dtype(problem.recipe.accumulator, device)
-    return {
-        "SPLIT_K": parts,
-        "partials": torch.empty(max(1, size), dtype=accumulator, device=device.id),
-        "arrivals": torch.zeros(max(1, tiles), dtype=torch.int32, device=device.id),
     }
 
 

@@ -9,7 +9,6 @@ import tilelang.language as T
 
 from gemmbench_tilelang.kernels.parts import kept
 
-_ROUND = 256
 # A store that signals the receiver's barrier. A plain one would need a fence, as slow as a trip to L2.
 SEND = """
 __device__ __forceinline__ void send(int rank, void *slot, void *bar, float a, float b, float c, float d) {
@@ -54,18 +53,18 @@ def share_of_tile(item: Any, whole_tiles: Any, parts: Any) -> tuple[Any, Any, An
 
 
 @T.macro
-def hand_in(arrivals: Any, tile: Any, arrived: Any) -> None:
+def count_arrival(counters: Any, tile: Any, arrived: Any) -> None:
     """Announce that this block's part of a tile is stored. `arrived[0]`, shared, counts the parts before it.
 
-    The block that comes last must collect the parts, and set `arrivals[tile]` to zero for the next call.
+    The block that comes last must collect the parts, and set `counters[tile]` to zero for the next call.
     """
     T.sync_threads()
     for _ in T.Parallel(1):
-        arrived[0] = T.atomic_add(arrivals[tile], 1, memory_order="acq_rel", return_prev=True)
+        arrived[0] = T.atomic_add(counters[tile], 1, memory_order="acq_rel", return_prev=True)
     T.sync_threads()
 
 
-def collect(partials: Any, tile: Any, row: Any, column: Any) -> Any:
+def sum_partials(partials: Any, tile: Any, row: Any, column: Any) -> Any:
     """Sum an element's parts in a fixed order, as one expression, so that all the loads are in flight."""
     terms = [partials[tile, part, row, column] for part in range(int(partials.shape[1]))]
     return sum(terms[1:], terms[0])
@@ -85,21 +84,36 @@ def walk_groups(tile: Any, cursor: Any, counts: Any, tiles_n: Any, block_m: int)
     return cursor[0] - 1, T.Select(inside, tile - cursor[1], 0), T.Select(inside, cursor[2], 0)
 
 
-@T.macro
-def meet(counters: Any, index: Any, part: Any, parts: Any) -> None:
-    """Wait until this warp of each part has stored its rows. The parts are neighbours, and so run together.
+def _step(part: Any, parts: Any) -> Any:
+    return T.Select(part == 0, 1 - parts, 1)
 
-    Together they add `_ROUND` to the counter, which so never needs resetting.
+
+@T.macro
+def check_in(counters: Any, index: Any, before: Any, part: Any, parts: Any) -> None:
+    """Say that this warp of a tile's part is running. See `SplitKMode.SHARED`.
+
+    Nothing reads `before[0]` until `arrive`, so the warp does not wait for it here.
     """
     T.assume(0 <= index < counters.shape[0])
-    T.sync_warp()
-    seen = T.alloc_local((2,), "int32")
-    step = T.Select(part == 0, _ROUND - (parts - 1), 1)
     if T.get_thread_binding() % 32 == 0:
-        seen[0] = T.atomic_add(counters[index], step, memory_order="acq_rel", return_prev=True)
-    seen[0] = T.shfl_sync(seen[0], 0)
-    seen[1] = seen[0] + step
-    while (seen[0] ^ seen[1]) & -_ROUND == 0:
-        seen[1] = T.atomic_load(counters[index], memory_order="acquire")
-        seen[1] = T.shfl_sync(seen[1], 0)
+        before[0] = T.atomic_add(counters[index], _step(part, parts), "relaxed", return_prev=True)
+
+
+@T.macro
+def arrive(counters: Any, index: Any, before: Any, part: Any, parts: Any) -> list[Any]:
+    """Say that this warp has stored its rows. Returns the range of their `parts` shares that it must sum."""
+    T.assume(0 <= index < counters.shape[0])
     T.sync_warp()
+    state = T.alloc_local((2,), "int32")  # as this part left the counter, and as it is now
+    (ticket,) = kept(T.shfl_sync(before[0], 0) + 128 >> 8)
+    change = _step(part, parts) * 0x100 + T.Select(ticket & 0xFF != 0, 0x10000, 0)
+    if T.get_thread_binding() % 32 == 0:
+        state[0] = T.atomic_add(counters[index], change, "acq_rel", return_prev=True)
+    state[0] = T.shfl_sync(state[0], 0) + change
+    state[1] = state[0]
+    while state[1] & 0xFF == 0 and state[1] & 0xFF00 != 0:  # only for parts that are all running
+        state[1] = T.atomic_load(counters[index], memory_order="acquire")
+        state[1] = T.shfl_sync(state[1], 0)
+    T.sync_warp()
+    shared, last = state[1] == ticket << 8, state[0] & 0xFFFF == 0
+    return kept(T.Select(shared, part, 0), T.Select(shared, part + 1, T.Select(last, parts, 0)))

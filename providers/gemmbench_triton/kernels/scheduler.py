@@ -41,22 +41,22 @@ def find_group(
 
 
 @triton.jit
-def hand_in(
-    acc: tl.tensor, places: tl.tensor, mask: tl.tensor, arrivals: tl.tensor, part: tl.tensor, parts: tl.tensor
+def store_partial(
+    acc: tl.tensor, places: tl.tensor, mask: tl.tensor, counters: tl.tensor, part: tl.tensor, parts: tl.tensor
 ) -> tl.tensor:
     """Store one part of a tile's sum, and tell whether all the others are there already."""
     tl.store(places + part * acc.numel, acc, mask=mask)
     tl.debug_barrier()  # every thread's stores come before the one thread that announces them
-    return tl.atomic_add(arrivals, 1, sem="acq_rel") == parts - 1
+    return tl.atomic_add(counters, 1, sem="acq_rel") == parts - 1
 
 
 @triton.jit
-def collect(places: tl.tensor, mask: tl.tensor, arrivals: tl.tensor, PARTS: tl.constexpr) -> tl.tensor:
+def sum_partials(places: tl.tensor, mask: tl.tensor, counters: tl.tensor, PARTS: tl.constexpr) -> tl.tensor:
     """Sum a tile's parts in a fixed order, and leave its counter at zero for the next call."""
     total = tl.zeros(places.shape, places.dtype.element_ty)
     for part in tl.static_range(PARTS):
         total += tl.load(places + part * places.numel, mask=mask, other=0, cache_modifier=".cg")
-    tl.store(arrivals, 0)
+    tl.store(counters, 0)
     return total
 
 
@@ -88,3 +88,29 @@ def walk_groups(
         group += 1
         rows = tl.load(counts + tl.minimum(group, groups - 1))
     return group, first_tile, rows * (group < groups)
+
+
+@triton.jit
+def _step(part: tl.tensor, parts: tl.tensor) -> tl.tensor:
+    return tl.where(part == 0, 1 - parts, 1)
+
+
+@triton.jit
+def check_in(counter: tl.tensor, part: tl.tensor, parts: tl.tensor) -> tl.tensor:
+    """Say that this part of a tile is running. Returns the ticket for `arrive`. See `SplitKMode.SHARED`."""
+    return tl.atomic_add(counter, _step(part, parts), sem="relaxed") + 128 >> 8
+
+
+@triton.jit
+def arrive(
+    counter: tl.tensor, ticket: tl.tensor, part: tl.tensor, parts: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    """Say that this part is stored. Returns the range of the tile's `parts` shares that it must now sum."""
+    late = (ticket & 0xFF != 0).to(tl.int32)
+    change = (_step(part, parts) << 8) + (late << 16)
+    state = tl.atomic_add(counter, change, sem="acq_rel") + change
+    last = state & 0xFFFF == 0
+    while (state & 0xFF == 0) & (state & 0xFF00 != 0):  # only for parts that are all running
+        state = tl.atomic_add(counter, 0, sem="acquire")
+    shared = state == ticket << 8
+    return tl.where(shared, part, 0), tl.where(shared, part + 1, last.to(tl.int32) * parts)

@@ -13,7 +13,7 @@ from gemmbench import Device, Problem, cdiv
 from gemmbench_kernels import halves, promotes
 from gemmbench_tilelang.kernels.decode.config import DecodeConfig
 from gemmbench_tilelang.kernels.parts import Buffers, Tensors, fetch_scales, finish
-from gemmbench_tilelang.kernels.scheduler import collect, hand_in
+from gemmbench_tilelang.kernels.scheduler import count_arrival, sum_partials
 
 
 def decode(problem: Problem, device: Device, config: DecodeConfig) -> Any:
@@ -36,7 +36,7 @@ def decode(problem: Problem, device: Device, config: DecodeConfig) -> Any:
         out: T.Tensor((batch, m, n), p.out_type),
         bias: T.Tensor((batch, problem.n) if problem.bias else (1, 1), p.out_type),
         partials: T.Tensor((batch * tiles, parts, problem.m, block_n), p.acc_type),
-        arrivals: T.Tensor((batch * tiles,), "int32"),
+        counters: T.Tensor((batch * tiles,), "int32"),
     ) -> None:
         with T.Kernel(parts, tiles, batch, threads=config.threads) as (part, tile, item):
             inputs = T.alloc_shared((block_m, block_k), p.a_type)
@@ -90,16 +90,18 @@ def decode(problem: Problem, device: Device, config: DecodeConfig) -> Any:
                 for j, i in T.Parallel(block_n, block_m):
                     if i < problem.m:
                         partials[shared, part, i, j] = acc[j, i]
-                hand_in(arrivals, shared, arrived)
+                count_arrival(counters, shared, arrived)
                 if arrived[0] == parts - 1:
                     for i, j in T.Parallel(block_m, width):
-                        totals[0][i, j] = collect(partials, shared, T.min(i, problem.m - 1), j)
+                        totals[0][i, j] = sum_partials(partials, shared, T.min(i, problem.m - 1), j)
                         if width < block_n:
-                            totals[1][i, j] = collect(partials, shared, T.min(i, problem.m - 1), width + j)
+                            totals[1][i, j] = sum_partials(
+                                partials, shared, T.min(i, problem.m - 1), width + j
+                            )
                     for i, j in T.Parallel(block_m, width):
                         if i < m:
                             place = (item, i, tile * width + j)
                             out[place] = finish(problem, [total[i, j] for total in totals], tensors, place)
-                    arrivals[shared] = 0
+                    counters[shared] = 0
 
     return decode_gemm

@@ -1,11 +1,8 @@
 """The decode kernel's workspace for split-K."""
 
 from dataclasses import replace
-from typing import Any
 
-import torch
-
-from gemmbench import Device, Problem, cdiv, torch_dtype
+from gemmbench import Device, Problem, cdiv
 from gemmbench_tilelang.kernels.decode.config import DecodeConfig
 from gemmbench_tilelang.kernels.decode.kernel import decode
 from gemmbench_tilelang.launch import TileLangLauncher
@@ -16,15 +13,8 @@ class DecodeLauncher(TileLangLauncher):
 
     def __init__(self, problem: Problem, device: Device, config: DecodeConfig) -> None:
         super().__init__(problem, device, config)
-        rows = self.built_for(problem, config).m
-        tiles, accumulator = config.tiles(problem), torch_dtype(problem.recipe.accumulator, device)
-        self.workspace = [
-            torch.empty(tiles, config.split_k, rows, config.block_n, dtype=accumulator, device=device.id),
-            torch.zeros(tiles, dtype=torch.int32, device=device.id),
-        ]
-
-    def b_extras(self, b: Any) -> list[torch.Tensor]:
-        return [self.bias(b)]
+        tiles, rows = config.tiles(problem), self.built_for(problem, config).m
+        self.reserve((tiles, config.split_k, rows, config.block_n), tiles, used=config.split_k > 1)
 
     @staticmethod
     def built_for(problem: Problem, config: DecodeConfig) -> Problem:

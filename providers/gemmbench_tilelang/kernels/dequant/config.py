@@ -57,7 +57,7 @@ class DequantConfig(TileLangConfig):
         return is_fp8(problem.recipe.b) or scales_int4_product(problem, self.block_m, RUN)
 
     def shared_bytes(self, problem: Problem) -> int:
-        """The parts of a tile meet in the memory of the stages."""
+        """The parts of a tile are summed in the memory of the stages."""
         stages = self.num_stages * (2 * self.block_m * self.block_k + 4 * self.stage_words(problem))
         inbox = cdiv(self.block_m // 8, self.split_k) * self.split_k * 16 * self.threads
         return max(stages, inbox * (self.split_k > 1)) + 2048

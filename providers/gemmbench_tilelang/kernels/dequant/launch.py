@@ -49,10 +49,12 @@ class DequantLauncher(TileLangLauncher):
         if global_scale is None:
             global_scale = torch.ones(len(words), device=words.device)
         bias = self.bias(b)
-        if self.problem.bias and self.problem.activation == "swiglu":
+        if bias is not None and self.problem.activation == "swiglu":
             bias = bias.unflatten(1, (2, -1)).mT.flatten(1)
         routing = [a.starts, a.rows] if isinstance(a, Grouped) else []
         return (data_and_scale(a)[0], routing), (weights, global_scale, bias)
 
     def __call__(self, a: Any, b: Any, out: torch.Tensor) -> None:
-        self._kernel(a[0], *b, out, *(a[1] or self._no_groups), self.blocks, self.items)
+        (data, routing), (weights, global_scale, bias) = a, b
+        bias, routing = self._no_bias if bias is None else bias, routing or self._no_groups
+        self._kernel(data, weights, global_scale, bias, out, *routing, self.blocks, self.items)

@@ -99,7 +99,7 @@ class PersistentConfig(TileLangConfig):
         return cdiv(warps, parts) * (parts - 1) * self.block_m * self.block_n // warps
 
     def clustered_parts(self, problem: Problem, device: Device) -> int:
-        """The parts of each tile if they meet in a cluster, in the memory of the stages; otherwise 1."""
+        """The parts of each tile if a cluster sums them, in the memory of the stages; otherwise 1."""
         schedule = self.schedule(problem, device)
         room = 32 * self.num_stages * max(self.block_m, self.block_n)
         fits = schedule.fits_clusters(device.sm_count) and self.inbox_words(schedule.parts) <= room

@@ -4,10 +4,10 @@ from typing import Any
 
 import tilelang.language as T
 
-from gemmbench_kernels import SLAB
-from gemmbench_tilelang.kernels.parts import each, store_vector
+from gemmbench_kernels import SLAB, SplitKMode
+from gemmbench_tilelang.kernels.parts import each, kept, store_vector
 from gemmbench_tilelang.kernels.persistent.roles import Block, Consumer, Item
-from gemmbench_tilelang.kernels.scheduler import meet
+from gemmbench_tilelang.kernels.scheduler import arrive, check_in, quotient
 
 _AT_ONCE = 4  # both of a warp's loads from one part, and of the parts; all are in flight together
 # A fragment, as a thread holds it in its registers.
@@ -45,21 +45,31 @@ def prefetch(consumer: Consumer, item: Item) -> None:
         T.prefetch_l1(args.bias[item.group, column])
 
 
+def _counter(block: Block, part: Any) -> Any:
+    """A split tile has one for each warp, in a sector of its own. Its parts are neighbouring blocks."""
+    return ((block.index - part) * 12 + block.thread // 32) * 8
+
+
+@T.macro
+def announce(consumer: Consumer) -> None:
+    """Check in for the split tile that is this block's last item, if it has one."""
+    block, args = consumer.block, consumer.block.args
+    if args.parts > 1 and args.whole_tiles + block.index < args.items:
+        (part,) = kept(block.index - quotient(block.index, args.parts) * args.parts)
+        T.pdl_sync()
+        check_in(args.counters, _counter(block, part), consumer.checked_in, part, args.parts)
+
+
 @T.macro
 def write(consumer: Consumer, item: Item) -> None:
     block = consumer.block
-    if block.config.cluster_parts > 1:
+    if block.mode is SplitKMode.CLUSTER:
         _sum_in_cluster(consumer, item)
-    elif block.splits and item.parts > 1:
-        each(_hand_in, len(consumer.tops), consumer, item)
-        # A sector for each counter.
-        meet(
-            block.args.counters,
-            ((block.index - item.part) * 12 + block.thread // 32) * 8,
-            item.part,
-            item.parts,
-        )
-        each(_collect, len(consumer.tops), consumer, item)
+    elif block.mode is SplitKMode.SHARED and item.parts > 1:
+        each(_store_partial, len(consumer.tops), consumer, item)
+        counter = _counter(block, item.part)
+        shares = arrive(block.args.counters, counter, consumer.checked_in, item.part, item.parts)
+        each(_sum_partials, len(consumer.tops), consumer, item, shares)
     else:
         each(_store, len(consumer.chunks), consumer, item)
 
@@ -133,7 +143,7 @@ def _add_received(consumer: Consumer, first: Any, slab: int) -> None:
 
 
 @T.macro
-def _hand_in(consumer: Consumer, item: Item, slab: int) -> None:
+def _store_partial(consumer: Consumer, item: Item, slab: int) -> None:
     """A warp's part is [columns / 16, rows, 16], which suits both its writer and its readers."""
     block, top, acc = consumer.block, consumer.tops[slab], consumer.accs[slab]
     index = block.index
@@ -144,8 +154,8 @@ def _hand_in(consumer: Consumer, item: Item, slab: int) -> None:
 
 
 @T.macro
-def _collect(consumer: Consumer, item: Item, slab: int) -> None:
-    """Sum this part's share of the warp's rows over all the parts, in a fixed order, and store it.
+def _sum_partials(consumer: Consumer, item: Item, shares: list[Any], slab: int) -> None:
+    """Sum a range of the shares of the warp's rows over all the parts, in a fixed order, and store it.
 
     A unit is eight rows of 16 columns: one load of a warp.
     """
@@ -155,7 +165,7 @@ def _collect(consumer: Consumer, item: Item, slab: int) -> None:
         block.thread % 32,
         block.width // 8,
     )
-    first, last = T.truncdiv(item.part * units, item.parts), T.truncdiv((item.part + 1) * units, item.parts)
+    first, last = T.truncdiv(shares[0] * units, item.parts), T.truncdiv(shares[1] * units, item.parts)
     halves, together = block.halves, _AT_ONCE // block.halves
     loaded = T.alloc_local((_AT_ONCE, _AT_ONCE, 4), partials.dtype)
     total = T.alloc_local((_AT_ONCE, 4), partials.dtype)

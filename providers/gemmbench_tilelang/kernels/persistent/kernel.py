@@ -14,7 +14,7 @@ from typing import Any
 import tilelang.language as T
 
 from gemmbench import Device, Problem
-from gemmbench_kernels import SLAB, promotes
+from gemmbench_kernels import SLAB, SplitKMode, promotes
 from gemmbench_tilelang.kernels.parts import Buffers, advance, each, stage_before
 from gemmbench_tilelang.kernels.persistent import epilogue
 from gemmbench_tilelang.kernels.persistent.roles import Arguments, Block, Build, Consumer
@@ -135,6 +135,8 @@ def _consume(block: Block, index: int) -> None:
     consumer, config, cursor = Consumer(block, index), block.config, T.alloc_local((3,), "int32")
     if config.threads in _REGISTERS:
         T.inc_max_nreg(_REGISTERS[config.threads][0])
+    if block.mode is SplitKMode.SHARED:
+        epilogue.announce(consumer)
     T.clear(consumer.ring)
     T.clear(cursor)
     for turn in T.serial(block.turns):

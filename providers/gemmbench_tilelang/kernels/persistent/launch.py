@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from tilelang import PassConfigKey
 
-from gemmbench import SCALE_BLOCK, Device, Grouped, Groups, Problem, cdiv, data_and_scale, torch_dtype
-from gemmbench_kernels import scales_by_step
+from gemmbench import SCALE_BLOCK, Device, Grouped, Groups, Problem, cdiv, data_and_scale
+from gemmbench_kernels import SplitKMode, scales_by_step
 from gemmbench_tilelang.kernels.persistent.config import PersistentConfig
 from gemmbench_tilelang.kernels.persistent.kernel import persistent
 from gemmbench_tilelang.kernels.persistent.roles import Build
@@ -21,15 +21,10 @@ class PersistentLauncher(TileLangLauncher):
         super().__init__(problem, device, config)
         self.config, schedule = config, config.schedule(problem, device)
         blocks = config.blocks(problem, device)
-        splitting, groups = blocks if schedule.parts > 1 else 1, problem.groups.count if problem.groups else 1
-        accumulator = torch_dtype(problem.recipe.accumulator, device)
-        self.workspace = [
-            torch.empty(
-                splitting, config.block_m // 16, 16 * config.block_n, dtype=accumulator, device=device.id
-            ),
-            torch.zeros(splitting * 12 * 8, dtype=torch.int32, device=device.id),
-            *(blocks, schedule.items, schedule.whole_tiles, schedule.parts),
-        ]
+        shared = self.built_with(problem, device, config).mode is SplitKMode.SHARED and schedule.parts > 1
+        splitting, groups = blocks if shared else 1, problem.groups.count if problem.groups else 1
+        self.reserve((splitting, config.block_m // 16, 16 * config.block_n), splitting * 12 * 8, used=shared)
+        self._sizes = blocks, schedule.items, schedule.whole_tiles, schedule.parts
         self._no_scales = self._no_scale, self._no_scale.repeat(groups, 1, 1)
         self._no_groups = [torch.zeros(1, dtype=torch.int32, device=device.id)] * 2
 
@@ -73,7 +68,8 @@ class PersistentLauncher(TileLangLauncher):
     def __call__(self, a: Any, b: Any, out: torch.Tensor) -> None:
         (a_data, a_scale, routing), (b_data, b_scale, bias) = a, b
         scales = self._no_scales if a_scale is None else (a_scale, b_scale)
-        self._kernel(a_data, b_data, *scales, out, *(routing or self._no_groups), bias, *self.workspace)
+        routing = routing or self._no_groups
+        self._kernel(a_data, b_data, *scales, out, *routing, *self.last_arguments(bias), *self._sizes)
 
     def _scale_columns(self) -> torch.Tensor:
         """For each slot of each tile, the block of B whose scale it holds."""

@@ -8,7 +8,7 @@ import tilelang.language as T
 from tilelang.layout import make_swizzled_layout
 
 from gemmbench import ELEMENTS, Problem
-from gemmbench_kernels import SLAB, halves, promotes
+from gemmbench_kernels import SLAB, SplitKMode, halves, promotes
 from gemmbench_tilelang.kernels.parts import Tensors, ceildiv, finish, kept
 from gemmbench_tilelang.kernels.persistent.config import PersistentConfig
 from gemmbench_tilelang.kernels.scheduler import locate_tile, quotient, share_of_tile, walk_groups
@@ -17,11 +17,17 @@ from gemmbench_tilelang.kernels.warps import wait_for_inputs, warp_index
 
 @dataclass(frozen=True)
 class Build(PersistentConfig):
-    """What is compiled in. Parts that meet in L2 are counted by an argument, so `split_k` is 1 or 2."""
+    """What is compiled in. Outside a cluster, an argument counts the parts, so `split_k` is 1 or 2."""
 
     cluster_parts: int = 1
     ahead: bool = False
     products: int = 1
+
+    @property
+    def mode(self) -> SplitKMode:
+        if self.cluster_parts > 1:
+            return SplitKMode.CLUSTER
+        return SplitKMode.SHARED if self.split_k > 1 else SplitKMode.NONE
 
 
 class Arguments(NamedTuple):
@@ -59,7 +65,7 @@ class Block:
     def __init__(self, problem: Problem, config: Build, arguments: Arguments, index: Any) -> None:
         self.problem, self.config, self.args, self.index = problem, config, arguments, index
         self.cluster = math.prod(config.pair)
-        self.splits = config.split_k > 1
+        self.mode, self.splits = config.mode, config.split_k > 1
         self.thread = T.get_thread_binding()
         self.warp = warp_index()
         self.m, self.n = arguments.out.shape
@@ -130,6 +136,7 @@ class Consumer:
             self.row_scale = T.alloc_fragment((SLAB,), "float32")
             self.column_scale = T.alloc_local((config.block_n // config.scale_span(problem),), "float32")
         self.ring = T.alloc_local((2,), "int32")
+        self.checked_in = T.alloc_local((1,), "int32")
 
         self.width = min(1024 // out.dtype.bits, 1 << block.width.bit_length() - 1)
         self.chunk = T.alloc_fragment((SLAB, self.width), out.dtype)

@@ -10,7 +10,7 @@ from triton.language.extra.cuda import gdc_wait
 
 from gemmbench_triton.kernels.epilogue import column_of_b, store_transposed
 from gemmbench_triton.kernels.parts import block_scales, multiply_add, outer_scales, store_tile
-from gemmbench_triton.kernels.scheduler import collect, hand_in
+from gemmbench_triton.kernels.scheduler import store_partial, sum_partials
 
 
 @triton.jit
@@ -46,7 +46,7 @@ def decode_gemm(
     b_scale: tl.tensor,
     bias: tl.tensor,
     partials: tl.tensor,
-    arrivals: tl.tensor,
+    counters: tl.tensor,
     M: tl.tensor,
     N: tl.constexpr,
     K: tl.constexpr,
@@ -91,9 +91,9 @@ def decode_gemm(
         acc = outer_scales(acc, a_scale, b_scale, row, scale_column, M, N, SCALING)
     if SPLIT_K > 1:
         partials += tile * (SPLIT_K * BLOCK_M * BLOCK_N) + row * BLOCK_N + offset
-        if not hand_in(acc, partials, row < M, arrivals + tile, part, SPLIT_K):
+        if not store_partial(acc, partials, row < M, counters + tile, part, SPLIT_K):
             return
-        acc = collect(partials, row < M, arrivals + tile, SPLIT_K)
+        acc = sum_partials(partials, row < M, counters + tile, SPLIT_K)
     if INTEGERS:
         acc = outer_scales(acc, a_scale, b_scale, row, scale_column, M, N, SCALING)
     if bias is None and ACTIVATION == "none":

@@ -7,7 +7,7 @@ import torch
 from gemmbench import Device, Problem, data_and_scale, matrix_and_bias
 from gemmbench_triton.kernels.decode.config import DecodeConfig
 from gemmbench_triton.kernels.decode.kernel import decode_gemm
-from gemmbench_triton.launch import TritonLauncher, pipeline_arguments, split_k_arguments, tma_descriptor
+from gemmbench_triton.launch import TritonLauncher, pipeline_arguments, tma_descriptor
 from gemmbench_unfused.launch import overlap_arguments
 
 
@@ -17,9 +17,9 @@ class DecodeLauncher(TritonLauncher):
     def __init__(self, problem: Problem, device: Device, config: DecodeConfig) -> None:
         super().__init__(problem, device, config)
         self.config = config
+        self.split_k(config)
         self.fixed |= {
             **pipeline_arguments(problem, device, config),
-            **split_k_arguments(problem, device, config, config.split_k),
             **overlap_arguments(device),
             "STAGES": config.num_stages,
             "SWAP": config.swap,

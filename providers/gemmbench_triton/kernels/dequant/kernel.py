@@ -10,7 +10,7 @@ from triton.language.extra.cuda import gdc_wait
 
 from gemmbench_triton.kernels.dequant.unpack import int4_scale, unpack, unpack_fp8
 from gemmbench_triton.kernels.epilogue import store_transposed
-from gemmbench_triton.kernels.scheduler import collect, find_group, hand_in, locate_tile
+from gemmbench_triton.kernels.scheduler import find_group, locate_tile, store_partial, sum_partials
 
 
 @triton.jit(do_not_specialize=["M", "tiles_m"])
@@ -22,7 +22,7 @@ def dequant_gemm(
     bias: tl.tensor,
     out: tl.tensor,
     partials: tl.tensor,
-    arrivals: tl.tensor,
+    counters: tl.tensor,
     group_starts: tl.tensor,
     group_rows: tl.tensor,
     M: tl.tensor,
@@ -81,9 +81,9 @@ def dequant_gemm(
 
     if SPLIT_K > 1:
         partials += tile.to(tl.int64) * (SPLIT_K * BLOCK_M * BLOCK_N) + down * BLOCK_N + across[:, None]
-        if not hand_in(acc, partials, real, arrivals + tile, part, SPLIT_K):
+        if not store_partial(acc, partials, real, counters + tile, part, SPLIT_K):
             return
-        acc = collect(partials, real, arrivals + tile, SPLIT_K)
+        acc = sum_partials(partials, real, counters + tile, SPLIT_K)
     if global_scale is not None:
         acc *= tl.load(global_scale + group)
     if bias is not None:

@@ -8,7 +8,7 @@ from gemmbench import Device, Grouped, Problem, data_and_scale, matrix_and_bias
 from gemmbench_kernels import laid_out, scale_word_depth, scales_int4_product, tile_rows
 from gemmbench_triton.kernels.dequant.config import DequantConfig
 from gemmbench_triton.kernels.dequant.kernel import dequant_gemm
-from gemmbench_triton.launch import TritonLauncher, split_k_arguments, tile_arguments
+from gemmbench_triton.launch import TritonLauncher, tile_arguments
 from gemmbench_unfused.launch import overlap_arguments
 
 
@@ -18,9 +18,9 @@ class DequantLauncher(TritonLauncher):
     def __init__(self, problem: Problem, device: Device, config: DequantConfig) -> None:
         super().__init__(problem, device, config)
         self.config = config
+        self.split_k(config)
         self.fixed |= {
             **tile_arguments(device, config),
-            **split_k_arguments(problem, device, config, config.split_k),
             **overlap_arguments(device),
             "tiles_m": tile_rows(problem, config.block_m),
             "GROUP_M": config.group_m,

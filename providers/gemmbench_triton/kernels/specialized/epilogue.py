@@ -9,9 +9,6 @@ from triton.experimental.gluon.language.nvidia.hopper import tma
 from gemmbench_triton.kernels.specialized.parts import SLAB, barrier, tma_store
 from gemmbench_unfused.kernels import gelu
 
-ROUND = gl.constexpr(256)
-"""What a split tile's parts together add to its counter, which so never needs resetting."""
-
 
 @gluon.jit
 def coordinates(acc: tl.tensor) -> tl.tuple:
@@ -84,21 +81,10 @@ def store(
 
 
 @gluon.jit
-def hand_in(acc: tl.tensor, partial: tl.tensor, rows_left: tl.tensor) -> None:
+def store_partial(acc: tl.tensor, partial: tl.tensor, rows_left: tl.tensor) -> None:
     """Store a strip's part as [columns / 16, rows, 16], which suits both its writers and its readers."""
     rows, columns = coordinates(acc)
     gl.store(partial + (columns // 16 * SLAB + rows) * 16 + columns % 16, acc, mask=rows < rows_left)
-
-
-@gluon.jit
-def meet(counter: tl.tensor, part: tl.tensor, parts: tl.tensor) -> None:
-    """Wait until all of a tile's parts are stored. Their programs are neighbours, and so run together."""
-    barrier()  # every thread's stores come before the one thread that announces them
-    step = gl.where(part == 0, ROUND - (parts - 1), 1)
-    ticket = gl.atomic_add(counter, step, sem="acq_rel")
-    now = ticket + step
-    while (now ^ ticket) & -ROUND == 0:
-        now = gl.atomic_add(counter, 0, sem="acquire")
 
 
 @gluon.jit
@@ -116,10 +102,11 @@ def summed(
 
 
 @gluon.jit
-def collect(
+def sum_partials(
     partials: tl.tensor,
     stride: gl.constexpr,
-    share: tl.tuple,
+    shares: tl.tuple,
+    parts: tl.tensor,
     out: tl.tensor,
     row: tl.tensor,
     columns: tl.tuple,
@@ -128,13 +115,12 @@ def collect(
     WIDTH: gl.constexpr,
     ACTIVATION: gl.constexpr,
 ) -> None:
-    """Sum this part's share of a slab over all the parts, in a fixed order, and store it."""
+    """Sum a range of a slab's shares over all the parts, in a fixed order, and store it."""
     LAYOUT: gl.constexpr = gl.BlockedLayout([1, 4], [32, 1], [4, 1], [1, 0])
     UNITS: gl.constexpr = (FIRST_WIDTH if ACTIVATION == "swiglu" else WIDTH) // 2
-    _, _, part, parts = share
     quad = gl.arange(0, 4, gl.SliceLayout(0, LAYOUT))[None, :]
     # In units of eight rows of 16 columns: one load of a warp.
-    first, last = part * UNITS // parts * 32, (part + 1) * UNITS // parts * 32
+    first, last = shares[0] * UNITS // parts * 32, shares[1] * UNITS // parts * 32
     for start in range(first, last, 512):
         index = (start + gl.arange(0, 512, gl.SliceLayout(1, LAYOUT)))[:, None]
         down, across = row + index // 4 % SLAB, index // (4 * SLAB) * 4 + index % 4

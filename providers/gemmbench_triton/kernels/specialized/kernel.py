@@ -16,9 +16,10 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from gemmbench_triton.kernels.parts import SCALE_BLOCK
+from gemmbench_triton.kernels.scheduler import arrive, check_in, quotient
 from gemmbench_triton.kernels.specialized import epilogue
 from gemmbench_triton.kernels.specialized.multiply import accumulate, promote, skip
-from gemmbench_triton.kernels.specialized.parts import SLAB, barriers, locate, next_stage, tma_load
+from gemmbench_triton.kernels.specialized.parts import SLAB, barrier, barriers, locate, next_stage, tma_load
 
 
 @gluon.jit
@@ -69,6 +70,24 @@ def _produce(
             if len(block_scales):
                 tma_load(block_scales[0], [step * block_scales[1] + row], done, scale_tiles.index(stage))
             stage, lap = next_stage(stage, lap, filled.shape[0])
+
+
+@gluon.jit
+def _counter(counters: tl.tensor, part: tl.tensor, CONSUMER: gl.constexpr) -> tl.tensor:
+    """A split tile has one for each warpgroup, in a sector of its own. Its parts are neighbours."""
+    return counters + ((gl.program_id(0) - part) * 4 + CONSUMER) * 8
+
+
+@gluon.jit
+def _check_in(counters: tl.tensor, work: tl.tuple, CONSUMER: gl.constexpr) -> tl.tensor:
+    """For the split tile that is this program's last item, if it has one. The first loads hide the wait."""
+    items, whole_tiles, parts = work[5], work[6], work[7]
+    ticket = gl.to_tensor(0)
+    if (parts > 1) & (whole_tiles + gl.program_id(0) < items):
+        part = gl.program_id(0) - quotient(gl.program_id(0), parts) * parts
+        gdc_wait()
+        ticket = check_in(_counter(counters, part, CONSUMER), part, parts)
+    return ticket
 
 
 @gluon.jit
@@ -126,18 +145,20 @@ def _compute(
                 gate = acc
             if len(split) > 0 and parts > 1:
                 offset = gl.program_id(0) * TILE + (slabs[slab] * WIDTH + strip * FIRST_WIDTH) * SLAB
-                epilogue.hand_in(acc, split[0] + offset, end - top)
+                epilogue.store_partial(acc, split[0] + offset, end - top)
             elif not GATED or strip == 1:
                 values = epilogue.activated(acc, gate, ACTIVATION).to(out[0].dtype)
                 slot = epilogue.store(values, out, (top, columns[0]) if GATED else corner, ends, staged, slot)
     if len(split) > 0 and parts > 1:
-        partials, counters = split
-        leader = gl.program_id(0) - part
-        epilogue.meet(counters + (leader * 4 + CONSUMER) * 8, part, parts)  # a sector for each counter
+        partials, counters, ticket = split
+        barrier()  # every thread's stores come before the one thread that announces them
+        mine = arrive(_counter(counters, part, CONSUMER), ticket, part, parts)
         for slab in gl.static_range(len(slabs)):
-            first = partials + leader * TILE + slabs[slab] * WIDTH * SLAB
+            first = partials + (gl.program_id(0) - part) * TILE + slabs[slab] * WIDTH * SLAB
             top = row + slabs[slab] * SLAB
-            epilogue.collect(first, TILE, share, out[1], top, columns, ends, FIRST_WIDTH, WIDTH, ACTIVATION)
+            epilogue.sum_partials(
+                first, TILE, mine, parts, out[1], top, columns, ends, FIRST_WIDTH, WIDTH, ACTIVATION
+            )
     return stage, lap, slot
 
 
@@ -151,7 +172,9 @@ def _consume(
     ACTIVATION: gl.constexpr,
 ) -> None:
     """A warpgroup takes the slab of its own number, and in a tile of four slabs the next but one too."""
-    b, _, _, _, _, work, ring = shared
+    b, scales, bias, out, split, work, ring = shared
+    if len(split):
+        shared = (b, scales, bias, out, (split[0], split[1], _check_in(split[1], work, CONSUMER)), work, ring)
     SLABS: gl.constexpr = len(ring[0])
     state = (gl.to_tensor(0), gl.to_tensor(0), gl.to_tensor(0))
     cursor = (gl.to_tensor(0), gl.to_tensor(0))

@@ -8,7 +8,7 @@ import torch
 from triton.experimental.gluon.language import NVMMASharedLayout
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
-from gemmbench import Device, Grouped, Problem, cdiv, data_and_scale, matrix_and_bias, torch_dtype
+from gemmbench import Device, Grouped, Problem, cdiv, data_and_scale, matrix_and_bias
 from gemmbench_kernels import SLAB, Schedule, scales_by_step
 from gemmbench_triton.config import WarpSpecializedConfig, next_power_of_2
 from gemmbench_triton.kernels.specialized.config import SpecializedConfig
@@ -25,13 +25,11 @@ class SpecializedLauncher(TritonLauncher):
         # TMA is slow to fill rows that do not exist with zeros, so a lone tile's last slab loads fewer.
         last_rows = problem.stored_rows - (config.block_m - SLAB)
         self.last_rows = next_power_of_2(last_rows) if 0 < last_rows <= SLAB // 2 else None
-        partials = schedule.programs * config.block_m * config.block_n if schedule.parts > 1 else 4
-        sums = "fp32" if problem.recipe.scaled else problem.recipe.accumulator
+        split = schedule.programs if schedule.parts > 1 else 0
+        self.reserve(split * config.block_m * config.block_n, split * 32, "fp32" * problem.recipe.scaled)
         del self.fixed["K"]
         self.fixed |= {
             **work_arguments(problem, config, schedule),
-            "partials": torch.empty(partials, dtype=torch_dtype(sums, device), device=device.id),
-            "counters": torch.zeros(schedule.programs * 32, dtype=torch.int32, device=device.id),
             "scale_stride": cdiv(problem.stored_rows, config.scale_alignment) * config.scale_alignment,
             "SLABS": config.block_m // SLAB,
             "OUT_STAGES": config.out_stages,

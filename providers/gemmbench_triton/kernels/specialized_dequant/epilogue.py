@@ -4,7 +4,7 @@ import triton.language as tl
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-from gemmbench_triton.kernels.scheduler import hand_in
+from gemmbench_triton.kernels.scheduler import store_partial
 from gemmbench_triton.kernels.specialized.epilogue import activated, coordinates, prefetch, summed
 
 _JOIN_BF16 = gl.constexpr("cvt.rn.bf16x2.f32 $0, $1, $2;")
@@ -33,16 +33,16 @@ def fetch(
 def reduce(
     sums: tl.tensor, split: tl.tuple, slot: tl.tensor, share: tl.tuple, rows_left: tl.tensor
 ) -> tl.tuple:
-    """Hand in one part of a tile. The last to come gets the whole sums, and is told so."""
-    partials, arrivals = split
+    """Store one part of a tile. The last to come gets the whole sums, and is told so."""
+    partials, counters = split
     _, _, part, parts = share
     columns, rows = coordinates(sums)
     places = partials + slot * parts * sums.numel + (rows // 8 * sums.shape[0] + columns) * 8 + rows % 8
     real = rows // 8 * 8 < rows_left
-    last = hand_in(sums, places, real, arrivals + slot, part, parts)
+    last = store_partial(sums, places, real, counters + slot, part, parts)
     if last:
         sums = summed(places, real, sums.numel, parts, min(4, 128 // sums.shape[1]))
-        gl.store(arrivals + slot, 0)
+        gl.store(counters + slot, 0)
     return sums, last
 
 

@@ -97,7 +97,7 @@ def specialized_dequant_gemm(
     group_starts: tl.tensor,
     group_rows: tl.tensor,
     partials: tl.tensor,
-    arrivals: tl.tensor,
+    counters: tl.tensor,
     M: tl.tensor,
     N: tl.tensor,
     steps: tl.tensor,
@@ -116,7 +116,7 @@ def specialized_dequant_gemm(
     tiles = (_stages(a, 2, STAGES), _stages(words, CONSUMERS, STAGES), _stages(scales, CONSUMERS, STAGES))
     ring = tiles + barriers(STAGES, CONSUMERS)
     routing = () if group_rows is None else (group_starts, group_rows, groups)
-    split = () if partials is None else (partials, arrivals)
+    split = () if partials is None else (partials, counters)
     work = (M, N, steps, tiles_n, group_m, items, whole_tiles, parts, routing)
     scale = () if global_scale is None else (global_scale,)
     shared = (scale, () if bias is None else (bias,), out, split, work, ring)

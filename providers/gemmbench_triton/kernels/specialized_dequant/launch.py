@@ -18,19 +18,15 @@ class SpecializedDequantLauncher(TritonLauncher):
     def __init__(self, problem: Problem, device: Device, config: SpecializedDequantConfig) -> None:
         super().__init__(problem, device, config)
         self.config, schedule = config, config.schedule(problem, device)
-        partials = arrivals = None
         if schedule.parts > 1:
-            size = schedule.programs * config.block_m * config.block_n
-            partials = torch.empty(size, dtype=torch.float32, device=device.id)
-            arrivals = torch.zeros(
-                schedule.split_tiles * config.consumers, dtype=torch.int32, device=device.id
-            )
+            partials = schedule.programs * config.block_m * config.block_n
+            self.reserve(partials, schedule.split_tiles * config.consumers)
+        else:
+            self.fixed |= {"partials": None, "counters": None}
         del self.fixed["K"]
         self.fixed |= {
             **work_arguments(problem, config, schedule),
             "PROMOTES": scales_int4_product(problem, config.block_m, config.block_k),
-            "partials": partials,
-            "arrivals": arrivals,
             "CONSUMERS": config.consumers,
             "SCALE": problem.recipe.b_format.scale,
         }

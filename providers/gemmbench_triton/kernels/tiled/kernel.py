@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from gemmbench_triton.kernels.parts import SCALE_BLOCK, block_scales, multiply_add, outer_scales, store_tile
-from gemmbench_triton.kernels.scheduler import collect, find_group, hand_in, locate_tile
+from gemmbench_triton.kernels.scheduler import find_group, locate_tile, store_partial, sum_partials
 
 
 @triton.jit
@@ -15,7 +15,7 @@ def tiled_gemm(
     a_scale: tl.tensor,
     b_scale: tl.tensor,
     partials: tl.tensor,
-    arrivals: tl.tensor,
+    counters: tl.tensor,
     group_starts: tl.tensor,
     group_rows: tl.tensor,
     M: tl.tensor,
@@ -98,5 +98,5 @@ def tiled_gemm(
     else:
         partials += tile.to(tl.int64) * (SPLIT_K * BLOCK_M * BLOCK_N)
         partials += tl.arange(0, BLOCK_M)[:, None] * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
-        if hand_in(acc, partials, mask, arrivals + tile, part, SPLIT_K):
-            store_tile(collect(partials, mask, arrivals + tile, SPLIT_K), out, mask, ACCUMULATE)
+        if store_partial(acc, partials, mask, counters + tile, part, SPLIT_K):
+            store_tile(sum_partials(partials, mask, counters + tile, SPLIT_K), out, mask, ACCUMULATE)

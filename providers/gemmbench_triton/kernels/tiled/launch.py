@@ -8,7 +8,7 @@ from gemmbench import Device, Grouped, Problem, data_and_scale
 from gemmbench_kernels import tile_rows
 from gemmbench_triton.kernels.tiled.config import TiledConfig
 from gemmbench_triton.kernels.tiled.kernel import tiled_gemm
-from gemmbench_triton.launch import TritonLauncher, pipeline_arguments, split_k_arguments
+from gemmbench_triton.launch import TritonLauncher, pipeline_arguments
 
 
 class TiledLauncher(TritonLauncher):
@@ -16,9 +16,9 @@ class TiledLauncher(TritonLauncher):
 
     def __init__(self, problem: Problem, device: Device, config: TiledConfig) -> None:
         super().__init__(problem, device, config)
+        self.split_k(config)
         self.fixed |= {
             **pipeline_arguments(problem, device, config),
-            **split_k_arguments(problem, device, config, config.split_k),
             "tiles_m": tile_rows(problem, config.block_m),
             "GROUP_M": config.group_m,
             "GROUPS": problem.groups.count if problem.groups else 0,
