@@ -8,7 +8,7 @@ from gemmbench import api
 from gemmbench.device import Device
 from gemmbench.plugins.specs import ProviderLike
 from gemmbench.problem import Problem
-from gemmbench.provider import Config
+from gemmbench.provider import Choice, Config
 from gemmbench.settings import Settings
 from gemmbench.store.table import FAILURES
 
@@ -57,14 +57,15 @@ def check_call(
 
     Raises Unsupported if the provider declines, and AssertionError if it is wrong.
     """
-    from gemmbench.binding import bind
     from gemmbench.measure.hardware import open_device
+    from gemmbench.measure.kernel import contenders
     from gemmbench.measure.trial import Trial
     from gemmbench.measure.verify import WrongResult
     from gemmbench.measure.workload import Workload
+    from gemmbench.plugins.loading import load_here
 
     device = open_device(device) if isinstance(device, str) else device
-    kernel = bind(provider, problem, pins, device=device)
+    kernel = contenders(load_here(provider), problem, device, Choice(pins or {}))[0].setup(guest=True)
     try:
         return Trial(
             kernel, Workload(problem, device, Settings(cache="flush"), 0), "eager"

@@ -1,6 +1,7 @@
 """`apply` gives a model's linear layers a run's winners."""
 
 import copy
+import gc
 import pickle
 from dataclasses import asdict
 
@@ -75,13 +76,46 @@ def called(model, *shape):
     return list(CALLS)
 
 
-def test_each_m_gets_the_nearest_winner_and_only_a_measured_m_its_config(model, run):
-    apply(model, run.path, [Small, Large])
+def test_a_measured_m_gets_its_winner_and_one_asked_for_the_nearest_and_any_other_torch(model, run):
+    apply(model, run.path, [Small, Large], tokens=[3, 60, 70])
     assert called(model, 1) == called(model) == [("small", 1, 7)]
     assert called(model, 3) == [("small", 3, 1)]
     assert called(model, 2, 8) == [("large", 16, 1)]
     assert called(model, 60) == [("large", 60, 1)]
-    assert called(model, 70) == called(model, 0) == []
+    assert called(model, 70) == called(model, 0) == called(model, 17) == []
+
+
+def test_a_forward_pass_never_sets_a_kernel_up(model, run, monkeypatch):
+    apply(model, run, [Small, Large])
+    monkeypatch.setattr(Small, "setup", lambda *_: pytest.fail("it would compile"))
+    assert [m for m in range(1, 40) if called(model, m)] == [1, 16]
+
+
+def test_layers_never_share_a_providers_buffer_or_lose_their_weights_to_its_pack(stored):
+    class Small(Provider):
+        returns_output = True
+
+        def setup(self, problem, device, config):
+            self.buffer = torch.empty(problem.m, problem.n, dtype=torch.bfloat16)
+
+        def run(self, a, b, out):
+            return self.buffer.copy_(a.float() @ b.float())
+
+    class Large(Provider):
+        def pack(self, a, b):
+            return a, b.copy_(b.flip(1))
+
+        def run(self, a, b, out):
+            out.copy_((a.float() @ b.float()).flip(1))
+
+    run = stored({Problem(1, 48, 32): {"small": 5, "large": 9}, Problem(2, 48, 32): {"small": 9, "large": 5}})
+    layers = nn.ModuleList(nn.Linear(32, 48, bias=False) for _ in range(2)).bfloat16().requires_grad_(False)
+    x, state = torch.randn(1, 32).bfloat16(), copy.deepcopy(layers.state_dict())
+    expected = [layer(x) for layer in layers]
+    with pytest.warns(UserWarning, match="2x48x32 bf16 keeps torch, as large repacks its operands"):
+        assert len(apply(layers, run, [Small, Large]).replaced) == 2
+    torch.testing.assert_close([layer(x) for layer in layers], expected)
+    torch.testing.assert_close(layers.state_dict(), state)
 
 
 def test_nearness_is_by_ratio():
@@ -137,7 +171,7 @@ def test_it_compiles_as_one_graph(model, run):
     x = torch.randn(16, 32).bfloat16()
     compiled = torch.compile(model.requires_grad_(False), fullgraph=True, backend="aot_eager")
     expected = compiled(x)
-    with apply(model, run, [Small, Large]):
+    with apply(model, run, [Small, Large], tokens=[3]):
         torch.testing.assert_close(compiled(x), expected, atol=0.02, rtol=0.02)
         assert called(compiled, 16) + called(compiled, 3) == [("large", 16, 1), ("small", 3, 1)]
     assert called(compiled, 16) == []
@@ -157,7 +191,7 @@ def test_no_global_state_changes(model, run, monkeypatch):
 
     monkeypatch.setattr("torch._dynamo.config.recompile_limit", 8)
     before = state()
-    apply(model.requires_grad_(False), run, [Meddler])
+    apply(model.requires_grad_(False), run, [Meddler], tokens=[3])
     model(torch.ones(3, 32).bfloat16())
     assert (state(), CALLS[-1]) == (before, ("small", 3, 1))
 
@@ -169,10 +203,9 @@ def test_a_winner_that_is_wrong_at_an_unmeasured_m_is_not_used(model, run):
         def run(self, a, b, out):
             super().run(a[: len(a) // 2 * 2], b, out[: len(a) // 2 * 2])
 
-    with pytest.warns(UserWarning, match="1x48x32 bf16 keeps torch, as large disagrees with torch"):
-        applied = apply(model, run, [DropsOddRow])
-    with pytest.warns(UserWarning, match="17x48x32 bf16 keeps torch"):
-        assert called(model, 17) == []
+    with pytest.warns(UserWarning, match="17?x48x32 bf16 keeps torch, as large disagrees with torch"):
+        applied = apply(model, run, [DropsOddRow], tokens=[17, 18])
+    assert called(model, 17) == []
     assert called(model, 18) == [("large", 18, 1)]
     assert applied.saving_us(1) == 0
 
@@ -215,16 +248,25 @@ def test_from_a_real_run_of_a_provider_file(model, tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["triton", "tilelang", "cublaslt", "deepgemm"])
-def test_under_cuda_graphs_and_inductor(gpu, name, tmp_path):
-    run = store_run(tmp_path, {Problem(16, 1920, 2048): {"torch": 10, name: 5}}, device=asdict(gpu))
-    layer = nn.Linear(2048, 1920, bias=False, device="cuda", dtype=torch.bfloat16).requires_grad_(False)
-    assert list(apply(layer, run).replaced) == [""]
+def test_from_a_real_run_in_graphs_that_outlive_it_and_under_inductor(gpu, name, tmp_path):
+    rows = gemmbench.run([Problem(16, 1920, 8192)], name, out=tmp_path / "run", plots=False, budget=0.01)
+    assert "shared" not in rows["flags"].fillna("").iloc[0]  # this process has the card open
+    layer = nn.Linear(8192, 1920, bias=False, device="cuda", dtype=torch.bfloat16).requires_grad_(False)
+    applied, captured = apply(layer, rows.attrs["path"], tokens=[130]), []
+    assert [winner.provider for winner in applied.replaced[""].values()] == [name, name]
     for m in (16, 130):
-        x, graph = torch.randn(m, 2048).to(layer.weight), torch.cuda.CUDAGraph()
-        layer(x)
+        x, graph = torch.randn(m, 8192).to(layer.weight), torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
-            y = layer(x)
+            captured.append((x, layer(x), graph))
+    torch.testing.assert_close(
+        torch.compile(layer, fullgraph=True)(x), x @ layer.weight.T, atol=0.03, rtol=0.02
+    )
+    applied.undo()
+    del applied
+    gc.collect()
+    litter = [torch.full((2**size,), -1, dtype=torch.int32, device="cuda") for size in [*range(6, 22)] * 4]
+    for x, y, graph in captured:
         x.normal_()
         graph.replay()
         torch.testing.assert_close(y, x @ layer.weight.T, atol=0.03, rtol=0.02)
-    assert torch.compile(layer, fullgraph=True)(x).equal(y)
+    assert all((tensor == -1).all() for tensor in litter)

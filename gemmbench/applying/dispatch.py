@@ -1,99 +1,108 @@
-"""Choose, bind and call the kernel for each M, for all layers of one shape on one device."""
+"""The kernels of all layers of one shape on one device: one for each M, all built ahead of any call."""
 
 import functools
+import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 from torch.nn.functional import linear
 
-from gemmbench.applying.winners import KEEP_TORCH, Shape, Winner, nearest
+from gemmbench.applying.binding import BoundKernel
+from gemmbench.applying.winners import KEEP_TORCH, Shape, Winner
 from gemmbench.device import Device
-from gemmbench.measure.kernel import Kernel, contenders
+from gemmbench.measure.kernel import contenders
+from gemmbench.operands import map_tensors
 from gemmbench.plugins.loading import Loaded
 from gemmbench.provider import Choice, Unsupported
 
-_UNMEASURED_KEPT = 64  # each may hold a workspace
-_ALIGNMENT = 16
+_HOST_SAMPLES = 15
 
 
 class Dispatcher:
     def __init__(
-        self, shape: Shape, device: Device, winners: Mapping[int, Winner], providers: Mapping[str, Loaded]
+        self,
+        shape: Shape,
+        device: Device,
+        winners: Mapping[int, Winner],
+        providers: Mapping[str, Loaded],
+        weight: torch.Tensor,
     ) -> None:
         self._shape, self._device, self._providers = shape, device, providers
         self.winners = dict(winners)
-        self._kept: dict[int, Kernel | None] = {}
-        """For the measured values of M, and for those in a CUDA graph, whose workspace must stay."""
-        self._recent: dict[int, Kernel | None] = {}
+        self.eager: set[int] = set()
+        """The values of M whose kernel also wins outside a CUDA graph."""
+        self._kernels: dict[int, BoundKernel] = {}
+        # Tensors made in inference mode could not be written outside it.
+        with torch.cuda.device(weight.get_device()), torch.inference_mode(False), torch.no_grad():
+            for m, winner in winners.items():
+                if winner != KEEP_TORCH:
+                    self._prepare(m, winner, weight.detach().contiguous())
 
-    def prepare(self, weight: torch.Tensor) -> None:
-        """Compile for the measured values of M."""
-        for m in self.winners:
-            self._kept[m] = self._bind(m, weight)
-            if self._kept[m] is None:
-                self.winners[m] = KEEP_TORCH
+    def takes(self, x: torch.Tensor) -> bool:
+        m = x.numel() // self._shape.k
+        return m in self.eager or (m in self._kernels and torch.cuda.is_current_stream_capturing())
 
     def __call__(self, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-        m = x.numel() // self._shape.k
-        kernel = self._kept[m] if m in self._kept else self._unmeasured(m, weight)
-        if kernel is None or not weight.is_contiguous() or weight.data_ptr() % _ALIGNMENT:
+        if not weight.is_contiguous():  # it would be copied on every call
             return linear(x, weight, bias)
-        a = x.reshape(m, self._shape.k).contiguous()
-        if a.data_ptr() % _ALIGNMENT:
-            a = a.clone()
-        out = self._multiply(kernel, a, weight).view(*x.shape[:-1], self._shape.n)
-        return out if bias is None else out + bias
+        a = x.reshape(-1, self._shape.k)
+        out = self._kernels[len(a)](a, weight.T).view(*x.shape[:-1], self._shape.n)
+        return out if bias is None else out.add_(bias)
 
-    def _multiply(self, kernel: Kernel, a: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-        if a.is_cuda and torch.cuda.current_device() != self._device.index:
-            with torch.cuda.device(self._device.index):
-                return self._multiply(kernel, a, weight)
-        out = a.new_empty(len(a), self._shape.n)
-        if not kernel.scope.is_empty:
-            return kernel(a, weight.T, out).contiguous()
-        provider = kernel.provider  # reading all of torch's switches would cost more than the launch
-        result = provider.run(*provider.pack(a, weight.T), out)
-        return provider.unpack(result).contiguous() if provider.returns_output else out
+    def _prepare(self, m: int, winner: Winner, weight: torch.Tensor) -> None:
+        problem, generator = self._shape.problem(m), torch.Generator(weight.device).manual_seed(0)
+        a = weight.new_empty(m, problem.k).normal_(generator=generator)
+        try:
+            loaded, choice = self._providers[winner.provider], Choice(winner.config)
+            kernel = BoundKernel(contenders(loaded, problem, self._device, choice)[0])
+            fault = _repacks(kernel, a, weight) or _disagrees(kernel, a, weight)
+        except Unsupported as declined:
+            fault = f"declines it: {declined}"
+        if fault:
+            warnings.warn(f"{problem} keeps torch, as {winner.provider} {fault}", stacklevel=4)
+            self.winners[m] = KEEP_TORCH
+            return
+        self._kernels[m] = kernel
+        # On a CPU the run's times already include the host's work.
+        if not self._device.is_gpu or self._wins_eagerly(winner, a, weight):
+            self.eager.add(m)
 
-    def _unmeasured(self, m: int, weight: torch.Tensor) -> Kernel | None:
-        if m == 0:
-            return None
-        if weight.is_cuda and torch.cuda.is_current_stream_capturing():
-            if m in self._recent:
-                return self._kept.setdefault(m, self._recent[m])
-            warnings.warn(f"{self._shape} keeps torch at M={m}: call it once before capturing", stacklevel=2)
-            return None
-        self._recent[m] = self._recent.pop(m) if m in self._recent else self._bind(m, weight)
-        if len(self._recent) > _UNMEASURED_KEPT:
-            del self._recent[next(iter(self._recent))]
-        return self._recent[m]
-
-    def _bind(self, m: int, weight: torch.Tensor) -> Kernel | None:
-        """With the measured config, or for another M with the provider's own choice."""
-        winner = self.winners[nearest(m, self.winners)]
-        if winner == KEEP_TORCH:
-            return None
-        choice = Choice(winner.config if m in self.winners else {})
-        loaded, problem = self._providers[winner.provider], self._shape.problem(m)
-        # A workspace made in inference mode could not be written outside it.
-        with torch.cuda.device(weight.get_device()), torch.inference_mode(False), torch.no_grad():
-            try:
-                kernel = contenders(loaded, problem, self._device, choice)[0].setup_as_guest()
-                if _agrees(kernel, weight.detach()):
-                    return kernel
-                reason = "disagrees with torch"
-            except Unsupported as declined:
-                reason = f"declines it: {declined}"
-        warnings.warn(f"{problem} keeps torch, as {winner.provider} {reason}", stacklevel=2)
-        return None
+    def _wins_eagerly(self, winner: Winner, a: torch.Tensor, weight: torch.Tensor) -> bool:
+        """The GPU must be what the call waits for, and must save more than the host spends on top."""
+        ours, torchs = (_host_us(functools.partial(call, a, weight, None)) for call in (self, linear))
+        if winner.saving_us is None or winner.latency_us is None:
+            return False
+        return ours <= torchs or (ours < winner.latency_us and ours - torchs < winner.saving_us)
 
 
-def _agrees(kernel: Kernel, weight: torch.Tensor) -> bool:
+def _host_us(call: Callable[[], object]) -> float:
+    times = []
+    for _ in range(_HOST_SAMPLES):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    torch.cuda.synchronize()
+    return 1e6 * sorted(times)[_HOST_SAMPLES // 2]
+
+
+def _repacks(kernel: BoundKernel, a: torch.Tensor, weight: torch.Tensor) -> str | None:
+    """A layer calls `pack` every time, on its own weights, so that must only take views of them."""
+    lent, storages = (a.clone(), weight.clone()), set()
+    kernel.clones = False
+    packed = kernel.pack(lent[0], lent[1].T)
+    map_tensors(packed, lambda tensor, _: storages.add(tensor.untyped_storage().data_ptr()))
+    views = storages <= {tensor.data_ptr() for tensor in lent}
+    return None if views and lent[0].equal(a) and lent[1].equal(weight) else "repacks its operands"
+
+
+def _disagrees(kernel: BoundKernel, a: torch.Tensor, weight: torch.Tensor) -> str | None:
     """A coarse check, row by row, for an M or an edit that the run did not see."""
-    generator = torch.Generator(weight.device).manual_seed(0)
-    a = weight.new_empty(kernel.problem.m, kernel.problem.k).normal_(generator=generator)
     expected = linear(a, weight)
-    found = kernel(a, weight.contiguous().T, torch.full_like(expected, torch.nan))
+    found = kernel(a, weight.T, torch.full_like(expected, torch.nan))
     worst_row = functools.partial(torch.linalg.vector_norm, dim=1, dtype=torch.float32)
-    return bool(worst_row(found - expected).max() <= 2**-5 * worst_row(expected).max())
+    return (
+        None
+        if worst_row(found - expected).max() <= 2**-5 * worst_row(expected).max()
+        else "disagrees with torch"
+    )

@@ -5,6 +5,7 @@ from weakref import WeakValueDictionary
 
 import torch
 from torch import nn
+from torch.nn.functional import linear
 
 from gemmbench.applying.dispatch import Dispatcher
 
@@ -14,7 +15,8 @@ _KEYS = itertools.count()
 
 @torch.library.custom_op("gemmbench::linear", mutates_args=())
 def _linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, key: int) -> torch.Tensor:
-    return _DISPATCHERS[key](x, weight, bias)
+    dispatcher = _DISPATCHERS[key]
+    return (dispatcher if dispatcher.takes(x) else linear)(x, weight, bias)
 
 
 @_linear.register_fake
@@ -43,11 +45,12 @@ class AppliedLinear(nn.Linear):
     link: Link
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        if not self._takes(input):
-            return super().forward(input)
         if torch.compiler.is_compiling():
-            return _linear(input, self.weight, self.bias, self.link.key)
-        return self.link.dispatcher(input, self.weight, self.bias)
+            if self._takes(input):
+                return _linear(input, self.weight, self.bias, self.link.key)
+        elif self.link.dispatcher.takes(input) and self._takes(input):  # the cheap test first
+            return self.link.dispatcher(input, self.weight, self.bias)
+        return linear(input, self.weight, self.bias)
 
     def _takes(self, x: torch.Tensor) -> bool:
         """torch keeps what needs gradients or a cast, a layer that has moved, and calls that are errors."""

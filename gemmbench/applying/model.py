@@ -2,10 +2,10 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Self
+from typing import Self, cast
 
 import torch
 from torch import nn
@@ -13,7 +13,7 @@ from torch import nn
 from gemmbench.analysis import PathLike, opened
 from gemmbench.applying.dispatch import Dispatcher
 from gemmbench.applying.layer import AppliedLinear, Link
-from gemmbench.applying.winners import KEEP_TORCH, Shape, Winner, nearest, winners
+from gemmbench.applying.winners import KEEP_TORCH, Shape, Winner, extended, winners
 from gemmbench.device import Device
 from gemmbench.errors import InputError
 from gemmbench.measure.hardware import find_device
@@ -29,14 +29,14 @@ class Applied:
     """What `apply` did. It prints as a line for each shape, and a `with` block undoes it at its end."""
 
     replaced: dict[str, Mapping[int, Winner]] = field(default_factory=dict)
-    """For each layer's name, the `provider`, `config` and `saving_us` at each measured M."""
+    """For each layer's name, the `provider`, `config` and `saving_us` at each M that is ready."""
     kept: dict[str, str] = field(default_factory=dict)
     """For each other linear layer, why."""
     _layers: dict[str, nn.Linear] = field(default_factory=dict, repr=False)
 
     def saving_us(self, m: int) -> float:
-        """What the run predicts for one call of each replaced layer, by the nearest measured M."""
-        return sum(by_m[nearest(m, by_m)].saving_us or 0 for by_m in self.replaced.values())
+        """What the run predicts for one call of each replaced layer in a CUDA graph."""
+        return sum(by_m.get(m, KEEP_TORCH).saving_us or 0 for by_m in self.replaced.values())
 
     def undo(self) -> None:
         for name in self.replaced:
@@ -56,7 +56,11 @@ class Applied:
         lines: dict[str, list[str]] = defaultdict(list)
         for name, by_m in self.replaced.items():
             layer = self._layers[name]
-            choices = ", ".join(f"{winner.provider} at M={m}" for m, winner in by_m.items())
+            eager = cast(AppliedLinear, layer).link.dispatcher.eager
+            choices = ", ".join(
+                f"{winner.provider} at M={m}" + " in graphs" * (winner != KEEP_TORCH and m not in eager)
+                for m, winner in by_m.items()
+            )
             bias = "" if layer.bias is None else "; the bias takes a second kernel"
             lines[f"{_shape(layer)}: {choices}{bias}"].append(name)
         for name, reason in self.kept.items():
@@ -71,13 +75,21 @@ class Applied:
 
 
 def apply(
-    model: nn.Module, run: Run | PathLike, providers: str | Sequence[ProviderLike] | None = None
+    model: nn.Module,
+    run: Run | PathLike,
+    providers: str | Sequence[ProviderLike] | None = None,
+    *,
+    tokens: Iterable[int] = (),
 ) -> Applied:
-    """Give each 16-bit `nn.Linear` the run's winner for the nearest measured M, for inference.
+    """Give each 16-bit `nn.Linear` the run's winner at each measured M, for inference.
 
+    All is compiled here. `tokens` are more values of M to get ready; any other stays with torch.
     `providers` limits the choice, and supplies any of the run's that cannot be imported by name.
     """
     run, applied = opened(run), Applied()
+    tokens = list(tokens)
+    if strange := [m for m in tokens if not isinstance(m, int) or m < 1]:
+        raise InputError(f"tokens must be positive whole numbers, not {strange[0]!r}")
     sources = _sources(run, providers)
     measured = winners(run, sources)
     layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, nn.Linear)}
@@ -95,10 +107,9 @@ def apply(
     load = cache(lambda name, device: _load(name, sources[name], run, device))
     links: dict[str, Link] = {}  # nothing changes until every kernel is ready
     for (shape, device), group in alike.items():
-        by_m, weight = measured.get(shape, {}), next(iter(group.values())).weight
+        by_m, weight = extended(measured.get(shape, {}), tokens), next(iter(group.values())).weight
         names = {winner.provider for winner in by_m.values() if winner != KEEP_TORCH}
-        dispatcher = Dispatcher(shape, device, by_m, {name: load(name, device) for name in names})
-        dispatcher.prepare(weight)
+        dispatcher = Dispatcher(shape, device, by_m, {name: load(name, device) for name in names}, weight)
         if all(winner == KEEP_TORCH for winner in dispatcher.winners.values()):
             reason = f"nothing beat it at {shape}" if by_m else f"{shape} was not measured"
             applied.kept |= dict.fromkeys(group, reason)

@@ -1,7 +1,7 @@
 """Which provider a run found fastest for a linear layer, at each M."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from gemmbench.plugins.specs import BASELINE
@@ -31,6 +31,8 @@ class Winner(NamedTuple):
     config: Config
     saving_us: float | None
     """Over torch, for one call; None if the run has no time for torch."""
+    latency_us: float | None = None
+    """None at an M that was not measured."""
 
 
 KEEP_TORCH = Winner(BASELINE, {}, 0.0)
@@ -45,6 +47,12 @@ def winners(run: Run, allowed: Collection[str]) -> dict[Shape, dict[int, Winner]
         if shape.dtype in ("fp16", "bf16") and problem == shape.problem(problem.m):
             found[shape][problem.m] = _winner(result)
     return {shape: dict(sorted(by_m.items())) for shape, by_m in found.items()}
+
+
+def extended(by_m: Mapping[int, Winner], tokens: Iterable[int]) -> dict[int, Winner]:
+    """With more values of M. Each gets the nearest winner, which chooses its own config there."""
+    more = {m: by_m[nearest(m, by_m)]._replace(config={}, latency_us=None) for m in tokens if by_m}
+    return dict(sorted((more | dict(by_m)).items()))
 
 
 def nearest(m: int, measured: Collection[int]) -> int:
@@ -62,7 +70,8 @@ def _usable(row: Row, allowed: Collection[str]) -> bool:
 def _winner(result: CaseResult) -> Winner:
     best, baseline = result.ranking[0], result.rows.get(BASELINE)
     if baseline is None:
-        return Winner(best["provider"], parse_config(best["config"]), None)
+        return Winner(best["provider"], parse_config(best["config"]), None, best["latency_us"])
     if not (best["ci_high_us"] and baseline["ci_low_us"] and best["ci_high_us"] < baseline["ci_low_us"]):
         return KEEP_TORCH
-    return Winner(best["provider"], parse_config(best["config"]), baseline["latency_us"] - best["latency_us"])
+    saving = baseline["latency_us"] - best["latency_us"]
+    return Winner(best["provider"], parse_config(best["config"]), saving, best["latency_us"])

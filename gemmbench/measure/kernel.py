@@ -36,15 +36,12 @@ class Kernel:
             configs = provider.configs(problem, device)
             return list(map(dict, configs[: max(1, provider.contenders) if contend else None])) or [{}]
 
-    def setup_as_guest(self) -> "Kernel":
-        """In the user's own process, whose settings are theirs."""
+    def setup(self, guest: bool = False) -> "Kernel":
+        """A `guest` is in the user's own process, whose settings are theirs."""
         with self.scope.active():
             self.provider.setup(self.problem, self.device, self.config)
-        return self
-
-    def setup(self) -> "Kernel":
-        self.setup_as_guest()
-        lift_recompile_limit()
+        if not guest:
+            lift_recompile_limit()
         return self
 
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
