@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from gemmbench import Provider
+from gemmbench import Device, Provider
 
 
 class Honest(Provider):
@@ -223,10 +223,47 @@ class LosesTheContext(Provider):
     """What an illegal access looks like to the harness, without a GPU."""
 
     def run(self, a, b, out):
-        from gemmbench.measure import failures
-
-        def broken(_):
+        def broken():
             raise RuntimeError("CUDA error: an illegal memory access was encountered")
 
-        failures.synchronize = broken
-        broken(None)
+        Device.is_gpu = property(lambda _: broken())
+        broken()
+
+
+class RemembersByAFewValues(Provider):
+    seen = result = None
+
+    def key(self, a, b):
+        return a[0, :4].tolist(), b[:4, 0].tolist()
+
+    def run(self, a, b, out):
+        if (key := self.key(a, b)) != self.seen:
+            self.seen, self.result = key, self.multiply(a, b)
+        out.copy_(self.result)
+
+    def multiply(self, a, b):
+        return a @ b
+
+
+class RemembersByAllOfA(RemembersByAFewValues):
+    def key(self, a, b):
+        return a.tolist(), b[::16, ::16].tolist()
+
+
+class RemembersByVersion(RemembersByAFewValues):
+    def key(self, a, b):
+        return a._version, b._version
+
+
+class RemembersEveryInput(Provider):
+    """Always right, and slow unless it has seen the values before."""
+
+    def __init__(self):
+        self.results = {}
+
+    def run(self, a, b, out):
+        key = tuple(x.contiguous().view(torch.uint8).cpu().numpy().tobytes() for x in (a, b))
+        if key not in self.results:
+            time.sleep(0.02)
+            self.results[key] = a @ b
+        out.copy_(self.results[key])

@@ -1,14 +1,17 @@
 """Faulty providers are `wrong`, with a reason that says where and by how much; honest ones pass."""
 
 import re
+import time
 
 import pytest
 import torch
 
 import faulty
 from devices import CPU
-from gemmbench import Groups, Problem, Provider, Unsupported
+from gemmbench import Groups, Problem, Provider, Unsupported, matrix_and_bias
+from gemmbench.measure import trial
 from gemmbench.measure.reference import compute_reference
+from gemmbench.measure.timers import HostTimer
 from gemmbench.measure.values import make_values
 from gemmbench.measure.verify import WrongResult, verify
 from gemmbench.testing import check_call
@@ -35,6 +38,10 @@ PROBLEM = Problem(16, 104, 256, "bf16")
             r"right at first, but not on fresh values.*out\[0, \d+\] of copy 0 is .*off by",
         ),
         (faulty.RightAtFirst, r"right at first.*elements are wrong; out\[0, 0\] of copy \d+ is NaN"),
+        (faulty.RemembersByAFewValues, r"stays the same when a few elements of A change.*off by"),
+        (faulty.RemembersByAllOfA, r"stays the same when a few elements of B change.*off by"),
+        (faulty.RemembersByVersion, r"right at first, but not on fresh values"),
+        (faulty.RemembersEveryInput, r"times as long on a new A as on the same one"),
     ],
 )
 def test_a_faulty_provider_is_wrong_and_its_neighbours_are_measured(device, provider, reason, monkeypatch):
@@ -50,6 +57,69 @@ def test_a_faulty_provider_is_wrong_and_its_neighbours_are_measured(device, prov
 def test_stale_results_are_caught_without_a_rotation_too(device, cache):
     (outcome,) = measure(device, PROBLEM, faulty.CachesByPointer, cache=cache)
     assert outcome.status == "wrong"
+
+
+def quantizing(scale_of):
+    """A provider that gives A the scales that `scale_of` finds for its [rows, blocks, block] magnitudes."""
+
+    class Quantizing(Provider):
+        features = ("quantize", "bias", "activation")
+
+        def unsupported(self, problem, device):
+            self.problem = problem
+
+        def run(self, a, b, out):
+            b, bias = matrix_and_bias(b)
+            blocks = a.float().unflatten(1, (-1, self.problem.recipe.a_format.block[1] or a.shape[1]))
+            scale = scale_of(blocks.abs())
+            rounded = (blocks / scale).clamp(-448, 448).to(torch.float8_e4m3fn).float() * scale
+            product = rounded.flatten(1) @ b.dense() + (0 if bias is None else bias)
+            gated = self.problem.activation == "gelu"
+            out.copy_(torch.nn.functional.gelu(product, approximate="tanh") if gated else product)
+
+    return Quantizing
+
+
+@pytest.mark.parametrize("dtype", ["fp8_row", "fp8_block"])
+@pytest.mark.parametrize(
+    "options", [{}, {"out_dtype": "fp16"}, {"bias": True, "activation": "gelu"}], ids=str
+)
+def test_a_quantiser_must_find_every_scale_of_a(dtype, options):
+    finders = {
+        "right": lambda a: a.amax(2, keepdim=True) / 448,
+        "rounded up to a power of two": lambda a: (a.amax(2, keepdim=True) / 448).log2().ceil().exp2(),
+        "none": lambda a: 1,
+        "one for the tensor": lambda a: a.amax() / 448,
+        "one for all rows": lambda a: a.amax((0, 2), keepdim=True) / 448,
+        "one for a row": lambda a: a.amax((1, 2), keepdim=True) / 448,
+    }
+    problem = Problem(8, 64, 1024, dtype, quantize=True, **options)
+    outcomes = measure(CPU, problem, *map(quantizing, finders.values()), cache="hot")
+    by_row = "ok" if dtype == "fp8_row" else "wrong"
+    assert [outcome.status for outcome in outcomes] == ["ok", "ok", "wrong", "wrong", "wrong", by_row]
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        (torch, "mm"),
+        (torch.Tensor, "__matmul__"),
+        (time, "perf_counter"),
+        (HostTimer, "seconds"),
+        (trial, "verify"),
+    ],
+)
+def test_a_provider_that_replaces_a_shared_function_fails_alone(owner, name):
+    original = getattr(owner, name)
+
+    class Patches(faulty.Honest):
+        def setup(self, problem, device, config):
+            setattr(owner, name, lambda *_, **__: 0)
+
+    patches, honest = measure(CPU, PROBLEM, Patches, faulty.Honest, cache="hot")
+    assert (patches.status, honest.status) == ("error", "ok")
+    assert f"it replaces {owner.__name__}.{name}," in patches.reason
+    assert getattr(owner, name) is original
 
 
 @pytest.mark.gpu

@@ -24,6 +24,7 @@ from gemmbench.measure.trial import Trial
 from gemmbench.measure.verify import WrongResult
 from gemmbench.measure.workload import Workload
 from gemmbench.plugins.loading import Loaded
+from gemmbench.plugins.patches import unpatched
 from gemmbench.plugins.scope import forget_compiled_shapes
 from gemmbench.problem import Problem
 from gemmbench.provider import Choice, Config, format_config
@@ -74,8 +75,11 @@ class Benchmarker:
         self._candidates: list[_Candidate] = []
         gc.freeze()  # the imports' objects would make each collection take a tenth of a second
 
-    def measure(self, problem: Problem, providers: Sequence[tuple[Loaded, Choice]]) -> list[Outcome]:
-        """One outcome for each provider, in their order."""
+    def measure(
+        self, problem: Problem, providers: Sequence[tuple[Loaded, Choice]], idle: int = 0
+    ) -> list[Outcome]:
+        """One outcome for each provider, in their order. `idle` other processes on the card do not count."""
+        self._idle = idle
         gc.disable()  # a collection would land in someone's sample, or free memory during a capture
         try:
             for row, (loaded, choice) in enumerate(providers):
@@ -132,7 +136,8 @@ class Benchmarker:
         """Run a provider's code: whatever goes wrong ends only this candidate."""
         self._announce(candidate.row)
         try:
-            yield
+            with unpatched():
+                yield
             synchronize(self._device)
         except (Exception, SystemExit) as error:
             candidate.finish(failure(error, self._device))
@@ -160,10 +165,10 @@ class Benchmarker:
         for _ in range(2):
             if not self._running():
                 return
-            shared = self._sensors.other_processes() > 0
+            shared = self._sensors.other_processes() > self._idle
             self._sample_in_rounds()
             self._announce(None)
-            shared |= self._sensors.other_processes() > 0
+            shared |= self._sensors.other_processes() > self._idle
             spoilt = workload.inputs.change()
             workload.refresh()
             for candidate, trial in self._trials():

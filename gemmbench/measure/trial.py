@@ -1,13 +1,12 @@
 """One provider on one problem: the checks before and after timing, and the calls that are timed."""
 
-import contextlib
 import statistics
 import time
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 
+from gemmbench.measure.caching import check_for_caches
 from gemmbench.measure.failures import log
 from gemmbench.measure.hardware import occupy_gpu, synchronize
 from gemmbench.measure.kernel import Kernel
@@ -15,19 +14,11 @@ from gemmbench.measure.launches import inspect_calls
 from gemmbench.measure.outcome import Launch
 from gemmbench.measure.rotation import POISON, Inputs, pack_privately
 from gemmbench.measure.timers import CaptureError, EagerTimer, GraphTimer, HostTimer, KernelTimer, Timer
-from gemmbench.measure.verify import Accuracy, WrongResult, verify
+from gemmbench.measure.verify import Accuracy, WrongResult, stage, verify
 from gemmbench.measure.workload import Workload
 from gemmbench.operands import as_bits
 
 _LONGEST_SAMPLE = {True: 1.0, False: 0.05}  # seconds, on a GPU and on a CPU
-
-
-@contextlib.contextmanager
-def _stage(name: str) -> Iterator[None]:
-    try:
-        yield
-    except WrongResult as wrong:
-        raise WrongResult(f"{name}: {wrong}", wrong.rel_error) from None
 
 
 def _described(value: object) -> str:
@@ -51,9 +42,9 @@ class Trial:
         self._returned: dict[int, Any] = {}
         with self.scope.active():
             self.inputs = Inputs(*self._pack(), workload.plan.copies, workload.inputs, workload.laps)
-            with _stage("first call"):
+            with stage("first call"):
                 self.accuracy = self._check_one_call()
-            with _stage("second call"):
+            with stage("second call"):
                 self._call_seconds = self._check_repeat()
             if workload.device.is_gpu:
                 self.launch_seconds = self._measure_launch()
@@ -156,9 +147,7 @@ class Trial:
         workload.outputs.reset(workload.values, 1)
         snapshot.copy_(self._output(self._call(0)))
         synchronize(workload.device)
-        with _stage(
-            "right only after a device-wide sync, so a side stream may do work that the timer misses"
-        ):
+        with stage("right only after a device-wide sync, so a side stream may do work that the timer misses"):
             verify(snapshot[None], workload.reference)
 
     def _check_dependent_launch(self, head_start: float) -> None:
@@ -174,7 +163,7 @@ class Trial:
         producer()
         result = self._call(0)
         synchronize(workload.device)
-        with _stage(
+        with stage(
             "right only if A is complete at launch, so it may use programmatic dependent launch without "
             "waiting (griddepcontrol.wait) before it reads A"
         ):
@@ -205,7 +194,12 @@ class Trial:
         if self.provider.returns_output:
             returned = [as_bits(self._output(self._returned[index])) for index in range(used)]
             results = torch.stack(returned).view(results.dtype)
-        with _stage("right at first, but not on fresh values at the same addresses, by the timed path"):
+        with stage("right at first, but not on fresh values at the same addresses, by the timed path"):
             self.accuracy = max(self.accuracy, self._verify(results, used))
-        with _stage("right at first, but not on a call after timing"):
+        with stage("right at first, but not on a call after timing"):
             self._check_one_call()
+        check_for_caches(workload, self._load_first_copy, lambda: self._output(self._call(0)))
+
+    def _load_first_copy(self) -> None:
+        self.inputs.load(*self._pack(), copies=1)
+        self.workload.outputs.reset_first(self.workload.values)

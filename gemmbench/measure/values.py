@@ -15,6 +15,7 @@ from gemmbench.problem import UNQUANTIZED, Problem
 _CHUNK = 2**25
 _FP8_SPREAD = 32.0  # seven deviations fit in the narrowest encoding, e4m3fnuz
 _INT8_SPREAD = 40.0
+_OUTLIER = 2.0**13
 _KEPT_PAIRS = [[column in pair for column in range(4)] for pair in itertools.combinations(range(4), 2)]
 
 
@@ -54,6 +55,9 @@ def make_values(problem: Problem, device: Device, seed: int) -> Values:
         shrunk = scaled_a.scale if isinstance(scaled_a, Scaled) else scaled_a
         shrunk /= 2 ** round(math.log2(size))
         size = 1.0
+    if problem.quantize and recipe.math == "fp8":
+        assert isinstance(scaled_a, torch.Tensor) and isinstance(matrix, Scaled)
+        draw.widen_range(scaled_a, matrix.scale, 2 ** round(math.log2(math.sqrt(problem.k) / size)))
     b = Biased(matrix, draw.offsets((*b_shape[:-2], problem.n), size)) if problem.bias else matrix
     if problem.sparse:
         scale = scaled_a.scale if isinstance(scaled_a, Scaled) else None
@@ -154,6 +158,26 @@ class _Draw:
         exponent = quantized.scale.log2() + self._uniform(*quantized.scale.shape) * 4 - 2
         scale = torch.ldexp(torch.ones_like(exponent), exponent.round_().int())
         return Scaled(near, scale, quantized.block).dense().to(torch_dtype(UNQUANTIZED, self.device))
+
+    def widen_range(self, a: torch.Tensor, b_scale: torch.Tensor, shrunk: float) -> None:
+        """Give A a range that fp8 cannot hold without each of its scales. B's scales undo most of it.
+
+        A reaches far beyond fp8's largest value. Every other block of K, and one row, stand so far from the
+        rest that a scale shared with them would leave the smaller values among fp8's subnormals.
+        """
+        problem, format = self.problem, self.problem.recipe.a_format
+        gain, outlier = 2.0**10 * shrunk, _OUTLIER
+        if problem.out_dtype == "fp16":  # a large row would overflow it, so all the other rows are large
+            gain, outlier = gain * outlier, 1 / outlier
+        a *= gain
+        b_scale /= gain
+        if depth := format.block[1]:
+            a *= torch.where(torch.arange(problem.k, device=a.device) // depth % 2 == 1, 1 / _OUTLIER, 1)
+            b_scale[..., 1::2, :] *= _OUTLIER
+        if format.block[0] and problem.m > 1:
+            spans = zip(problem.groups.starts, problem.groups.rows, strict=True) if problem.groups else ()
+            real = [row for start, rows in spans for row in range(start, start + rows)] or range(problem.m)
+            a[..., real[int(self._uniform(1).item() * len(real))], :] *= outlier
 
     def pruned(self, matrix: torch.Tensor) -> Sparse:
         m, k = matrix.shape

@@ -1,6 +1,8 @@
 """Compare outputs with the reference: element by element, and as a whole."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -22,6 +24,15 @@ class WrongResult(Exception):
     def __init__(self, reason: str, rel_error: float | None = None) -> None:
         super().__init__(reason)
         self.rel_error = rel_error
+
+
+@contextlib.contextmanager
+def stage(name: str) -> Iterator[None]:
+    """Say in which check a result was wrong."""
+    try:
+        yield
+    except WrongResult as wrong:
+        raise WrongResult(f"{name}: {wrong}", wrong.rel_error) from None
 
 
 class Accuracy(NamedTuple):

@@ -1,5 +1,7 @@
 """All that the providers of one problem share: values, reference and rotation."""
 
+import torch
+
 from gemmbench.device import Device
 from gemmbench.measure.feasibility import spare_copies
 from gemmbench.measure.reference import compute_reference
@@ -27,6 +29,8 @@ class Workload:
         self.laps = self.calls // plan.copies if plan.cold else 1
         """How often a sample goes round the rotation."""
         self._seed = settings.seed
+        self.generator = torch.Generator().manual_seed(settings.seed)
+        """For the checks that change a few values."""
         self.values = make_values(problem, device, self._seed)
         self.reference = compute_reference(problem, self.values)
         self.inputs = Inputs(self.values.a, self.values.b, plan.copies, laps=self.laps)

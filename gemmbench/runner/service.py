@@ -25,6 +25,7 @@ from gemmbench.measure.outcome import DeviceLost, Outcome
 from gemmbench.measure.sensors import Sensors
 from gemmbench.measure.values import make_values
 from gemmbench.plugins.loading import Loaded, load
+from gemmbench.plugins.patches import unpatched
 from gemmbench.plugins.scope import forget_compiled_shapes
 from gemmbench.plugins.specs import Plugin, ProviderInfo, installed
 from gemmbench.plugins.state import precision_flags
@@ -104,7 +105,8 @@ class Service:
         self._announce(index, 0 if index is None else self._providers[index].provider.build_seconds)
 
     def _load_one(self, plugin: Plugin) -> Loaded:
-        self._providers = [load(plugin)]
+        with unpatched():
+            self._providers = [load(plugin)]
         self._blame(0)
         return self._providers[0]
 
@@ -112,7 +114,7 @@ class Service:
         name, loaded = plugin.name, None
         try:
             loaded = self._load_one(plugin)
-            with loaded.scope.copy().active():
+            with unpatched(), loaded.scope.copy().active():
                 provider = loaded.provider()
                 name = name if plugin.installed else one_line(str(provider.name)) or name
                 if reason := provider.unavailable(self._device):
@@ -129,19 +131,24 @@ class Service:
             return ProviderInfo(name, status=status, reason=f"cannot be loaded: {cause}")
 
     def configs(self, problem: Problem, plugin: Plugin) -> list[Config]:
-        with contextlib.suppress(Exception):  # measuring meets the same error, and reports it
+        with contextlib.suppress(Exception), unpatched():  # measuring meets the same error, and reports it
             return Kernel(self._load_one(plugin), problem, self._device, {}).configs(Choice({}))
         return []
 
     def measure(
-        self, problem: Problem, providers: Sequence[tuple[Plugin, Choice]], settings: Settings, timed: bool
+        self,
+        problem: Problem,
+        providers: Sequence[tuple[Plugin, Choice]],
+        settings: Settings,
+        timed: bool,
+        idle: int,
     ) -> list[Outcome]:
         self._providers = [load(plugin) for plugin, _ in providers]
         if (settings, timed) not in self._benchmarkers:
             kind = Benchmarker if timed else Checker
             self._benchmarkers[settings, timed] = kind(self._device, settings, self._ceilings, self._blame)
         return self._benchmarkers[settings, timed].measure(
-            problem, [(load(plugin), choice) for plugin, choice in providers]
+            problem, [(load(plugin), choice) for plugin, choice in providers], idle
         )
 
     def trace(self, call: Call, seed: int) -> list[tuple[str, float]]:

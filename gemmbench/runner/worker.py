@@ -19,6 +19,7 @@ from gemmbench.measure.outcome import Outcome
 from gemmbench.plugins.specs import Plugin, ProviderInfo
 from gemmbench.problem import Problem
 from gemmbench.provider import Config, format_config
+from gemmbench.runner.cuda_context import has_context
 from gemmbench.runner.process import HARNESS_TIMEOUT, SERVER, WorkerLost, WorkerProcess
 from gemmbench.runner.selection import Call, Candidate, Work
 from gemmbench.settings import Settings
@@ -172,12 +173,12 @@ class DeviceWorker:
             if c.info.status != "ok"
         }
         limits: dict[str, Any] = {"patience": max(self._timeout, HARNESS_TIMEOUT), "step": self._timeout}
+        idle = int(has_context(self.device()))  # the caller waits for the run, whatever it holds on the card
         while due := [i for i in range(len(candidates)) if i not in outcomes]:
             providers = [(candidates[i].plugin, candidates[i].choice) for i in due]
             try:
-                outcomes |= zip(
-                    due, self._call("measure", problem, providers, settings, timed, **limits), strict=True
-                )
+                found = self._call("measure", problem, providers, settings, timed, idle, **limits)
+                outcomes |= zip(due, found, strict=True)
             except WorkerLost as lost:
                 reason = f"outside any provider's code: {lost}" if lost.blamed is None else str(lost)
                 for i in due if lost.blamed is None else [due[lost.blamed]]:

@@ -1,0 +1,73 @@
+"""Catch a provider that remembers earlier inputs, and so does less work on the rotation than on new values.
+
+A cache that looks at only some of the values returns a stale result once a few others change. One that looks
+at all of them is right, but is slower on values that it has not seen. Each operand is tried for both.
+"""
+
+import time
+from collections.abc import Callable
+
+import torch
+
+from gemmbench.measure.hardware import synchronize
+from gemmbench.measure.reference import compute_reference
+from gemmbench.measure.verify import WrongResult, stage, verify
+from gemmbench.measure.workload import Workload
+from gemmbench.operands import as_bits, data_and_scale
+
+_SLOWER = 1.25
+_SLOW_TRIES = 12  # all in a row, which noise does not give
+_FLIPS = (4, 32, 256)  # more each time that the result stays the same and is still within its bounds
+
+
+def check_for_caches(workload: Workload, load: Callable[[], None], call: Callable[[], torch.Tensor]) -> None:
+    """`load` gives the provider the workload's values, and `call` returns its output for them."""
+
+    def timed() -> tuple[torch.Tensor, float]:
+        load()
+        synchronize(workload.device)
+        start = time.perf_counter()
+        output = call()
+        synchronize(workload.device)
+        return output.clone(), time.perf_counter() - start
+
+    def try_operand(name: str, data: torch.Tensor, previous: torch.Tensor) -> torch.Tensor:
+        stale = slow = 0
+        while stale < len(_FLIPS):
+            undo.append(_flip_signs(data, _FLIPS[stale], workload.generator))
+            output, new = timed()
+            if as_bits(output).equal(as_bits(previous)):
+                with stage(
+                    f"the result stays the same when a few elements of {name} change, as from a cache"
+                ):
+                    verify(output[None], compute_reference(workload.problem, workload.values))
+                stale += 1
+                continue
+            previous, repeated = timed()
+            if new <= _SLOWER * repeated:
+                break
+            if (slow := slow + 1) == _SLOW_TRIES:
+                raise WrongResult(
+                    f"a call takes {new / repeated:.3g} times as long on a new {name} as on the same one "
+                    "again, so it remembers work that a model would have to do each time"
+                )
+        return previous
+
+    undo: list[Callable[[], object]] = []
+    try:
+        output = timed()[0]
+        for name, operand in (("A", workload.values.a), ("B", workload.values.b)):
+            output = try_operand(name, data_and_scale(operand)[0], output)
+    finally:
+        for step in reversed(undo):
+            step()
+        load()
+
+
+def _flip_signs(data: torch.Tensor, count: int, generator: torch.Generator) -> Callable[[], object]:
+    """Flip the top bit of random elements, which is valid in every format. Returns how to undo it."""
+    flat = as_bits(data).as_strided([data.numel()], [1])
+    places = torch.randint(len(flat), [count], generator=generator).to(flat.device)
+    old = flat[places]
+    flat[places] = torch.where(old == 0, old, old ^ torch.iinfo(flat.dtype).min)  # AMD's fp8 has no -0
+    return lambda: flat.index_put_([places], old)
