@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from gemmbench.report.dashboard_site import Site
 
 PathLike = str | os.PathLike[str]
-opened = load_run
 
 
 def whole_baseline(baseline: "RunLike | None") -> Run | None:

@@ -10,7 +10,6 @@ from typing import Self, cast
 import torch
 from torch import nn
 
-from gemmbench.analysis import PathLike, opened
 from gemmbench.applying.dispatch import Dispatcher
 from gemmbench.applying.layer import AppliedLinear, Link
 from gemmbench.applying.winners import KEEP_TORCH, Shape, Winner, extended, winners
@@ -19,7 +18,7 @@ from gemmbench.errors import InputError
 from gemmbench.measure.hardware import find_device
 from gemmbench.plugins.loading import Loaded, load_here
 from gemmbench.plugins.specs import ProviderLike, listed, row_name
-from gemmbench.store.reader import Run
+from gemmbench.store.reader import Run, RunLike, load_run
 
 _DTYPES = {torch.float16: "fp16", torch.bfloat16: "bf16"}
 
@@ -76,7 +75,7 @@ class Applied:
 
 def apply(
     model: nn.Module,
-    run: Run | PathLike,
+    run: RunLike,
     providers: str | Sequence[ProviderLike] | None = None,
     *,
     tokens: Iterable[int] = (),
@@ -86,7 +85,7 @@ def apply(
     All is compiled here. `tokens` are more values of M to get ready; any other stays with torch.
     `providers` limits the choice, and supplies any of the run's that cannot be imported by name.
     """
-    run, applied = opened(run), Applied()
+    run, applied = load_run(run), Applied()
     tokens = list(tokens)
     if strange := [m for m in tokens if not isinstance(m, int) or m < 1]:
         raise InputError(f"tokens must be positive whole numbers, not {strange[0]!r}")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gemmbench.plugins.specs import BASELINE
 from gemmbench.problem import Problem
 from gemmbench.provider import Config, parse_config
-from gemmbench.report.case_results import CaseResult, case_results
+from gemmbench.report.case_results import CaseResult, beats, case_results
 from gemmbench.store.reader import Run
 from gemmbench.store.table import Row
 
@@ -71,7 +71,7 @@ def _winner(result: CaseResult) -> Winner:
     best, baseline = result.ranking[0], result.rows.get(BASELINE)
     if baseline is None:
         return Winner(best["provider"], parse_config(best["config"]), None, best["latency_us"])
-    if not (best["ci_high_us"] and baseline["ci_low_us"] and best["ci_high_us"] < baseline["ci_low_us"]):
+    if not beats(best, baseline):
         return KEEP_TORCH
     saving = baseline["latency_us"] - best["latency_us"]
     return Winner(best["provider"], parse_config(best["config"]), saving, best["latency_us"])
