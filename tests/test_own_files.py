@@ -47,16 +47,34 @@ def test_overwriting_removes_the_old_plots_and_report_and_nothing_of_the_users(r
     assert mine.items() <= left.items()
 
 
-def test_plots_of_the_first_release_are_told_from_the_users(run, out):
+def test_a_run_without_a_record_of_its_plots_loses_no_picture(run, out):
     shutil.copytree(V1 / "run", out, dirs_exist_ok=True)
     (out / "plots").mkdir()
-    sizes = {"released-fp16": (6.5, 6.2), "released-2": (10, 2), "released": (3, 3), "mine": (10, 2)}
-    for name, size in sizes.items():
-        Figure(figsize=size).savefig(out / f"plots/{name}.png", dpi=100)
+    Figure(figsize=(10, 6)).savefig(out / "plots/released.png", dpi=100)
+    shutil.copy(write_plots(run)[0], out / "plots/released-fp16.png")
     (out / "report.html").write_text("mine")
+    before = contents(out / "plots")
     gemmbench.merge([run], out, overwrite=True, plots=False)
-    assert sorted(os.listdir(out / "plots")) == ["mine.png", "released.png"]
-    assert (out / "report.html").read_text() == "mine"
+    assert (contents(out / "plots"), (out / "report.html").read_text()) == (before, "mine")
+
+
+def test_a_plot_that_was_edited_or_copied_to_a_name_like_ours_stays(run, out):
+    (plot,) = write_plots(gemmbench.merge([run], out))
+    shutil.copy(plot, out / "plots/made-up-128.png")
+    plot.write_bytes(plot.read_bytes() + b"annotated")
+    mine = contents(out / "plots")
+    gemmbench.merge([run], out, overwrite=True)
+    assert contents(out / "plots").keys() - mine.keys() == {"made-up-2.png"}
+    gemmbench.merge([run], out, overwrite=True, plots=False)
+    assert contents(out / "plots") == mine
+
+
+def test_the_dashboard_removes_its_outdated_page_but_not_a_dated_copy(run, out):
+    gemmbench.dashboard(run.path, out)
+    (page,) = set(out.glob("*.html")) - {out / "index.html"}
+    copy = shutil.copy(page, out / "before-20250131.html")
+    gemmbench.dashboard(V1 / "run", out)
+    assert (page.exists(), copy.exists()) == (False, True)
 
 
 def test_plotting_again_replaces_the_earlier_plots(run):

@@ -67,6 +67,8 @@ def write_site(root: Path, out: Path, threshold: float, baseline: Run | None) ->
     entries = [found for card in cards for found in card["open"]]
     # A site gets published, so it names runs from the history's folder on.
     named = [reason.replace(f"{root}/", "") for reason in damaged]
+    # The earlier front page is the record of which pages are ours; a copy under another name is not in it.
+    earlier = set(re.findall(r'href="([\w.+-]+\.html)', head(out / "index.html", -1)))
     index = write_page(
         out / "index.html",
         "index.html",
@@ -77,21 +79,11 @@ def write_site(root: Path, out: Path, threshold: float, baseline: Run | None) ->
         headline=headline,
     )
     write_atomically({out / "status.json": status_text({"state": state, "open": entries, "skipped": named})})
-    current = {card["page"] for card in cards}
-    for page in out.glob("*.html"):
-        if page.name not in current and _is_history_page(page):
-            remove(page)
+    for name in earlier - {index.name, *(card["page"] for card in cards)}:
+        if is_page(out / name):
+            remove(out / name)
     runs = {run.path for history in histories for run in history.runs if run.readable}
     return Site(index, len(runs), damaged, entries, state, headline)
-
-
-def _is_history_page(path: Path) -> bool:
-    """Not a run's report, nor a copy that the user has given a name."""
-    return (
-        bool(re.search(r"-[0-9a-f]{8}$", path.stem))
-        and is_page(path)
-        and '<a href="index.html">All GPUs and suites</a>' in head(path, 2**16)
-    )
 
 
 def _write_history(

@@ -1,9 +1,9 @@
 """A run's plots: curves against M where a shape has several, and bars for the rest."""
 
+import contextlib
 import hashlib
 import io
 import itertools
-import os
 import textwrap
 import warnings
 from collections import defaultdict
@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from gemmbench.files import remove, write_atomically
 from gemmbench.report import charts
 from gemmbench.report.case_results import CaseResult, case_results
 from gemmbench.report.conditions import method_text
@@ -23,17 +22,10 @@ from gemmbench.report.dtype_text import UNQUANTISED
 from gemmbench.report.figures import bars_figure, curves_figure, totals_figure
 from gemmbench.report.totals import step_totals
 from gemmbench.report.wording import flags_text
-from gemmbench.store.ownership import (
-    PLOT_METADATA,
-    PLOTS,
-    dtypes_title,
-    own_plots,
-    plot_stem,
-    plot_title,
-    totals_title,
-)
+from gemmbench.store.ownership import PLOT_METADATA, dtypes_title, plot_title, totals_title
 from gemmbench.store.reader import Run
 from gemmbench.store.table import Row
+from gemmbench.store.writer import RunWriter
 
 _PALETTE = (
     "#0072b2",
@@ -76,20 +68,11 @@ def dtype_colours(choices: Sequence[DtypeChoice]) -> Colours:
 
 def write_plots(run: Run) -> list[Path]:
     """Write PNGs into the run's `plots/`, in place of its earlier ones and beside any of the user's."""
-    earlier = own_plots(run.path)
-    pngs: dict[Path, bytes] = {}
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        for title, figure in itertools.islice(figures(run), _MOST_FIGURES):
-            stem = plot_stem(title)
-            names = (f"{stem}-{number}.png" if number > 1 else f"{stem}.png" for number in itertools.count(1))
-            paths = (run.path / PLOTS / name for name in names)
-            free = (p for p in paths if p not in pngs and (p in earlier or not os.path.lexists(p)))
-            pngs[next(free)] = _png(figure)
-    write_atomically(pngs, "The rows are all saved")
-    for path in set(earlier).difference(pngs):
-        remove(path)
-    return list(pngs)
+        pictures = [(title, _png(figure)) for title, figure in itertools.islice(figures(run), _MOST_FIGURES)]
+    with contextlib.closing(RunWriter(run.path)) as writer:
+        return writer.replace_plots(pictures)
 
 
 def figures(run: Run) -> Iterator[tuple[str, Figure]]:

@@ -69,6 +69,7 @@ class _Manifest(BaseModel):
     device: _Device
     environment: dict[str, Any]
     providers: list[_Provider]
+    plots: dict[str, str] = {}
 
 
 def now() -> str:

@@ -1,8 +1,8 @@
 """Which files in a run's folder gemmbench wrote. It deletes and replaces no others."""
 
+import hashlib
 import os
 import re
-import struct
 from pathlib import Path
 
 from gemmbench.errors import InputError
@@ -57,21 +57,20 @@ def plot_stem(title: str) -> str:
     return re.sub(r"[^a-z0-9_]+", "-", title.lower()).strip("-")[:100] or "plot"
 
 
+def digest(picture: bytes) -> str:
+    return hashlib.sha256(picture).hexdigest()
+
+
 def own_plots(folder: Path) -> list[Path]:
-    """They have a name that the run's cases give, so a copy under another name is the user's."""
+    """Those that run.json records, by name and content. One that was copied or edited is the user's."""
     try:
-        cases = [Case.from_dict(case) for case in load_manifest(folder)["suite"]["cases"]]
+        recorded = load_manifest(folder).get("plots", {})
     except InputError:
         return []
-    stems = {
-        plot_stem(title)
-        for case in cases
-        for title in (case.suite, dtypes_title(case.suite), totals_title(case.suite), plot_title(case))
-    }
     return [
         path
         for path in (folder / PLOTS).glob("*.png")
-        if stems & {path.stem, re.sub(r"-\d{1,3}$", "", path.stem)} and path.is_file() and _drawn_by_us(path)
+        if path.name in recorded and path.is_file() and digest(read_bytes(path)) == recorded[path.name]
     ]
 
 
@@ -80,11 +79,3 @@ def check_picture(path: Path) -> None:
         raise InputError(f"--picture takes a file whose name ends in .png, not {path}")
     if os.path.lexists(path) and not (path.is_file() and b"Software\0gemmbench" in read_bytes(path, 128)):
         raise not_ours(path, "picture", "--picture")
-
-
-def _drawn_by_us(png: Path) -> bool:
-    start = read_bytes(png, 128)
-    if b"Software\0Matplotlib" in start:  # release 0.1 left no mark, but drew in only two sizes
-        width, height = struct.unpack(">II", start[16:24])
-        return width == 1000 or height == 620
-    return b"Software\0gemmbench" in start

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import itertools
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -10,8 +11,8 @@ from typing import Any
 
 from gemmbench.errors import GemmbenchError, InputError
 from gemmbench.files import append, remove, write_atomically
-from gemmbench.store.manifest import MANIFEST, RUN_FORMAT
-from gemmbench.store.ownership import PLOTS, WORKER_LOG, derived_files
+from gemmbench.store.manifest import MANIFEST, RUN_FORMAT, load_manifest
+from gemmbench.store.ownership import PLOTS, WORKER_LOG, derived_files, digest, own_plots, plot_stem
 from gemmbench.store.reader import RESULTS, SAMPLES, Run
 from gemmbench.store.table import COLUMNS, Row, RowKey, format_csv, row_key
 
@@ -46,7 +47,7 @@ class RunWriter:
     def start(self, manifest: dict[str, Any], runs: Sequence[Run] = ()) -> None:
         """Begin a run, with the rows of `runs`, in place of any that is here. The user's files stay."""
         outdated = derived_files(self.folder)
-        self._write_all(manifest, runs)
+        self._write_all({key: value for key, value in manifest.items() if key != "plots"}, runs)
         for path in outdated:
             remove(path)
             if path.parent == self.folder / PLOTS:
@@ -71,6 +72,21 @@ class RunWriter:
 
     def write_manifest(self, manifest: dict[str, Any]) -> None:
         write_atomically({self.folder / MANIFEST: _manifest_text(manifest)}, _GO_ON)
+
+    def replace_plots(self, pictures: Sequence[tuple[str, bytes]]) -> list[Path]:
+        """Write PNGs, named by their titles, in place of the run's earlier ones and beside the user's."""
+        earlier, pngs = own_plots(self.folder), dict[Path, bytes]()
+        for title, png in pictures:
+            stem = plot_stem(title)
+            names = (f"{stem}-{number}.png" if number > 1 else f"{stem}.png" for number in itertools.count(1))
+            paths = (self.folder / PLOTS / name for name in names)
+            pngs[next(p for p in paths if p not in pngs and (p in earlier or not os.path.lexists(p)))] = png
+        record = {"plots": {path.name: digest(png) for path, png in pngs.items()}}
+        manifest = _manifest_text(load_manifest(self.folder) | record)
+        write_atomically({**pngs, self.folder / MANIFEST: manifest}, "The rows are all saved")
+        for path in set(earlier).difference(pngs):
+            remove(path)
+        return list(pngs)
 
     def add(self, rows: Sequence[Row], samples: Samples, launches: Launches) -> None:
         """Samples go first, so that no row is ever without its own."""
