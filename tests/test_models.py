@@ -1,7 +1,6 @@
-"""Suites from model configs, as an install without transformers makes them, and their totals."""
+"""Suites from model configs, and their totals."""
 
 import json
-import sys
 from pathlib import Path
 
 import pytest
@@ -56,11 +55,6 @@ SMALL_MOE = SMALL | {
     "num_experts_per_tok": 2,
     "moe_intermediate_size": 128,
 }
-
-
-@pytest.fixture(autouse=True)
-def plain_install(monkeypatch):
-    monkeypatch.setitem(sys.modules, "transformers", None)
 
 
 @pytest.fixture
@@ -144,26 +138,12 @@ def test_token_counts_that_give_one_problem_do_not_add_up(imported):
     ]
 
 
-def test_what_cannot_be_modelled_is_named_and_not_guessed(imported):
-    text = {
-        **QWEN3_8B,
-        "model_type": "qwen3_5_text",
-        "layer_types": ["linear_attention", "full_attention"] * 18,
-    }
-    made = imported({"text_config": text, "vision_config": {"depth": 27}})
-    assert layers(made)["qkv"] == (2 * 4096 + 2048, 4096, 18)
-    assert made.warnings == [
-        "not modelled: the vision encoder",
-        "not modelled without transformers: the projections of 18 linear_attention layers; "
-        "pip install 'transformers>=5.17'",
-    ]
+def test_a_faulty_config_is_refused_with_its_cause(imported):
     for change, message in (
-        ({"model_type": "mamba"}, "the model_type 'mamba' needs transformers: pip install"),
-        ({"model_type": "qwen3_moe"}, "the number of experts is missing"),
         ({"model_type": None}, "model_type is missing"),
         ({"quantization_config": {"quant_algo": "FP8", "ignore": "lm_head"}}, "ignore must be a list"),
         ({"quantization_config": {"quant_algo": "FP8", "ignore": ["re:("]}}, "cannot read the pattern"),
-        ({"hidden_size": None}, "hidden_size is missing"),
+        ({"hidden_size": "wide"}, "hidden_size must be a whole number"),
     ):
         with pytest.raises(InputError, match=message):
             imported({**QWEN3_8B, **change})
@@ -357,16 +337,15 @@ def test_fused_adds_biases_the_activation_and_quantising(imported):
 
 
 def test_a_hub_id_fetches_only_config_files(tmp_path, monkeypatch):
-    hub = pytest.importorskip("huggingface_hub")
     asked = []
 
-    def download(repository, name, revision=None):
-        asked.append(name)
+    def download(repository, allow_patterns):
+        asked.append(allow_patterns)
         if repository != "acme/Small-1.5B":
             raise OSError("404")
-        return CASES / "sidecar" / name
+        return CASES / "sidecar"
 
-    monkeypatch.setattr(hub, "hf_hub_download", download)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     monkeypatch.chdir(tmp_path)
     made = import_suite("acme/Small-1.5B")
     assert (made.suite.name, dtypes(made)["o"]) == ("Small-1.5B", {"fp8": 4})
@@ -374,7 +353,7 @@ def test_a_hub_id_fetches_only_config_files(tmp_path, monkeypatch):
     for mistyped in ("acme/config.json", "models/small", "./acme/small"):
         with pytest.raises(InputError, match="No such file"):
             import_suite(mistyped)
-    assert asked == ["config.json", "hf_quant_config.json"]
+    assert asked == [["config.json", "*quant*.json"]]
     with pytest.raises(
         InputError, match="acme/other: no such file, and the hub did not give its config: 404"
     ):

@@ -1,15 +1,12 @@
 """Suites from the models that transformers builds."""
 
 import json
-import sys
 from pathlib import Path
 
 import pytest
+import transformers
 
-from gemmbench import InputError, import_suite
-from gemmbench.importers.model_plain import MODEL_TYPES
-
-transformers = pytest.importorskip("transformers")
+from gemmbench import InputError, Problem, import_suite
 
 CASES = Path(__file__).parent / "fixtures/import"
 SIZES = {
@@ -37,12 +34,6 @@ def imported(tmp_path):
     return load
 
 
-@pytest.fixture(params=["transformers", "plain"])
-def either_install(request, monkeypatch):
-    if request.param == "plain":
-        monkeypatch.setitem(sys.modules, "transformers", None)
-
-
 def layers(made):
     return {case.label: (case.problem.n, case.problem.k, case.count) for case in made.suite.cases}
 
@@ -58,13 +49,13 @@ def layers(made):
         ("fp8_dynamic.json", "fp8_row", {"lm_head": (1024, 256, 1)}),
     ],
 )
-def test_heads_and_dtypes(either_install, name, dtype, head):
+def test_heads_and_dtypes(name, dtype, head):
     made = import_suite(CASES / name, tokens=[4])
     assert layers(made) == DENSE | head
     assert [case.problem.dtype for case in made.suite.cases] == [dtype] * 4 + ["bf16"]
 
 
-def test_experts_under_another_key(either_install):
+def test_experts_under_another_key():
     made = import_suite(CASES / "moe_other_key.json", tokens=[4])
     expected = {"gate_up": (1024, 256, 1), "down": (256, 512, 1), "router": (8, 256, 3)}
     for kind in ("experts", "shared"):
@@ -79,19 +70,66 @@ def test_a_default_is_used_and_named():
     assert made.warnings == ["not in the config, so transformers' defaults are used: vocab_size 262208"]
 
 
-@pytest.mark.parametrize("kind", sorted(MODEL_TYPES - {"deepseek_v32"}))
-def test_the_plain_rules_agree_with_transformers(imported, monkeypatch, kind):
-    config = SIZES | {"model_type": kind, "layer_types": ["full_attention"] * 2}
-    if kind.startswith(("deepseek", "kimi")):
-        config = LATENT | {"model_type": kind, "architectures": ["DeepseekV3ForCausalLM"]}
-    elif kind in ("mixtral", "qwen3_moe"):
-        config |= ROUTED
-    elif "moe" in kind or kind == "qwen3_next":
-        config |= ROUTED | {"shared_expert_intermediate_size": 64}
-    built = imported(config, tp=4)
-    assert not any("own rules" in warning for warning in built.warnings)
-    monkeypatch.setitem(sys.modules, "transformers", None)
-    assert layers(imported(config, tp=4)) == layers(built)
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"hidden_act": "novel"},
+        {"rope_scaling": {"rope_type": "novel"}},
+        {"pad_token_id": 5000},
+        {"hidden_size": "256", "intermediate_size": 512.0},
+        {"attention_bias": None},
+    ],
+)
+def test_a_key_that_transformers_refuses_changes_no_layer(imported, change):
+    config = SIZES | {"model_type": "llama"}
+    made = imported(config | change)
+    assert layers(made) == layers(imported(config))
+    assert made.warnings[0].startswith("built only from the keys that shape a weight, because transformers")
+
+
+def test_heads_need_not_divide_the_hidden_size(imported):
+    found = layers(imported(SIZES | {"model_type": "llama", "num_attention_heads": 6}))
+    assert found["qkv"] == ((6 + 2 + 2) * 96, 256, 2)
+
+
+@pytest.mark.parametrize("kind", ["deepseek_v3", "kimi_k2"])
+def test_experts_in_every_second_layer(imported, kind):
+    found = layers(imported(LATENT | {"model_type": kind, "moe_layer_freq": 2}))
+    assert [found[name] for name in ("gate_up", "down", "experts_down", "shared_down", "router")] == [
+        (1024, 256, 3),
+        (256, 512, 3),
+        (256, 128, 1),
+        (256, 128, 1),
+        (8, 256, 1),
+    ]
+
+
+@pytest.mark.parametrize(("gated", "heads"), [(True, 8 + 2 + 2), (False, 4 + 2 + 2)])
+def test_attention_with_and_without_a_gate(imported, gated, heads):
+    config = SIZES | {"model_type": "qwen3_5_text", "layer_types": ["full_attention"] * 2}
+    assert layers(imported(config | {"attn_output_gate": gated}))["qkv"] == (heads * 96, 256, 2)
+
+
+def test_the_compressor_is_one_unquantised_gemm_on_every_gpu(imported):
+    config = SIZES | {"model_type": "deepseek_v4", "head_dim": 512, "num_key_value_heads": 1}
+    config |= {"compress_ratios": [4, 128], "index_head_dim": 128, "index_n_heads": 4, "o_groups": 2}
+    config |= {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
+    problems = [(case.label, case.problem) for case in imported(config | ROUTED, tp=2).suite.cases]
+    assert {(label, problem) for label, problem in problems if "kv_gate" in label} == {
+        ("compressor_kv_gate", Problem(4, 4 * 512, 256, "bf16", "fp32")),
+        ("compressor_kv_gate", Problem(4, 2 * 512, 256, "bf16", "fp32")),
+        ("indexer_kv_gate", Problem(4, 4 * 128, 256, "bf16", "fp32")),
+    }
+    assert (dict(problems)["indexer_q_b"].n, dict(problems)["experts_down"].dtype) == (512, "bf16_mxfp4")
+
+
+@pytest.mark.parametrize(("tp", "width"), [(1, 2880), (2, 1472), (4, 768), (8, 384)])
+def test_gpt_oss_experts_are_padded_to_64(imported, tp, width):
+    config = SIZES | {"model_type": "gpt_oss", "num_local_experts": 8, "num_experts_per_tok": 2}
+    config |= {"hidden_size": 2880, "intermediate_size": 2880, "num_attention_heads": 8}
+    made = imported(config | {"quantization_config": {"quant_method": "mxfp4"}}, tp=tp)
+    narrow = [(c.problem.n, c.problem.k) for c in made.suite.cases if c.problem.dtype == "bf16_mxfp4"]
+    assert narrow == [(2 * width, 2880), (2880, width)]
 
 
 def test_experts_that_are_stored_transposed_and_a_model_without_a_plan(imported):
@@ -142,7 +180,8 @@ def test_no_kernel_is_loaded_from_the_hub(imported, monkeypatch):
     monkeypatch.setattr(
         transformers.LlamaForCausalLM, "post_init", lambda self: kernels.get_kernel("acme/kernel")
     )
-    assert "code from the hub is never run" in imported(SIZES | {"model_type": "llama"}).warnings[0]
+    with pytest.raises(InputError, match="code from the hub is never run"):
+        imported(SIZES | {"model_type": "llama"})
     assert loaded == []
 
 
@@ -159,7 +198,3 @@ def test_what_transformers_cannot_build(imported):
         imported(SIZES | {"model_type": "gpt_oss", "head_dim": "wide"})
     with pytest.raises(InputError, match="hidden_size must be a whole number from 1, not 0"):
         imported(SIZES | {"model_type": "gpt_oss", "hidden_size": 0})
-    made = imported(SIZES | {"model_type": "llama", "hidden_act": "novel"})
-    assert layers(made)["down"] == (256, 512, 2)
-    assert "own rules for llama" in made.warnings[0]
-    assert "does not know the hidden_act 'novel'" in made.warnings[0]

@@ -1,6 +1,6 @@
 """From a library's description of a call to a problem."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from gemmbench.dtypes import DTYPES
@@ -57,6 +57,13 @@ def column_major(
     """Column-major C = op(A) op(B) is row-major C' = op(B)' op(A)': the operands change places."""
     layout = transposes.lower().replace("c", "t")[::-1]
     return row_major(n, m, k, dtype, out, layout, batch, accumulate, bias)
+
+
+def is_padded(m: int, n: int, k: int, transposes: str, leading: Iterable[int]) -> bool:
+    """For a column-major call, from the leading dimensions of A, B and the result."""
+    a, b = map(str.lower, transposes)
+    rows = (m if a == "n" else k, k if b == "n" else n, m)
+    return any(stride > size for stride, size in zip(leading, rows, strict=True))
 
 
 def read_log(

@@ -62,6 +62,11 @@ class ImportedCalls:
             note if note in self._tallies or len(self._tallies) < _MOST_NOTES else "other remarks"
         ] += count
 
+    def drop_counts(self, program: str) -> None:
+        """For a log that has a shape as often as it was tuned or looked up, and not as often as it ran."""
+        self.counts = Counter(dict.fromkeys(self.counts, 1))
+        self.notes.append(f"{program} does not count calls, so the counts are not those of a model step")
+
     def warnings(self) -> list[str]:
         tallied = [f"{note} ({count:,} call{'s' * (count > 1)})" for note, count in self._tallies.items()]
         return [*dict.fromkeys(self.notes), *tallied]

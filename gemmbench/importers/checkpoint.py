@@ -1,17 +1,24 @@
 """A checkpoint's config files: in a folder, or on the Hugging Face hub."""
 
-import contextlib
 import json
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from gemmbench.errors import InputError, one_line
-from gemmbench.importers.model_plain import INSTALL
 from gemmbench.importers.source import Source
 
-_CONFIG, _SIDECAR = "config.json", "hf_quant_config.json"
+_CONFIG, _SIDE_FILES = "config.json", "*quant*.json"
+# The files that quantisers write beside the config, and the method of one that names none.
+_METHODS = {
+    "hf_quant_config.json": None,
+    "quantize_config.json": "gptq",
+    "quant_config.json": "awq",
+    "quantization_config.json": None,
+}
+_INLINE = ("quantization_config", "compression_config", "quantization")  # the last is MLX's
 _LARGEST = 16 * 2**20  # a quantisation config may list every expert of every layer
 _HUB_ID = re.compile(r"\w[\w-]*/\w[\w.-]*")
 _FILE_ENDING = re.compile(r"\.(json|gz|csv|tsv|txt|log|ya?ml)$", re.I)
@@ -29,31 +36,37 @@ def locate(given: str) -> Path:
 
 
 def _download(repository: str) -> Path:
+    from huggingface_hub import snapshot_download
+
     try:
-        from huggingface_hub import errors, hf_hub_download
-    except ImportError:
-        raise InputError(f"{repository}: no such file; to fetch it as a hub id: {INSTALL}") from None
-    try:
-        config = Path(hf_hub_download(repository, _CONFIG))
-        with contextlib.suppress(errors.EntryNotFoundError):
-            hf_hub_download(repository, _SIDECAR, revision=config.parent.name)
+        return Path(snapshot_download(repository, allow_patterns=[_CONFIG, _SIDE_FILES]), _CONFIG)
     except Exception as error:  # those of the hub's HTTP client have no common base
         raise InputError(
             f"{repository}: no such file, and the hub did not give its config: {one_line(str(error), 400)}"
         ) from None
-    return config
 
 
-def sidecar_quantisation(config: Path) -> dict[str, Any]:
-    """What ModelOpt wrote beside the config, if anything."""
-    name = config.name.removesuffix(".gz")
-    path = config.with_name(name.removesuffix(_CONFIG) + _SIDECAR)
-    if not (name.endswith(_CONFIG) and os.path.exists(path)):
-        return {}
-    data = load_json(Source(path))
-    if not isinstance(settings := data.get("quantization", data), dict):
-        raise InputError(f"{path}: quantization must be a mapping")
-    return settings
+def quantisation_settings(path: Path, config: Mapping[str, Any], notes: list[str]) -> dict[str, Any]:
+    """From the config at `path` and the files beside it. The config's own keys come first."""
+    settings: dict[str, Any] = {}
+    name = path.name.removesuffix(".gz")
+    prefix = name.removesuffix(_CONFIG)
+    for file in sorted(path.parent.glob(_SIDE_FILES)) if name.endswith(_CONFIG) else ():
+        if (kind := file.name.removeprefix(prefix)) in _METHODS and file.name.startswith(prefix):
+            data = load_json(Source(file))
+            if not isinstance(found := data.get("quantization", data), dict):
+                raise InputError(f"{file}: quantization must be a mapping")
+            settings |= {"quant_method": _METHODS[kind]} | found
+        elif file != path and file.name.startswith(prefix):
+            notes.append(f"{file.name} was not read, and may say that the model is quantised")
+    key = next((key for key in _INLINE if config.get(key)), _INLINE[0])
+    if not isinstance(inline := config.get(key) or {}, dict):
+        raise InputError(f"{key} must be a mapping")
+    if unread := [k for k, value in config.items() if value and "quant" in k and k not in _INLINE]:
+        notes.append(
+            f"these keys were not read, and may say that the model is quantised: {', '.join(unread)}"
+        )
+    return settings | inline
 
 
 def load_json(source: Source) -> dict[str, Any]:

@@ -12,7 +12,17 @@ from typing import Any
 from gemmbench.dtypes import DTYPES, canonical_dtype
 from gemmbench.errors import InputError, one_line, unknown
 from gemmbench.fields import MAX_SIZE
-from gemmbench.importers import cublaslt, hipblaslt, model, table, trace, tunableop
+from gemmbench.importers import (
+    aiter,
+    cublaslt,
+    hipblaslt,
+    hipblaslt_results,
+    inductor,
+    model,
+    table,
+    trace,
+    tunableop,
+)
 from gemmbench.importers.calls import ImportedCalls
 from gemmbench.importers.checkpoint import locate
 from gemmbench.importers.emit import suite_text
@@ -21,7 +31,7 @@ from gemmbench.suite.load import parse_suite
 from gemmbench.suite.model import Suite
 
 # Each has TITLE, recognises(text) and read(source, calls, its own options). The first that fits is used.
-_LOGS = (cublaslt, hipblaslt, tunableop)
+_LOGS = (cublaslt, hipblaslt, tunableop, hipblaslt_results, inductor, aiter)
 _FORMATS = (trace, *_LOGS, model, table)
 
 

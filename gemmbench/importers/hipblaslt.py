@@ -2,7 +2,7 @@
 
 import re
 
-from gemmbench.importers.blas import PADDED, column_major, dtype_of, read_log
+from gemmbench.importers.blas import PADDED, column_major, dtype_of, is_padded, read_log
 from gemmbench.importers.calls import Call, ImportedCalls, LeftOut
 from gemmbench.importers.source import Source
 
@@ -24,7 +24,7 @@ def recognises(text: str) -> bool:
 
 
 def read(source: Source, calls: ImportedCalls) -> None:
-    read_log(source, calls, _essence, _parse, _count)
+    read_log(source, calls, _essence, parse, _count)
 
 
 def _essence(line: str) -> str | None:
@@ -41,11 +41,11 @@ def _flags(text: str) -> dict[str, str]:
     elif "}" in text:
         pairs = re.findall(r"""(\w+): ['"]?([^\s,'"}]*)""", text)
     else:
-        raise KeyError("}")
+        raise KeyError("its end")
     return {_SYNONYMS.get(name, name): value for name, value in pairs}
 
 
-def _parse(text: str) -> Call:
+def parse(text: str) -> Call:
     flags = _flags(text)
     if not (function := _GEMM.fullmatch(flags.get("function", "matmul"))):
         raise LeftOut(f"{flags['function'][:40]}, which is not a GEMM")
@@ -57,7 +57,9 @@ def _parse(text: str) -> Call:
     scalings = {_SCALINGS.get(mode := flags.get(key, "0"), f"mode {mode}") for key in ("scaleA", "scaleB")}
     m, n, k = (int(flags[size]) for size in "mnk")
     a, b = flags.get("transA", "N"), flags.get("transB", "N")
-    rows = {"lda": m if a == "N" else k, "ldb": k if b == "N" else n, "ldd": m}
+    if not re.fullmatch("[NTC]{2}", a + b, re.I):
+        raise ValueError("transA and transB must each be N, T or C")
+    padded = is_padded(m, n, k, a + b, (int(flags.get(key, 0)) for key in ("lda", "ldb", "ldd")))
     return column_major(
         m,
         n,
@@ -68,4 +70,4 @@ def _parse(text: str) -> Call:
         batch=int(flags.get("batch_count", 1)),
         accumulate=float(flags.get("beta", 0)) != 0,
         bias=any(flags.get(key, "none") not in _OFF for key in ("bias_vector", "activation_type")),
-    ).noting(PADDED, any(int(flags.get(key, 0)) > size for key, size in rows.items()))
+    ).noting(PADDED, padded)

@@ -3,20 +3,19 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from importlib.util import find_spec
 from typing import Any
 
 from gemmbench.dtypes import DTYPES, canonical_dtype, cdiv
 from gemmbench.errors import InputError
 from gemmbench.groups import Groups
-from gemmbench.importers import model_plain
 from gemmbench.importers.calls import Call, ImportedCalls
-from gemmbench.importers.checkpoint import load_json, sidecar_quantisation
+from gemmbench.importers.checkpoint import load_json, quantisation_settings
 from gemmbench.importers.fusing import activation_notes
-from gemmbench.importers.quantisation import Quantisation, Scheme
+from gemmbench.importers.quantisation import Quantisation
+from gemmbench.importers.schemes import Scheme
 from gemmbench.importers.serving import Layer, Parallelism, layers_of
 from gemmbench.importers.source import Source
-from gemmbench.importers.weights import MOST_LAYERS, USUAL, Model, Weight, size
+from gemmbench.importers.weights import MOST_LAYERS, Model, size
 from gemmbench.problem import Problem
 
 TITLE = "a model config"
@@ -40,7 +39,7 @@ def read(
     train: bool = False,
     fused: bool = False,
 ) -> None:
-    top, sidecar, notes = load_json(source), sidecar_quantisation(source.path), calls.notes
+    top, notes = load_json(source), calls.notes
     text = next((top[key] for key in _TEXT_KEYS if isinstance(top.get(key), dict)), top)
     notes += [
         f"not modelled: the {part} encoder" for part in ("vision", "audio") if top.get(f"{part}_config")
@@ -57,7 +56,10 @@ def read(
                 {w: None if w.stays_wide else Scheme(dtype[0]) for w in model.weights}, gpus, notes
             )
         else:
-            layers = _stored_layers(model, config, sidecar, wide[0], gpus, notes)
+            settings = quantisation_settings(source.path, config, notes)
+            layers = _stored_layers(
+                model, Quantisation(settings, config, model, wide[0]), wide[0], gpus, notes
+            )
         if any(layer.dtype not in (None, *wide) for layer in layers) or len(dtype) > len(wide):
             notes += [f"kept in {wide[0]}: {kept}" for kept in [_listing(layers, None)] if kept]
             notes += [f"the backward GEMMs are in {wide[0]}"] * train
@@ -85,30 +87,14 @@ def _describe(top: Mapping[str, Any], text: Mapping[str, Any]) -> Model:
         raise InputError(f"num_hidden_layers is above the limit of {MOST_LAYERS:,}")
     for key in ("hidden_size", "vocab_size"):  # transformers builds empty layers from a 0
         size(text, key, default=1)
-    has_rules = kind in model_plain.MODEL_TYPES
-    is_unusual = any(text.get(key) not in (None, value) for key, value in USUAL.items())
-    if find_spec("transformers") is None or (has_rules and is_unusual):
-        if not has_rules:
-            raise InputError(
-                f"the model_type {kind or top['model_type']!r} needs transformers: {model_plain.INSTALL}"
-            )
-        try:
-            return model_plain.describe(text, architecture)
-        except InputError as error:
-            hint = f"; transformers may have a default: {model_plain.INSTALL}" * str(error).endswith(
-                "missing"
-            )
-            raise InputError(f"{error}{hint}") from None
-    try:
-        from gemmbench.importers import model_meta
+    if text.get("use_mla") is False or text.get("qk_nope_head_dim") == text.get("qk_rope_head_dim") == 0:
+        raise InputError(
+            "transformers cannot build this model without latent attention (use_mla is false, or the "
+            "qk head dims are 0); import a trace of it"
+        )
+    from gemmbench.importers import model_meta  # it loads torch and transformers
 
-        return model_meta.describe(top, text, architecture)
-    except (InputError, ImportError) as error:
-        if not has_rules:
-            raise InputError(str(error)) from None
-        model = model_plain.describe(text, architecture)
-        model.notes.insert(0, f"gemmbench's own rules for {kind} are used, because: {error}")
-        return model
+    return model_meta.describe(top, text, architecture)
 
 
 def _parallelism(model: Model, tp: int, ep: int, dp: int | None, notes: list[str]) -> Parallelism:
@@ -134,20 +120,11 @@ def _wide_dtypes(config: Mapping[str, Any], chosen: Sequence[str], notes: list[s
 
 
 def _stored_layers(
-    model: Model,
-    config: Mapping[str, Any],
-    sidecar: Mapping[str, Any],
-    wide: str,
-    gpus: Parallelism,
-    notes: list[str],
+    model: Model, quantisation: Quantisation, wide: str, gpus: Parallelism, notes: list[str]
 ) -> Counter[Layer]:
     """The layers in the checkpoint's own dtypes, or in `wide` where gemmbench lacks one."""
-    inline = config.get("quantization_config") or config.get("compression_config") or {}
-    if not isinstance(inline, dict):
-        raise InputError("quantization_config must be a mapping")
-    quantisation = Quantisation({**sidecar, **inline}, wide, config.get("expert_dtype"))
-    schemes: dict[Weight, Scheme | None] = {weight: quantisation.scheme(weight) for weight in model.weights}
-    notes += quantisation.notes(size(config, "num_hidden_layers", MOST_LAYERS))
+    schemes = {weight: quantisation.scheme(weight) for weight in model.weights}
+    notes += quantisation.notes()
     stored = layers_of(schemes, gpus, notes)
     layers: Counter[Layer] = Counter()
     for layer, count in stored.items():
@@ -187,7 +164,7 @@ def _in_dtype(
     """`dtype` is one of the alternatives `dtypes`, which must all have the same shape."""
     recipe, alone = DTYPES[dtype], len(dtypes) == 1
     out = wide if wide == "fp16" and alone and recipe.scaled and wide in recipe.outputs else ""
-    fields: dict[str, Any] = {"dtype": dtype, "out_dtype": out}
+    fields: dict[str, Any] = {"dtype": dtype, "out_dtype": "fp32" if layer.to_fp32 and alone else out}
     weights, group = recipe.b_format, layer.scheme and layer.scheme.group
     block = weights.block[1]
     if weights.scale_blocks:

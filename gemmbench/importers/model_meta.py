@@ -1,36 +1,30 @@
-"""A model's weights, as transformers builds them on the meta device: no memory, and only its own code."""
+"""The weights of the model that transformers builds, and what they leave out or assume."""
 
-import contextlib
 import inspect
 import re
 import sys
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
-from unittest import mock
 
 import torch
-import transformers
-from transformers.integrations import hub_kernels
 from transformers.pytorch_utils import Conv1D
 
-from gemmbench.errors import InputError, one_line
+from gemmbench.errors import InputError
+from gemmbench.importers.model_build import build, explained, respelt_counts
 from gemmbench.importers.weights import (
     EXPERT_COUNT,
     EXPERTS_PER_TOKEN,
     SHARED_COUNT,
     Model,
     Weight,
+    as_served,
+    is_served,
     key_like,
     size,
     unread_keys,
 )
 
-# An implementation may name code on the hub, and a quantiser would replace the layers.
-_DROPPED = re.compile(r"auto_map|\w*_implementation\w*|(quantization|compression)_config")
 _COUNTS = ("num_hidden_layers", "num_attention_heads", "num_key_value_heads")
 _WIDTHS = ("hidden_size", "intermediate_size", "moe_intermediate_size", "vocab_size", "q_lora_rank")
 _NO_GEMM = re.compile(r"bias|embed|conv|norm|A_log")
@@ -41,124 +35,15 @@ _LISTED_EXPERT = re.compile(r"(?<=\.experts)\.(expert_)?\d+(?=\.)")
 def describe(top: Mapping[str, Any], text: Mapping[str, Any], architecture: str) -> Model:
     """`text` is the language model's part of the file `top`."""
     notes: list[str] = []
-    try:
-        with _contained():
-            config = _text_config(_config_class(top, text, architecture, notes), top, text)
-            with torch.device("meta"):
-                module = _model_class(config, architecture)(config)
-            weights = _weights(module, config)
-    except InputError:
-        raise
-    except Exception as error:  # each model's code fails in its own way
-        raise InputError(
-            f"transformers {transformers.__version__} cannot build this {top.get('model_type')} model: "
-            f"{_cause(error, text)}"
-        ) from None
+    module, text = build(top, text, architecture, notes)
+    config = module.config
+    with explained(top, text):
+        weights = _weights(module, config)
     if not any(weight.is_head for weight in weights) and _is_headless(module, architecture):
         weights.append(Weight("lm_head", config.vocab_size, config.hidden_size))
     values = config.to_dict()
     notes += _left_out(module, weights) + _assumptions(module, text, values, weights)
-    return Model(weights, _experts_per_token(text, values, weights), notes)
-
-
-@contextlib.contextmanager
-def _contained() -> Iterator[None]:
-    """Some constructors log advice, look up a backbone on the hub, or load kernels from it."""
-    refuse = mock.Mock(side_effect=FileNotFoundError("code from the hub is never run"))
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity(transformers.logging.CRITICAL)
-    try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            mock.patch("huggingface_hub.constants.HF_HUB_OFFLINE", True),
-            mock.patch.object(hub_kernels, "get_kernel", refuse),
-            mock.patch("kernels.get_kernel", refuse) if find_spec("kernels") else contextlib.nullcontext(),
-        ):
-            yield
-    finally:
-        transformers.logging.set_verbosity(verbosity)
-
-
-def _cause(error: Exception, text: Mapping[str, Any]) -> str:
-    if isinstance(error, KeyError) and (keys := [key for key in text if (text[key],) == error.args]):
-        return f"it does not know the {keys[0]} {error}"
-    return one_line(f"{type(error).__name__}: {error}", 300)
-
-
-def _config_class(
-    top: Mapping[str, Any], text: Mapping[str, Any], architecture: str, notes: list[str]
-) -> Any:
-    for config in (top, text):
-        if str(config.get("model_type")) in transformers.CONFIG_MAPPING:
-            return transformers.CONFIG_MAPPING[config["model_type"]]
-    kind = text.get("model_type") or top.get("model_type")
-    if found := getattr(_named_class(architecture), "config_class", None):
-        notes.append(f"transformers has no model_type {kind!r}, so it is built as its {architecture}")
-        return found
-    raise InputError(
-        f"transformers {transformers.__version__} has no model_type {kind!r}, and a checkpoint's own code is "
-        "never run; import a trace of the model"
-    )
-
-
-def _named_class(architecture: str) -> Any:
-    return (
-        getattr(transformers, architecture, None) if re.search(r"\wFor[A-Z]|Model$", architecture) else None
-    )
-
-
-def _cleaned(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_cleaned(item) for item in value]
-    if not isinstance(value, Mapping):
-        return value
-    if "__float__" in value:  # how transformers saves an infinity
-        return float(value["__float__"])
-    return {key: _cleaned(item) for key, item in value.items() if not _DROPPED.fullmatch(key)}
-
-
-def _text_config(config_class: Any, top: Mapping[str, Any], text: Mapping[str, Any]) -> Any:
-    given = top if config_class.model_type == top.get("model_type") else text
-    whole = config_class.from_dict(_cleaned(given) | {"model_type": config_class.model_type})
-    if whole.is_encoder_decoder:
-        raise InputError("an encoder-decoder model has no one token count; import a trace of it")
-    config = whole.get_text_config()
-    if config is not whole and text is top:  # a flat file, whose sizes the class may not pass down
-        if "hidden_size" not in top:
-            raise InputError("text_config is missing")
-        config = type(config).from_dict(_cleaned(top) | {"model_type": config.model_type})
-    for given_key, key in _respelt_counts(config, text).items():
-        setattr(config, key, size(text, given_key, least=0))
-    if not hasattr(config, "vocab_size"):
-        raise InputError(f"{config.model_type} is not a language model; import a trace of it")
-    config._attn_implementation = "eager"
-    return config
-
-
-def _respelt_counts(config: Any, text: Mapping[str, Any]) -> dict[str, str]:
-    """The class's key for each count of experts in the file, which it would miss under another spelling."""
-    return {
-        given: key
-        for spellings in (EXPERT_COUNT, SHARED_COUNT)
-        if (given := key_like(text, spellings))
-        for key in vars(config)
-        if spellings.fullmatch(key) and hasattr(type(config), key)
-    }
-
-
-def _model_class(config: Any, architecture: str) -> Any:
-    """The class that the file names; for a multimodal model, that of its language model."""
-    named = _named_class(architecture)
-    if getattr(named, "config_class", None) is type(config):
-        return named
-    if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-        return transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
-    for name, found in vars(
-        import_module(type(config).__module__.replace("configuration_", "modeling_"))
-    ).items():
-        if getattr(found, "config_class", None) is type(config) and "PreTrained" not in name:
-            return found
-    raise InputError(f"transformers cannot build the language model of {config.model_type} by itself")
+    return Model(as_served(weights, text), _experts_per_token(text, values, weights), notes)
 
 
 def _is_headless(module: Any, architecture: str) -> bool:
@@ -261,12 +146,13 @@ def _assumptions(
     config = model.config
     code = "".join(inspect.getsource(sys.modules[type(part).__module__]) for part in (config, model))
     words = set(re.findall(r"\w+", code))
-    respelt = _respelt_counts(config, text)
-    notes = unread_keys(text, lambda key: key in words or key in respelt)
+    respelt = respelt_counts(config, text)
+    notes = unread_keys(text, lambda key: key in words or key in respelt or is_served(key, text))
     # A width that no weight has is not in use, and a class's default is None where it derives a size.
     widths = [width for weight in weights for width in (weight.n, weight.n / 2, weight.k)]
     keys = [*_COUNTS, *(key for key in _WIDTHS if values.get(key) in widths)]
     keys += ["head_dim"] * ("kv_lora_rank" not in values)
+    keys += [key for key in values if key not in keys and re.search(r"_(head_dim|heads|lora_rank)$", key)]
     if any(weight.experts for weight in weights):
         keys += [key for key in values if EXPERT_COUNT.fullmatch(key) or SHARED_COUNT.fullmatch(key)]
     defaults = [

@@ -1,197 +1,274 @@
-"""Which dtype each layer of a checkpoint has, from its quantization_config or hf_quant_config.json."""
+"""Which dtype each layer of a checkpoint has, from its quantiser's config.
 
-import fnmatch
+A reader takes each key that it understands out of its copy of the config. What is left is named.
+"""
+
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
-from gemmbench.dtypes import SCALE_BLOCK
 from gemmbench.errors import InputError
-from gemmbench.importers.weights import Weight
+from gemmbench.importers.module_names import Names
+from gemmbench.importers.schemes import (
+    FP8,
+    FP8_BLOCK,
+    FP8_ROW,
+    INT8_ROW,
+    MXFP4,
+    NVFP4,
+    ROW,
+    TENSOR,
+    Operand,
+    Scheme,
+    scheme_of,
+)
+from gemmbench.importers.weights import MOST_LAYERS, Model, Weight, size
 
-_IGNORE_KEYS = ("ignore", "ignored_layers", "modules_to_not_convert", "exclude_modules")
-# As Hopper runs them, which has no fp4 tensor cores.
-_MODELOPT = {
-    "FP8": "fp8",
-    "FP8_PER_CHANNEL_PER_TOKEN": "fp8_row",
-    "FP8_PB_WO": "bf16_fp8",
-    "NVFP4": "bf16_nvfp4",
-    "W4A16_NVFP4": "bf16_nvfp4",
-    "MXFP4": "bf16_mxfp4",
-    "W8A8_SQ_PER_CHANNEL": "int8_row",
-}
-# Checkpoints and transformers name the same modules differently.
-_RESPELLINGS = [
-    (re.compile(pattern), name)
-    for pattern, name in (
-        (r"^((model|language_model|backbone)\.)+|\.weight$", ""),
-        (r"\b(block_sparse_moe|feed_forward|ffn|moe)\b", "mlp"),
-        (r"\battn\b", "self_attn"),
-        (r"^head$", "lm_head"),
-        (r"\bindexers_proj\b", "indexer.weights_proj"),
-        (r"\bindex_([qk]_proj)", r"indexer.\1"),
-        (r"\bexperts\.(\d+|\*)(?=\.|$)", "experts"),
-        (r"\b(gate_proj|gate_up_proj|w1|w3)\b", "up_proj"),  # fused layers share their format
-        (r"\bw2\b", "down_proj"),
-    )
-]
+Keys = dict[str, Any]
+
+_IGNORE_KEYS = ("ignore", "ignored_layers", "modules_to_not_convert", "exclude_modules", "exclude")
+# How the checkpoint was calibrated and packed, and what is no GEMM.
+_HARMLESS = re.compile(
+    r"kv_cache\w*|\w*version|producer|meta|\w*format|(vllm_)?backend|quantization_status|export|quant_mode"
+    r"|\w*observer\w*|damp\w*|true_sequential|static_groups|model_\w*name\w*|name_or_path|pack_\w+|dataset"
+    r"|(max_input_|model_)?seq_?len(gth)?|batch_size|n_?samples|iters|\w*lr|amp|enable_\w+|low_gpu_mem_usage"
+    r"|\w*exllama\w*|use_cuda_fp16|cache_block_outputs|do_fuse|gradient_accumulate_steps|algo_config"
+    r"|(scale|zp)_(fmt|d?type|calculation_mode)|round_method|ch_axis|activation_scale_ub|pre_quant_scale"
+    r"|global_compression_ratio"
+)
 _NO_LAYER = re.compile(r"norm|embed|bias|conv|vis(ion|ual)|audio|projector|merge|mtp|eh_proj|lm_head")
-
-
-class Scheme(NamedTuple):
-    dtype: str
-    """It may be one that `DTYPES` lacks."""
-    group: int | None = None
-    """How much of K one scale covers, where the dtype's name leaves that open."""
-
-
-def _respelt(name: str) -> str:
-    for pattern, spelling in _RESPELLINGS:
-        name = pattern.sub(spelling, name)
-    return name
-
-
-def _full_names(weight: Weight) -> Iterator[str]:
-    """What a regular expression, which cannot be respelt, may expect."""
-    tail = re.sub(r"^(model\.)?", "", weight.path)
-    tails = [tail, tail.replace(".mlp.", ".block_sparse_moe.")]
-    if weight.experts:
-        tails += [name.replace(".experts.", ".experts.0.").replace("gate_up", "up") for name in tails]
-    for prefix in ("", "model.", "model.language_model.", "language_model.model.", "backbone."):
-        yield from (prefix + name for name in tails)
-
-
-class _Names:
-    """A checkpoint's list of modules: names or their parts, wildcards, and `re:` expressions."""
-
-    def __init__(self, patterns: Iterable[str]) -> None:
-        self._exact, self._wild, self._expressions = set[str](), {}, {}
-        for pattern in patterns:
-            if pattern.startswith("re:"):
-                try:
-                    self._expressions[pattern] = re.compile(pattern[3:])
-                except re.error as error:
-                    raise InputError(f"cannot read the pattern {pattern!r}: {error}") from None
-            elif "*" in (name := _respelt(pattern)):
-                self._wild[name] = re.compile(f"{fnmatch.translate(name)}|{fnmatch.translate(name + '.*')}")
-            else:
-                self._exact.add(name)
-        self.unused = {*self._exact, *self._wild, *self._expressions}
-
-    def has(self, weight: Weight) -> bool:
-        name = _respelt(weight.path)
-        parts = name.split(".")
-        runs = {".".join(parts[start:end]) for end in range(len(parts) + 1) for start in range(end)}
-        found = self._exact & runs
-        found |= {key for key, wild in self._wild.items() if wild.match(name)}
-        found |= {
-            key for key, regex in self._expressions.items() if any(map(regex.match, _full_names(weight)))
-        }
-        self.unused -= found
-        return bool(found)
+_MOST_NAMED = 8
+# The weights and the activations that a ModelOpt algorithm or a bare quant_method stands for.
+_NAMED: dict[str, tuple[Operand, Operand | None]] = {
+    "fp8": (FP8, FP8),
+    "fp8_per_channel_per_token": (FP8_ROW, FP8_ROW),
+    "fbgemm_fp8": (FP8_ROW, FP8_ROW),
+    "fp8_pb_wo": (FP8_BLOCK, FP8),  # despite its name, vLLM quantises the activations
+    "w8a8_sq_per_channel": (INT8_ROW, INT8_ROW),
+    "nvfp4": (NVFP4, None),
+    "w4a16_nvfp4": (NVFP4, None),
+    "modelopt_fp4": (NVFP4, None),
+    "mxfp4": (MXFP4, None),
+}
 
 
 class Quantisation:
-    def __init__(self, settings: Mapping[str, Any], wide: str, expert_dtype: Any = None) -> None:
-        """`wide` is the type of the activations."""
-        self._wide, self._targets, self._default = wide, list[tuple[_Names, Scheme]](), None
-        self._fp4_experts = expert_dtype == "fp4"
-        ignored = [name for key in _IGNORE_KEYS for name in _listed(settings, key)]
-        method = str(settings.get("quant_method") or "").lower()
-        if layers := settings.get("quantized_layers"):
-            names: dict[Scheme, list[str]] = {}
-            for name, layer in layers.items():
-                names.setdefault(self._modelopt(layer), []).append(name)
-            self._targets = [(_Names(listed), scheme) for scheme, listed in names.items()]
-            if method == "fp8":  # what ModelOpt skipped keeps the format that it had
-                self._default, ignored = self._method(method, settings), []
-        elif settings.get("quant_algo") not in (None, "MIXED_PRECISION"):
-            self._default = self._modelopt(settings)
-        elif groups := settings.get("config_groups"):
-            for group in groups.values():
-                targets = _listed(group, "targets") or ["Linear"]
-                if group.get("weights"):
-                    scheme = self._compressed(group["weights"], group.get("input_activations") or {})
-                    self._targets.append((_Names(set(targets) - {"Linear"}), scheme))
-                    self._default = scheme if "Linear" in targets else self._default
-        elif settings.keys() - {"quant_algo", "kv_cache_quant_algo", "kv_cache_scheme", *_IGNORE_KEYS}:
-            self._default = self._method(method, settings)
-        # GPTQModel's `dynamic` marks the layers that it skips with a minus.
-        dynamic = settings.get("dynamic") or {}
-        ignored += [f"re:{name[2:]}" for name in dynamic if name.startswith("-:")]
-        self._unread = [key for key in ("modules_in_block_to_quantize",) if settings.get(key)]
-        self._unread += ["dynamic"] * any(not name.startswith("-:") for name in dynamic)
-        self._unread += ["sparsity_config"] * bool(settings.get("sparsity_config"))
-        self._ignored = _Names(ignored)
+    def __init__(
+        self, settings: Mapping[str, Any], config: Mapping[str, Any], model: Model, wide: str
+    ) -> None:
+        self._config, self._model, self._wide = config, model, wide
+        self._opened: list[Keys] = []
+        self._default: Scheme | None = None
+        self._experts: Scheme | None = None
+        self._targets: list[tuple[Names, Scheme | None]] = []  # the first that matches decides
+        self._overrides: list[tuple[Names, Scheme | None]] = []  # the same, but for no router or head
+        self._only: Names | None = None
+        self._contested: list[str] = []
+        keys = self._open(settings, "quantization_config")
+        ignored = [name for key in _IGNORE_KEYS for name in _listed(keys, key)]
+        method = str(keys.pop("quant_method", None) or "").lower()
+        # What ModelOpt skipped in an fp8 checkpoint keeps the format that it had.
+        self._ignored = Names([] if method == "fp8" and keys.get("quantized_layers") else ignored)
+        self._read(method, keys)
+        expert_dtype = keys.pop("expert_dtype", None) or config.get("expert_dtype")
+        if expert_dtype not in (None, "fp8"):
+            self._fp4_experts(expert_dtype, keys)
+        elif method.endswith("fp8") and config.get("model_type") == "deepseek_v4" and not expert_dtype:
+            self._fp4_experts("fp4", keys)
 
     def scheme(self, weight: Weight) -> Scheme | None:
         named = [scheme for names, scheme in self._targets if names.has(weight)]
-        if self._ignored.has(weight):
+        changed = [scheme for names, scheme in self._overrides if names.has(weight)]
+        is_listed = not self._only or self._only.has(weight)
+        if self._ignored.has(weight) or weight.is_compressor:
             return None
         if named:
+            self._contested += [weight.path] * (len(set(named)) > 1)
             return named[0]
-        if weight.experts and self._fp4_experts:
-            return Scheme("bf16_mxfp4")
-        return None if weight.stays_wide else self._default
+        if weight.stays_wide or not is_listed:
+            return None
+        return changed[0] if changed else (self._experts if weight.experts else None) or self._default
 
-    def notes(self, depth: int) -> list[str]:
+    def notes(self) -> list[str]:
         """Once every weight has been asked about."""
-        unused = self._ignored.unused.union(*(names.unused for names, _ in self._targets))
+        depth = size(self._config, "num_hidden_layers", MOST_LAYERS)
+        lists = [self._ignored, self._only, *(names for names, _ in self._targets + self._overrides)]
         strays = {
             re.sub(r"\.\d+\b", ".N", name)
-            for name in unused
+            for names in filter(None, lists)
+            for name in names.unused
             if not _NO_LAYER.search(name) and all(int(n) < depth for n in re.findall(r"layers\.(\d+)", name))
         }
-        lists = {"names modules that were not found": sorted(strays)[:8], "has unread keys": self._unread}
+        unread = {key for keys in self._opened for key in keys if keys[key] and not _HARMLESS.fullmatch(key)}
+        found = {
+            "names modules that were not found": sorted(strays),
+            "has unread keys": sorted(unread),
+            "gives these several formats, and the first is used, as in vLLM": self._contested,
+        }
         return [
-            f"the quantisation config {what}: {', '.join(names)}" for what, names in lists.items() if names
+            f"the quantisation config {what}: {', '.join(names[:_MOST_NAMED])}"
+            + f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+            for what, names in found.items()
+            if names
         ]
 
-    def _modelopt(self, settings: Mapping[str, Any]) -> Scheme:
-        algorithm = str(settings.get("quant_algo")).upper()
-        if algorithm in ("W4A16_AWQ", "INT4_AWQ"):
-            return Scheme(f"{self._wide}_int4", settings.get("group_size"))
-        return Scheme(_MODELOPT.get(algorithm, algorithm))
+    def _open(self, value: Any, name: str) -> Keys:
+        """A copy to take keys from."""
+        if not isinstance(value or {}, Mapping):
+            raise InputError(f"{name} must be a mapping")
+        self._opened.append(keys := dict(value or {}))
+        return keys
 
-    def _method(self, method: str, settings: Mapping[str, Any]) -> Scheme:
-        if method in ("awq", "gptq", "auto-round"):
-            bits = settings.get("bits") or settings.get("w_bit") or 4
-            return Scheme(f"{self._wide}_int{bits}", settings.get("group_size"))
-        if method == "fp8":
-            return _fp8_blocks(block) if (block := settings.get("weight_block_size")) else Scheme("fp8")
-        return Scheme(
-            {"mxfp4": "bf16_mxfp4", "fbgemm_fp8": "fp8_row"}.get(method, method or "such quantisation")
-        )
+    def _read(self, method: str, keys: Keys) -> None:
+        if re.fullmatch(r"(auto_)?(gptq|awq)(_marlin)?|(intel/)?auto[-_]round", method):
+            self._gptq(keys)
+        elif method == "quark":
+            self._quark(keys)
+        elif method != "compressed-tensors" and (keys.get("quant_algo") or keys.get("quantized_layers")):
+            self._modelopt(method, keys)
+        elif keys.get("config_groups") or method == "compressed-tensors":
+            self._compressed_tensors(keys)
+        elif method in ("fp8", "deepseek_v4_fp8"):
+            self._fp8(keys)
+        elif method in ("mxfp4", "gpt_oss_mxfp4") and self._model.experts_per_token:
+            self._fp4_experts("mxfp4", keys)  # vLLM leaves the other layers unquantised
+        elif method or any(value and not _HARMLESS.fullmatch(key) for key, value in keys.items()):
+            self._default = self._named(method or "such quantisation", keys)
 
-    def _compressed(self, weights: Mapping[str, Any], inputs: Mapping[str, Any]) -> Scheme:
-        """One of compressed-tensors' groups."""
-        element, group = _element(weights), weights.get("group_size")
-        if element == "fp4":
-            return Scheme("bf16_nvfp4" if group == 16 else "bf16_mxfp4")
-        if not inputs:
-            return Scheme(
-                f"{self._wide}_{element}", group or (None if weights.get("block_structure") else -1)
+    def _named(self, name: str, keys: Keys) -> Scheme | None:
+        if name.lower() in ("w4a16_awq", "int4_awq"):
+            weights = Operand("int4", keys.pop("group_size", None), not keys.pop("has_zero_point", False))
+            return scheme_of(weights, None, self._wide)
+        if name.lower() not in _NAMED:
+            return Scheme(name)
+        keys.pop("group_size", None)  # the name implies it
+        return scheme_of(*_NAMED[name.lower()], self._wide)
+
+    def _modelopt(self, method: str, keys: Keys) -> None:
+        keys.pop("config_groups", None)  # it says the same again
+        algorithm, names = str(keys.pop("quant_algo", None)), dict[Scheme | None, list[str]]()
+        for name, settings in (keys.pop("quantized_layers", None) or {}).items():
+            layer = self._open(settings, name)
+            names.setdefault(self._named(str(layer.pop("quant_algo", None)), layer), []).append(name)
+        self._targets = [(Names(listed), scheme) for scheme, listed in names.items()]
+        if not names:
+            self._default = self._named(algorithm, keys)
+        elif method == "fp8":
+            self._fp8(keys)
+
+    def _fp8(self, keys: Keys) -> None:
+        element = "fp8_e5m2" if "e5m2" in str(keys.pop("fmt", "")) else "fp8"
+        weights = Operand(element, keys.pop("weight_block_size", None) or TENSOR)
+        # vLLM finds a scale for each token in a dense layer, but one for all tokens in the experts.
+        by_token = keys.pop("activation_scheme", None) == "dynamic"
+        self._default = scheme_of(weights, FP8_ROW if by_token else FP8, self._wide)
+        self._experts = scheme_of(weights, FP8, self._wide)
+        if keys.get("store_dtype") == "mxfp4":
+            self._fp4_experts(keys.pop("store_dtype"), keys)
+
+    def _fp4_experts(self, dtype: Any, keys: Keys) -> None:
+        name = str(keys.pop("moe_quant_algo", None) or ("mxfp4" if dtype == "fp4" else dtype)).lower()
+        self._experts = self._named(name, keys)
+        if self._experts and name == "mxfp4":  # vLLM pads for its Triton kernel, or else for Marlin
+            multiples = (64, 1) if self._config.get("model_type") == "gpt_oss" else (128, 256)
+            self._experts = self._experts._replace(expert_multiples=multiples)
+
+    def _gptq(self, keys: Keys) -> None:
+        """GPTQ, AWQ and AutoRound, whose keys overlap."""
+        base = dict(keys)
+        self._default = self._gptq_scheme(keys)
+        base = {key: value for key, value in base.items() if key not in keys}
+        if keys.pop("lm_head", False):
+            self._targets.append((Names(["lm_head"]), self._default))
+        for pattern, changes in (keys.pop("dynamic", None) or {}).items():
+            skipped = pattern.startswith("-:")
+            scheme = None if skipped else self._gptq_scheme(self._open(base | changes, pattern))
+            self._overrides.append((Names([f"re:{re.sub(r'^[-+]:', '', pattern)}"]), scheme))
+        exact = dict[Scheme | None, list[str]]()
+        for name, changes in (keys.pop("extra_config", None) or {}).items():
+            scheme = self._gptq_scheme(self._open(base | changes, name))
+            if re.fullmatch(r"[\w.]+", name):
+                exact.setdefault(scheme, []).append(name)
+            else:
+                self._overrides.append((Names([f"re:.*(?:{name})"]), scheme))
+        self._targets += [(Names(names), scheme) for scheme, names in exact.items()]
+        only = keys.pop("modules_in_block_to_quantize", None) or keys.pop("block_name_to_quantize", None)
+        if only:
+            groups = only.split(",") if isinstance(only, str) else only
+            self._only = Names(
+                name for group in groups for name in ([group] if isinstance(group, str) else group)
             )
-        if _element(inputs) != element or group or element not in ("fp8", "int8"):
-            return Scheme(f"{_element(inputs)} x {element}" + f" in groups of {group}" * bool(group))
-        if element == "int8":
-            return Scheme("int8_row")
-        if block := weights.get("block_structure"):
-            return _fp8_blocks(block)
-        by_tensor = all(part.get("strategy") in (None, "tensor") for part in (weights, inputs))
-        return Scheme("fp8" if by_tensor else "fp8_row")
+
+    def _gptq_scheme(self, keys: Keys) -> Scheme | None:
+        kind = str(keys.pop("data_type", None) or "int")
+        bits = size({"bits": _take(keys, "bits", "w_bit")}, "bits", 4)
+        symmetric = keys.pop("sym", True) and not keys.pop("zero_point", False)
+        scales = _take(keys, "weight_block_size", "group_size", "q_group_size")
+        weights = Operand(_element(kind, bits), TENSOR if scales == 0 else scales, symmetric)
+        act = {name: keys.pop(f"act_{name}", None) for name in ("bits", "data_type", "dynamic", "sym")}
+        act_scales = TENSOR if keys.pop("act_group_size", None) == 0 else ROW
+        if (act["bits"] or 16) >= 16:
+            return scheme_of(weights, None, self._wide)
+        inputs = Operand(_element(act["data_type"] or kind, act["bits"]), act_scales)
+        return scheme_of(weights, inputs, self._wide)
+
+    def _compressed_tensors(self, keys: Keys) -> None:
+        for name, settings in (keys.pop("config_groups", None) or {}).items():
+            group = self._open(settings, name)
+            targets = _listed(group, "targets") or ["Linear"]
+            weights, inputs = (self._compressed(group, key) for key in ("weights", "input_activations"))
+            if weights:
+                scheme = scheme_of(weights, inputs, self._wide)
+                self._targets.append((Names(set(targets) - {"Linear"}), scheme))
+                self._default = scheme if "Linear" in targets else self._default
+
+    def _compressed(self, group: Keys, key: str) -> Operand | None:
+        if not (keys := self._open(group.pop(key, None), key)):
+            return None
+        if keys.get("actorder") in ("weight", "static"):  # only "group" reorders A at run time
+            del keys["actorder"]
+        by_row = (keys.pop("dynamic", False), keys.pop("strategy", None) not in (None, "tensor"))
+        scales = _take(keys, "block_structure", "group_size") or (ROW if any(by_row) else TENSOR)
+        element = _element(keys.pop("type", "int"), keys.pop("num_bits", 8))
+        return Operand(element, scales, keys.pop("symmetric", True))
+
+    def _quark(self, keys: Keys) -> None:
+        self._default = self._quark_scheme(keys.pop("global_quant_config", None))
+        for pattern, settings in (keys.pop("layer_quant_config", None) or {}).items():
+            self._overrides.append((Names([pattern]), self._quark_scheme(settings)))
+
+    def _quark_scheme(self, settings: Any) -> Scheme | None:
+        layer = self._open(settings, "a layer's quant_config")
+        weights, inputs = (self._quark_operand(layer.pop(key, None)) for key in ("weight", "input_tensors"))
+        return weights and scheme_of(weights, inputs, self._wide)
+
+    def _quark_operand(self, settings: Any) -> Operand | None:
+        # Of several stages, the first has the elements.
+        first = settings[0] if settings and isinstance(settings, list) else settings
+        if not (keys := self._open(first, "weight or input_tensors")):
+            return None
+        keys.pop("is_dynamic", None)
+        kind, group = keys.pop("qscheme", None), _take(keys, "block_size", "group_size")
+        element = re.sub(r"^u(?=int)|_e4m3$", "", str(keys.pop("dtype", None)))
+        scales = {"per_tensor": TENSOR, "per_channel": ROW}.get(kind, group)
+        return Operand(element, scales, keys.pop("symmetric", None) is not False)
 
 
-def _element(part: Mapping[str, Any]) -> str:
-    return f"{'fp' if part.get('type') == 'float' else 'int'}{part.get('num_bits', 8)}"
+def _element(kind: Any, bits: Any) -> str:
+    """A kind that is neither floating point nor integer keeps its own name, which no dtype has."""
+    family = (
+        "fp" if re.search("fp|float", str(kind)) else "int" if str(kind).startswith("int") else f"{kind}_"
+    )
+    return f"{family}{bits}"
 
 
-def _fp8_blocks(block: Any) -> Scheme:
-    return Scheme("fp8_block" if block == [SCALE_BLOCK] * 2 else f"fp8 in blocks of {block}")
+def _take(keys: Keys, *spellings: str) -> Any:
+    values = [keys.pop(key, None) for key in spellings]
+    return next((value for value in values if value is not None), None)
 
 
-def _listed(settings: Mapping[str, Any], key: str) -> list[str]:
-    names = settings.get(key) or []
+def _listed(keys: Keys, key: str) -> list[str]:
+    names = keys.pop(key, None) or []
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise InputError(f"the quantisation config's {key} must be a list of names")
     return names

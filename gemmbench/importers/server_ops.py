@@ -62,6 +62,31 @@ def _deepgemm(shapes: list[Any], types: list[str], scalars: list[str]) -> list[C
     return [row_major(math.prod(rows), n, k, dtype_of(types[0], types[2], "block"), types[4], "nt")]
 
 
+def _triton_blocks(shapes: list[Any], types: list[str], scalars: list[str]) -> list[Call]:
+    (*rows, k), (n, _), _, b_scales = shapes[:4]
+    dtype = dtype_of(types[0], types[1], _block_scaling(b_scales, n, k))
+    return [row_major(math.prod(rows), n, k, dtype, scalar_type(scalars[5]), "nt")]
+
+
+def _flashinfer_blocks(shapes: list[Any], types: list[str], scalars: list[str]) -> list[Call]:
+    """It takes A in 16 bits, and quantises it."""
+    (*rows, k), (n, _), b_scales = shapes[:3]
+    call = row_major(
+        math.prod(rows), n, k, dtype_of("fp8", types[1], _block_scaling(b_scales, n, k)), "", "nt"
+    )
+    return [call.noting("the op also quantises A, which was left out")]
+
+
+def _block_scaling(b_scales: list[int], n: int, k: int) -> str:
+    return "block" if b_scales == [cdiv(n, SCALE_BLOCK), cdiv(k, SCALE_BLOCK)] else "other"
+
+
+def _vllm_experts(shapes: list[Any], types: list[str], scalars: list[str]) -> list[Call]:
+    if scalars[9:10] == ["True"]:  # use_int8_w8a16
+        raise LeftOut("experts with int8 weights and 16-bit activations")
+    return _fused_experts(shapes, types, scalars)
+
+
 def _fused_experts(shapes: list[Any], types: list[str], scalars: list[str]) -> list[Call]:
     """Both projections of an MoE layer. The later inputs' order differs between versions."""
     (tokens, hidden), (experts, up, k), (_, down, width), _, (_, top_k) = shapes[:5]
@@ -92,6 +117,10 @@ OPS: dict[str, Reader] = {
     "_C::cutlass_scaled_mm": _cutlass,
     "_C::cutlass_scaled_mm_azp": _cutlass,
     "vllm::fp8_gemm_nt_op": _deepgemm,
+    "vllm::w8a8_triton_block_scaled_mm_func": _triton_blocks,
+    "vllm::flashinfer_fp8_blockscale_gemm": _flashinfer_blocks,
+    "vllm::dynamic_flashinfer_deepgemm_blockscale_gemm": _flashinfer_blocks,
+    "vllm::fused_experts": _vllm_experts,
     "sglang::deep_gemm_fp8_fp8_bf16_nt": _deepgemm,
     **{f"sgl_kernel::{kind}_scaled_mm": _sgl_kernel for kind in ("fp8", "fp8_blockwise", "int8")},
     **{

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gemmbench.dtypes import cdiv
 from gemmbench.errors import InputError
 from gemmbench.importers.fusing import activation_after
-from gemmbench.importers.quantisation import Scheme
+from gemmbench.importers.schemes import Scheme
 from gemmbench.importers.weights import Weight
 
 VOCABULARY_MULTIPLE = 64
@@ -63,6 +63,7 @@ class Layer(NamedTuple):
     is_head: bool
     bias: bool
     activation: str
+    to_fp32: bool
 
     @property
     def dtype(self) -> str | None:
@@ -74,7 +75,10 @@ def layers_of(schemes: Mapping[Weight, Scheme | None], gpus: Parallelism, notes:
     parts: dict[tuple[str, str, int, Scheme | None], list[Weight]] = {}
     for weight, scheme in schemes.items():
         share = _share(weight, gpus, notes)
-        key = (weight.parent, _FUSED_AS.get(weight.name, weight.name), share.k, scheme)
+        name = "kv_gate" if weight.is_compressor else _FUSED_AS.get(weight.name, weight.name)
+        if scheme and weight.experts:
+            share = _padded_expert(share, *scheme.expert_multiples, notes)
+        key = (weight.parent, name, share.k, scheme)
         parts.setdefault(key, []).append(share)
     fused = {
         key: replace(found[0], n=sum(part.n for part in found), bias=any(part.bias for part in found))
@@ -87,7 +91,8 @@ def layers_of(schemes: Mapping[Weight, Scheme | None], gpus: Parallelism, notes:
     for key, weight in fused.items():
         parent, name, k, scheme = key
         label = _label(weight, name if parts[key][1:] else weight.name)
-        epilogue = weight.bias, activation_after(weight, [w for w in modules[parent] if w is not weight])
+        neighbours = [w for w in modules[parent] if w is not weight]
+        epilogue = weight.bias, activation_after(weight, neighbours), weight.is_compressor
         layers[
             Layer(label, weight.n, k, scheme, weight.experts, weight.batch, weight.is_head, *epilogue)
         ] += 1
@@ -113,7 +118,12 @@ def _side(weight: Weight) -> str | None:
     """What tensor parallelism splits: n, k, batch or nothing. None if that is not known."""
     if weight.name == "lm_head":
         return "n"
-    if weight.is_head or weight.is_router or _ON_EVERY_GPU.fullmatch(weight.name):
+    if (
+        weight.is_head
+        or weight.is_router
+        or ".compressor." in weight.path
+        or _ON_EVERY_GPU.fullmatch(weight.name)
+    ):
         return ""
     if weight.batch > 1:
         return "batch"
@@ -147,6 +157,18 @@ def _share(weight: Weight, gpus: Parallelism, notes: list[str]) -> Weight:
     _divide(heads if weight.name[0] in "qkv" else f"the heads of {weight.name}", weight.heads, ways)
     part = _divide(f"the width of {_label(weight, weight.name)}", getattr(weight, side), ways)
     return replace(weight, **{side: part})  # type: ignore[arg-type]
+
+
+def _padded_expert(weight: Weight, width: int, hidden: int, notes: list[str]) -> Weight:
+    """`width` and `hidden` are what those sizes must be multiples of."""
+    is_down = _SPLIT_K.fullmatch(weight.name)
+    n, k = (hidden, width) if is_down else (width * (1 + (weight.name == "gate_up_proj")), hidden)
+    padded = replace(weight, n=cdiv(weight.n, n) * n, k=cdiv(weight.k, k) * k)
+    if is_down and padded != weight:
+        notes.append(
+            f"the experts were padded from {weight.n} by {weight.k} to {padded.n} by {padded.k}, as vLLM does"
+        )
+    return padded
 
 
 def _divide(what: str, size: int, ways: int, flag: str = "--tp") -> int:

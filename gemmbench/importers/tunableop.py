@@ -3,7 +3,7 @@
 import re
 
 from gemmbench.dtypes import canonical_dtype
-from gemmbench.importers.blas import column_major, dtype_of, read_log
+from gemmbench.importers.blas import PADDED, column_major, dtype_of, is_padded, read_log
 from gemmbench.importers.calls import Call, ImportedCalls, LeftOut
 from gemmbench.importers.source import Source
 
@@ -33,10 +33,12 @@ def _parse(line: str) -> Call:
     # The fp8 types have an underscore of their own.
     types = [canonical_dtype(name) for name in re.findall(r"Float\d_[a-z0-9]+|[^_]+", call["types"])]
     a_type, b_type, out = types if len(types) == 3 else (types[0], types[0], "")
+    m, n, k = (int(call[size]) for size in "mnk")
+    leading = re.search(r"_ld_(\d+)_(\d+)_(\d+)", call["rest"])
     return column_major(
-        m=int(call["m"]),
-        n=int(call["n"]),
-        k=int(call["k"]),
+        m,
+        n,
+        k,
         dtype="tf32"
         if a_type == "tf32"
         else dtype_of(b_type, a_type, "row" if "_rw_1" in call["rest"] else "tensor"),
@@ -44,4 +46,4 @@ def _parse(line: str) -> Call:
         transposes=call["transposes"],
         batch=int(call["batch"] or 1),
         bias="Bias" in call["op"] or bool(re.search("_bias_(?!None)", call["rest"])),
-    )
+    ).noting(PADDED, bool(leading and is_padded(m, n, k, call["transposes"], map(int, leading.groups()))))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gemmbench.errors import InputError
@@ -20,8 +20,6 @@ _SHAPING = re.compile(r"expert|moe|dense|latent|gate$|_(size|dim|heads|rank|laye
 _NOT_SHAPING = re.compile(
     r"window|chunk|rope|rotary|scal|norm|loss|bias|dtype|_act|conv|image|patch|embedding|time_step|ep_size|(expert|topk)_group"
 )
-USUAL = {"moe_layer_freq": 1, "attn_output_gate": True}
-"""transformers takes these values for granted."""
 
 
 @dataclass(frozen=True)
@@ -57,9 +55,15 @@ class Weight:
         return "router" in self.path.split(".") or (self.name == "gate" and "attn" not in self.parent)
 
     @property
+    def is_compressor(self) -> bool:
+        """DeepSeek-V4's. vLLM runs the two as one GEMM, unquantised and to fp32, on every GPU."""
+        return ".compressor." in self.path and self.name in ("kv_proj", "gate_proj")
+
+    @property
     def stays_wide(self) -> bool:
         """Whether servers leave it unquantised, unless a checkpoint names it."""
-        return self.is_head or self.is_router or self.name in ("shared_expert_gate", "weights_proj")
+        small = self.name in ("shared_expert_gate", "weights_proj")
+        return self.is_head or self.is_router or self.is_compressor or small
 
 
 @dataclass
@@ -88,9 +92,35 @@ def key_like(config: Mapping[str, Any], spellings: re.Pattern[str]) -> str | Non
 
 def unread_keys(config: Mapping[str, Any], is_read: Callable[[str], bool]) -> list[str]:
     """Notes on the keys that look as if they shape a layer, and that nothing has read."""
-    keys = [key for key, value in config.items() if value and value != USUAL.get(key)]
+    keys = [key for key, value in config.items() if value]
     notes = ["not modelled: the multi-token prediction layers"] * any(map(_DRAFT_LAYERS.search, keys))
     others = (_NOT_SHAPING.search, _DRAFT_LAYERS.search, EXPERTS_PER_TOKEN.fullmatch, is_read)
     if unread := [key for key in keys if _SHAPING.search(key) and not any(test(key) for test in others)]:
         notes.append(f"these keys were not read, and may change the layers: {', '.join(unread)}")
     return notes
+
+
+def is_served(key: str, config: Mapping[str, Any]) -> bool:
+    """Whether `as_served` reads it."""
+    if key == "moe_layer_freq":
+        return config[key] == 1 or (isinstance(config[key], int) and "kv_lora_rank" in config)
+    return key == "attn_output_gate"
+
+
+def as_served(weights: list[Weight], config: Mapping[str, Any]) -> list[Weight]:
+    """Apply the two keys that vLLM reads, and whose usual values transformers takes for granted."""
+    if config.get("attn_output_gate") is False:
+        outputs = {weight.parent: weight.k for weight in weights if weight.name == "o_proj"}
+        weights = [
+            replace(w, n=w.n // 2) if w.name == "q_proj" and w.n == 2 * outputs.get(w.parent, 0) else w
+            for w in weights
+        ]
+    has_period = config.get("moe_layer_freq") and is_served("moe_layer_freq", config)
+    period = size(config, "moe_layer_freq") if has_period else 1
+    for router in [weight for weight in weights if weight.is_router and period > 1]:
+        if int(re.findall(r"\d+", router.path)[0]) % period:
+            mlp, hidden, width = router.parent, router.k, size(config, "intermediate_size")
+            weights = [weight for weight in weights if not weight.path.startswith(f"{mlp}.")]
+            weights += [Weight(f"{mlp}.{name}_proj", width, hidden) for name in ("gate", "up")]
+            weights.append(Weight(f"{mlp}.down_proj", hidden, width))
+    return weights
