@@ -339,13 +339,13 @@ def test_fused_adds_biases_the_activation_and_quantising(imported):
 def test_a_hub_id_fetches_only_config_files(tmp_path, monkeypatch):
     asked = []
 
-    def download(repository, allow_patterns):
-        asked.append(allow_patterns)
+    def download(repository, name, revision=None):
+        asked.append(name)
         if repository != "acme/Small-1.5B":
             raise OSError("404")
-        return CASES / "sidecar"
+        return CASES / "sidecar" / name
 
-    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     monkeypatch.chdir(tmp_path)
     made = import_suite("acme/Small-1.5B")
     assert (made.suite.name, dtypes(made)["o"]) == ("Small-1.5B", {"fp8": 4})
@@ -353,7 +353,8 @@ def test_a_hub_id_fetches_only_config_files(tmp_path, monkeypatch):
     for mistyped in ("acme/config.json", "models/small", "./acme/small"):
         with pytest.raises(InputError, match="No such file"):
             import_suite(mistyped)
-    assert asked == [["config.json", "*quant*.json"]]
+    assert asked[:2] == ["config.json", "hf_quant_config.json"]
+    assert all(name.endswith("config.json") for name in asked)
     with pytest.raises(
         InputError, match="acme/other: no such file, and the hub did not give its config: 404"
     ):

@@ -1,5 +1,6 @@
 """A checkpoint's config files: in a folder, or on the Hugging Face hub."""
 
+import contextlib
 import json
 import os
 import re
@@ -36,14 +37,18 @@ def locate(given: str) -> Path:
 
 
 def _download(repository: str) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import errors, hf_hub_download
 
     try:
-        return Path(snapshot_download(repository, allow_patterns=[_CONFIG, _SIDE_FILES]), _CONFIG)
+        config = Path(hf_hub_download(repository, _CONFIG))
+        for name in _METHODS:  # by name, as a mirror may not list a repository
+            with contextlib.suppress(errors.EntryNotFoundError):
+                hf_hub_download(repository, name, revision=config.parent.name)
     except Exception as error:  # those of the hub's HTTP client have no common base
         raise InputError(
             f"{repository}: no such file, and the hub did not give its config: {one_line(str(error), 400)}"
         ) from None
+    return config
 
 
 def quantisation_settings(path: Path, config: Mapping[str, Any], notes: list[str]) -> dict[str, Any]:
