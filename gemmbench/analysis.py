@@ -65,7 +65,7 @@ def dashboard(
 ) -> "Site":
     """Write a static site over all the runs under `root`.
 
-    The result has `index`, `runs`, `damaged`, and the `open` problems with their `state`.
+    The result has `index`, `runs`, `damaged`, the `open` and `accepted` problems, and the `state`.
     """
     from gemmbench.report.changes import check_percentage
     from gemmbench.report.dashboard_site import write_site
@@ -80,18 +80,33 @@ def accept(
     filter: str | Sequence[str] = (),
     provider: str | None = None,
     kind: str | None = None,
+    id: str | Sequence[str] = (),
     note: str = "",
+    undo: bool = False,
     threshold: float = 3.0,
     baseline: "RunLike | None" = None,
 ) -> list[dict[str, Any]]:
-    """Accept the matching open problems of the runs under `root`, and return them as status.json had them."""
-    from gemmbench.report.accepting import accept_problems
+    """Accept the matching open problems of the runs under `root`, and return them as status.json has them.
+
+    A failure is accepted only by its `id` or by `kind="failed"`. `undo` takes back the latest matching
+    acceptance instead.
+    """
+    from gemmbench.history.accepting import Wanted, accept_problems, undo_acceptances
+    from gemmbench.history.runs import gather
     from gemmbench.report.changes import check_percentage
-    from gemmbench.report.dashboard_site import read_histories
+    from gemmbench.report.status import Entries
 
     check_percentage("threshold", threshold)
-    histories = read_histories(Path(root), [], whole_baseline(baseline))
-    return accept_problems(histories, threshold, filter_terms(filter), provider, kind, note)
+    if undo and note:
+        raise InputError("--undo removes the record, so it takes no --note")
+    fixed = whole_baseline(baseline)
+    histories = gather(Path(root), [], fixed)
+    wanted = Wanted(filter_terms(filter), provider, kind, [id] if isinstance(id, str) else id)
+    if undo:
+        done = undo_acceptances(histories, threshold, wanted)
+    else:
+        done = accept_problems(histories, threshold, wanted, note)
+    return list(map(Entries(histories, Path(root), threshold, fixed).accepted, done))
 
 
 def export(

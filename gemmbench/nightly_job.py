@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from gemmbench import analysis, api
 from gemmbench.errors import InputError, NothingMeasuredError
 from gemmbench.files import head, not_ours, write_atomically
+from gemmbench.history.runs import find_runs, timing_of
 from gemmbench.report.changes import Diff, check_percentage, diff_runs
-from gemmbench.report.conditions import COMPARABLE, conditions, differences, on_cpu
+from gemmbench.report.conditions import differences, on_cpu
 from gemmbench.report.dashboard_site import check_site
-from gemmbench.report.history import find_runs
 from gemmbench.report.markdown import changes_markdown, run_markdown, status_markdown
 from gemmbench.report.status import Entry
 from gemmbench.store.manifest import load_manifest
@@ -89,8 +89,7 @@ def _watches_a_gpu(root: Path) -> bool:
 
 
 def _against_baseline(run: Run, baseline: Run, threshold: float) -> Diff | None:
-    changed = differences(conditions(baseline.manifest), conditions(run.manifest))
-    if unlike := [str(change) for change in changed if change.name in COMPARABLE]:
+    if unlike := list(map(str, differences(timing_of(baseline.manifest), timing_of(run.manifest)))):
         raise InputError(
             f"the baseline {baseline.path} is unlike the new run {run.path} ({'; '.join(unlike)})"
         )
@@ -102,13 +101,8 @@ def _against_baseline(run: Run, baseline: Run, threshold: float) -> Diff | None:
 
 def _against_previous(run: Run, root: Path, threshold: float) -> Diff | None:
     """The dashboard names damaged runs, so here they are just passed over."""
-    ours = conditions(run.manifest)
     for summary in reversed(find_runs(root, damaged=[])):
-        if (
-            summary.finished
-            and summary.path != run.path
-            and all(summary.conditions.get(c) == ours[c] for c in COMPARABLE)
-        ):
+        if summary.finished and summary.path != run.path and summary.timing == timing_of(run.manifest):
             try:
                 earlier = load_run(summary.path)
                 if earlier.manifest["suite"]["name"] == run.manifest["suite"]["name"]:

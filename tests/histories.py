@@ -2,10 +2,13 @@
 
 import json
 import random
+import re
 from datetime import UTC, datetime, timedelta
 from functools import cache
 
-from gemmbench import load_run
+import pytest
+
+from gemmbench import dashboard, load_run
 from gemmbench.report.wording import problem_text
 from gemmbench.store.table import COLUMNS, format_csv, row_key
 from helpers import ROOT
@@ -26,6 +29,26 @@ def steady_rows(count):
 
 def started(night):
     return (datetime(2026, 1, 1, 2, tzinfo=UTC) + timedelta(days=night)).isoformat()
+
+
+def status(nights, **options):
+    """The state, and each open problem's kind, first night and size."""
+    site = dashboard(nights.root, nights.root.parent / "site", **options)
+    stored = json.loads(site.index.with_name("status.json").read_text())
+    assert (stored["state"], stored["open"], stored["accepted"]) == (site.state, site.open, site.accepted)
+    assert ("gemmbench: No regression" in re.sub("<.*?>", "", site.index.read_text())) == (
+        site.state == "fine"
+    )
+    nights.site, nights.open, dates = site, site.open, [started(night) for night in range(nights.count)]
+    return site.state, [(found["kind"], dates.index(found["since"]), found["change"]) for found in site.open]
+
+
+def size(change, within=0.001):
+    return pytest.approx(change, abs=within)
+
+
+def everywhere(row):
+    return True
 
 
 class Nights:

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 import gemmbench
 from gemmbench import InputError, Problem, load_run
 from gemmbench.measure.outcome import Outcome
-from gemmbench.report.change_points import find_change_points
 from gemmbench.report.changes import diff_runs
 from gemmbench.report.verdicts import Pair, between_run_noise, judge
 from gemmbench.store.table import COLUMNS, format_csv, row_key
@@ -287,16 +286,6 @@ def test_bad_input_is_named(tmp_path):
     (tmp_path / "samples.jsonl").write_text("")
     with pytest.raises(InputError, match=r"samples\.jsonl lacks the row of a"):
         gemmbench.diff(tmp_path, tmp_path)
-
-
-def test_steps_are_found_where_they_begin_and_spikes_are_not_steps():
-    draw = random.Random(0)
-    levels = [10] * 20 + [14] + [10] * 9 + [11] * 20 + [9] * 20 + [12]
-    steps = find_change_points([level * draw.lognormvariate(0, 0.003) for level in levels], 0.03)
-    assert [(step.at, step.confirmed) for step in steps] == [(30, True), (50, True), (70, False)]
-    assert steps[0].change == pytest.approx(0.1, abs=0.01)
-    assert find_change_points(samples(draw, 10, 0.04, 365), 0.03) == []
-    assert find_change_points([], 0.03) == find_change_points([1.0], 0.03) == []
 
 
 @pytest.mark.parametrize(

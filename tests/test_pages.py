@@ -236,8 +236,9 @@ def test_the_dashboard(page, history, tmp_path):
 
     page.click(".open li:last-child a")
     assert column(page, "what happened") == [
-        "Since 2026-01-05 02:00: 10.00 \u2192 12.00 \u00b5s. "
-        "Changed then: commit: c0ffee4 \u2192 c0ffee5; provider b: 1 \u2192 2"
+        "Since 2026-01-05 02:00: 10.00 \u2192 12.00 \u00b5s\n"
+        "+20.0% on 2026-01-05 02:00: commit: c0ffee4 \u2192 c0ffee5; provider b: 1 \u2192 2\n"
+        f"To accept: gemmbench accept DIR --id {site.open[1]['id']}"
     ]
     assert page.locator("#rows .step").count() == 1
     page.hover("#rows svg", position={"x": 5, "y": 20})

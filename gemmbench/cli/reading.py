@@ -93,21 +93,34 @@ def accept(
     kind: Annotated[
         str | None, typer.Option(metavar="K", help="Only slower, drift, failed, lost or uncompared.")
     ] = None,
-    note: Annotated[str, typer.Option(metavar="TEXT", help="Why; it is shown in the row's history.")] = "",
+    id: Annotated[
+        list[str] | None,
+        typer.Option("--id", metavar="ID", help="Only this problem, as the dashboard names it."),
+    ] = None,
+    note: Annotated[str, typer.Option(metavar="TEXT", help="Why; the dashboard shows it.")] = "",
+    undo: Annotated[bool, typer.Option("--undo", help="Take back the latest matching acceptance.")] = False,
     threshold: o.Threshold = None,
     baseline: o.Baseline = None,
 ) -> None:
-    """Accept open problems: from now on, each of their rows is judged from where it stands."""
+    """Accept open problems, so that their rows are judged from there. A failure needs --id or --kind."""
     from gemmbench import analysis
     from gemmbench.report.terminal import plain_console
     from gemmbench.report.terminal_status import print_status
 
-    percentages = o.percentages(threshold=threshold)
-    accepted = analysis.accept(
-        folder, filter=filter or (), provider=provider, kind=kind, note=note, baseline=baseline, **percentages
+    entries = analysis.accept(
+        folder,
+        filter=filter or (),
+        provider=provider,
+        kind=kind,
+        id=id or (),
+        note=note,
+        undo=undo,
+        baseline=baseline,
+        **o.percentages(threshold=threshold),
     )
-    headline = f"Rows accepted: {len(accepted)}. The next nightly or dashboard shows it."
-    print_status(plain_console(), "accepted", headline, accepted)
+    done = "Acceptances taken back" if undo else "Rows accepted"
+    headline = f"{done}: {len(entries)}. The next nightly or dashboard shows it."
+    print_status(plain_console(), "accepted", headline, entries, commands=not undo)
 
 
 def export(

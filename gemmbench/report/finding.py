@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gemmbench.errors import InputError, NothingMeasuredError
+from gemmbench.history.runs import find_runs
 from gemmbench.report.changes import identity
 from gemmbench.report.conditions import COMPARABLE, conditions
-from gemmbench.report.history import find_runs
 from gemmbench.store.reader import Run, RunLike, is_run, load_run
 
 

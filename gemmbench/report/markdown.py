@@ -47,11 +47,19 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]], right: range = 
 
 def status_markdown(site: "Site") -> str:
     blocks = [f"## gemmbench: {site.headline}"]
-    listed = lines(site.open)
+    listed, accepted = lines(site.open), lines(site.accepted)
+    headers = ["kind", "problem", "provider", "change", "since", "reason"]
     for title, group in itertools.groupby(listed[:_MOST_ROWS], key=lambda line: line.history):
-        headers = ["kind", "problem", "provider", "change", "since", "reason", "what changed then"]
-        blocks += [f"### {escape(title)}", table(headers, (line[:7] for line in group), right=range(3, 4))]
-    blocks += [f"And {len(listed) - _MOST_ROWS} more, in status.json."] * (len(listed) > _MOST_ROWS)
+        rows = ([*line[:6], ". ".join(line.steps) or line.changed, line.command] for line in group)
+        blocks += [
+            f"### {escape(title)}",
+            table([*headers, "what changed then", "to accept"], rows, range(3, 4)),
+        ]
+    if accepted:
+        rows = ([*line[:6], line.note] for line in accepted[:_MOST_ROWS])
+        blocks += ["### Accepted", table([*headers, "note"], rows, range(3, 4))]
+    more = sum(len(shown[_MOST_ROWS:]) for shown in (listed, accepted))
+    blocks += [f"And {more} more, in status.json."] * bool(more)
     return "\n\n".join(blocks) + "\n"
 
 

@@ -12,7 +12,9 @@ _COLOURS = {"regressed": "red", "uncompared": "yellow", "fine": "green"}
 _MOST_LINES = 40
 
 
-def print_status(console: Console, state: str, headline: str, entries: Sequence[Entry]) -> None:
+def print_status(
+    console: Console, state: str, headline: str, entries: Sequence[Entry], commands: bool = True
+) -> None:
     say(console, headline, f"bold {_COLOURS.get(state, '')}")
     listed = lines(entries)
     for title, group in itertools.groupby(listed[:_MOST_LINES], key=lambda line: line.history):
@@ -20,7 +22,11 @@ def print_status(console: Console, state: str, headline: str, entries: Sequence[
         for line in group:
             what = f"{line.kind} {line.change}".strip()
             say(console, f"  {line.problem}, {line.provider}: {what} since {line.since}; {line.reason}")
-            if line.changed:
+            if line.changed and not line.steps:
                 say(console, f"    changed then: {line.changed}", "dim")
+            for step in line.steps:
+                say(console, f"    {step}", "dim")
+            if commands and line.command:
+                say(console, f"    {line.command}", "dim")
     if len(listed) > _MOST_LINES:
         say(console, f"... and {len(listed) - _MOST_LINES} more")

@@ -1,5 +1,6 @@
 const [WIDTH, PAD] = [320, 6];
 const percent = (change) => (change > 0 ? "+" : "") + (100 * change).toFixed(1) + "%";
+const tone = (step) => (step.kind === "method" ? "quiet" : step.change > 0 ? "bad" : "good");
 
 function shape(parent, tag, attributes) {
   const node = parent.appendChild(document.createElementNS("http://www.w3.org/2000/svg", tag));
@@ -20,8 +21,9 @@ function chart(row, chosen) {
   const box = element("div");
   const svg = shape(box, "svg", { width: WIDTH, viewBox: `0 0 ${WIDTH} ${height}`, role: "img", "aria-label": `${least} to ${most} microseconds` });
   if (row.level) shape(svg, "path", { class: "level", d: `M0 ${y(row.level)}H${WIDTH}` });
-  for (const step of row.steps) {
-    shape(svg, "path", { class: `step ${step.change > 0 ? "bad" : "good"}`, d: `M${x(step.at)} 0V${height}`, "stroke-dasharray": step.confirmed ? "none" : "3 3" });
+  shape(svg, "path", { class: "fit", d: row.fit.map((piece) => `M${piece.map(([run, time]) => `${x(run)} ${y(time)}`).join("L")}h0`).join("") });
+  for (const step of row.steps.filter(({ kind }) => kind !== "drift")) {
+    shape(svg, "path", { class: `step ${tone(step)}`, d: `M${x(step.at)} 0V${height}`, "stroke-dasharray": step.confirmed ? "none" : "3 3" });
   }
   const d = row.times.map((time, i) => (time == null ? "" : row.times[i - 1] == null ? `M${x(i)} ${y(time)}h0` : `L${x(i)} ${y(time)}`));
   shape(svg, "path", { class: "times", d: d.join("") });
@@ -45,19 +47,21 @@ function story(row, chosen) {
   const add = (...parts) => list.appendChild(element("li")).append(...parts);
   if (row.since != null) add(`Since ${data.runs[row.since].date}: ${row.reason}`, row.changed && `. Changed then: ${row.changed}`);
   else if (row.reason) add(element("span", row.reason, "quiet"));
-  const steps = row.steps.filter((step) => step.at !== row.since);
-  const shown = chosen ? steps : steps.slice(-3);
+  const shown = chosen ? row.steps : row.steps.slice(-3);
   for (const step of shown.toReversed()) {
-    const when = ` on ${data.runs[step.at].date}${step.confirmed ? "" : " (unconfirmed)"}: `;
-    add(element("span", percent(step.change), step.change > 0 ? "bad" : "good"), when, step.cause || "no recorded change");
+    const [size] = step.text.split(" ");
+    add(element("span", size, tone(step)), step.text.slice(size.length));
   }
-  if (shown.length < steps.length) add(element("span", `and ${steps.length - shown.length} earlier`, "quiet"));
-  for (const { at, note } of row.accepted) add(`Accepted as of ${data.runs[at].date}`, note && `: ${note}`);
+  if (shown.length < row.steps.length) add(element("span", `and ${row.steps.length - shown.length} earlier`, "quiet"));
+  if (row.command) add(element("span", "To accept: ", "quiet"), element("code", row.command));
+  for (const { at, kind, note, undo } of row.accepted) {
+    add(`Accepted (${kind}) as of ${data.runs[at].date}`, note && `: ${note}`);
+    if (undo) add(element("span", "To take back: ", "quiet"), element("code", undo));
+  }
   if (chosen) for (const name of ["config", "kernels"]) if (row[name]) add(`${name}: `, element("code", row[name]));
   return list.children.length ? list : "";
 }
 
-for (const row of data.rows) row.change = row.latest && row.level ? row.latest / row.level - 1 : null;
 liveTable(data.rows, [
   problemColumn,
   textColumn("provider"),
@@ -70,5 +74,5 @@ liveTable(data.rows, [
 ], (row) => searchable(
   { ...row.columns, provider: row.provider.split(" ")[0], status: row.status, verdict: row.verdict },
   row.config,
-  [row.problem, row.provider, row.status, row.verdict, row.reason, row.changed, row.kernels, ...row.steps.map((step) => step.cause), ...row.accepted.map(({ note }) => note)],
+  [row.problem, row.provider, row.status, row.verdict, row.reason, row.changed, row.kernels, ...row.steps.map((step) => step.text), ...row.accepted.map(({ note }) => note)],
 ));

@@ -2,14 +2,15 @@
 
 import os
 import sys
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gemmbench.errors import InputError
+from gemmbench.errors import InputError, NothingMeasuredError
 from gemmbench.report.changes import identity
-from gemmbench.report.conditions import COMPARABLE, conditions, differences, least_noise, method_text
+from gemmbench.report.conditions import conditions, differences, least_noise, method_text
 from gemmbench.report.verdicts import median_variance
 from gemmbench.store.acceptances import Acceptance, load_acceptances
 from gemmbench.store.manifest import MANIFEST, load_manifest
@@ -17,6 +18,8 @@ from gemmbench.store.reader import RESULTS, Run, load_run
 from gemmbench.store.table import Row
 
 _DISTURBANCES = {"shared": "another process used the GPU", "busy": "the host was busy"}
+# Any other setting counts as changing what a time means, so a new one needs no entry anywhere.
+_NOT_TIMING = ("precision", "budget", "timeout", "seed", "peak_tflops")
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class RunSummary:
     started: str
     finished: bool
     conditions: dict[str, str]
+    timing: dict[str, str]
+    """The device and the timing settings."""
     method: str
     suites: tuple[str, ...]
     least_noise: float
@@ -43,6 +48,7 @@ class Reading(NamedTuple):
     """Zero unless the row is ok."""
     variance: float
     """Of the log of `us`."""
+    rel_error: float | None
     disturbance: str
     timer: str
     config: str
@@ -56,7 +62,7 @@ class Series:
     row: Row
     """As it was first seen."""
     readings: dict[int, Reading] = field(default_factory=dict)
-    accepted: dict[int, Acceptance] = field(default_factory=dict)
+    accepted: dict[int, list[Acceptance]] = field(default_factory=dict)
 
     @property
     def undisturbed(self) -> list[Reading]:
@@ -67,7 +73,7 @@ class Series:
 class History:
     suite: str
     method: dict[str, str]
-    """The device and timing settings that its runs share."""
+    """The device and timing settings of its first run."""
     runs: list[RunSummary] = field(default_factory=list)
     series: dict[Hashable, Series] = field(default_factory=dict)
     problems: list[set[Hashable]] = field(default_factory=list)
@@ -84,7 +90,7 @@ class History:
             problems.add(problem_of(key))
         for acceptance in accepted:
             if acceptance.suite == self.suite and (series := self.series.get(identity(acceptance.row()))):
-                series.accepted[index] = acceptance
+                series.accepted.setdefault(index, []).append(acceptance)
         self.runs.append(summary)
         self.problems.append(self.problems[-1] if self.problems[-1:] == [problems] else problems)
 
@@ -117,9 +123,17 @@ def _reading(run: int, row: Row) -> Reading:
         sys.intern(row["reason"]),
         row["latency_us"] if ok else 0,
         median_variance(row) if ok else 0,
+        row["rel_error"],
         next((words for flag, words in _DISTURBANCES.items() if flag in row["flags"].split()), ""),
         *(sys.intern(row[name]) for name in ("timer", "config", "kernels")),
     )
+
+
+def timing_of(manifest: Mapping[str, Any]) -> dict[str, str]:
+    """A setting that is `none` is left out, as it is in runs from before there was such a setting."""
+    settings = {name: str(value) for name, value in manifest["settings"].items() if name not in _NOT_TIMING}
+    given = {name: value for name, value in settings.items() if value.lower() != "none"}
+    return {"device": manifest["device"]["name"], **given}
 
 
 def _summary(folder: Path, manifest: Mapping[str, Any]) -> RunSummary:
@@ -128,6 +142,7 @@ def _summary(folder: Path, manifest: Mapping[str, Any]) -> RunSummary:
         manifest["started"],
         bool(manifest.get("finished")),
         conditions(manifest),
+        timing_of(manifest),
         method_text(manifest),
         tuple(dict.fromkeys(case["suite"] for case in manifest["suite"]["cases"])),
         least_noise(manifest),
@@ -157,31 +172,65 @@ def _run_folders(root: Path) -> Iterator[Path]:
             yield Path(folder)
 
 
+def _chains(
+    summaries: Sequence[RunSummary], baseline: RunSummary | None
+) -> list[tuple[str, list[RunSummary]]]:
+    """Each history's suite and runs.
+
+    Runs by a new timing method carry on the most similar history that had ended by then. Methods whose runs
+    alternate have a history each, and so has a baseline's, which says nothing of times by another method.
+    """
+    groups, chains = defaultdict(list), list[tuple[str, list[RunSummary]]]()
+    for summary in summaries:
+        for suite in summary.suites:
+            groups[suite, frozenset(summary.timing.items())].append(summary)
+    for (suite, _), group in groups.items():
+        first = group[0]
+        ended = [
+            runs
+            for name, runs in chains
+            if (name, runs[-1].timing["device"]) == (suite, first.timing["device"])
+            and runs[-1].started < first.started
+            and baseline not in (*runs, *group)
+        ]
+        if ended:
+            nearest = max(ended, key=lambda r: (-len(differences(r[-1].timing, first.timing)), r[-1].started))
+            nearest += group
+        else:
+            chains.append((suite, group))
+    return chains
+
+
 def gather(root: Path, damaged: list[str], baseline: Run | None = None) -> list[History]:
     """One run's rows are in memory at a time. A run without readable rows stays, as a gap."""
-    summaries, histories = find_runs(root, damaged), dict[Hashable, History]()
-    fixed = baseline and next((s for s in summaries if s.path.samefile(baseline.path)), None)
+    summaries = find_runs(root, damaged)
+    fixed = next((s for s in summaries if baseline and s.path.samefile(baseline.path)), None)
     if outside := baseline and not fixed and _summary(baseline.path, baseline.manifest):
         summaries.insert(0, fixed := outside)
+    histories, homes = [], defaultdict(list)
+    for suite, runs in _chains(summaries, fixed):
+        histories.append(History(suite, runs[0].timing))
+        for summary in runs:
+            homes[summary.path].append(histories[-1])
     for summary in summaries:
         rows, accepted, readable = _contents(summary, damaged)
-        method = {name: summary.conditions.get(name, "") for name in COMPARABLE}
-        for suite in summary.suites:
-            history = histories.setdefault((suite, *method.values()), History(suite, method))
+        for history in homes[summary.path]:
             if summary is fixed:
                 history.baseline = len(history.runs)
-            ours = (row for row in rows if row["suite"] == suite)
+            ours = (row for row in rows if row["suite"] == history.suite)
             history.add(replace(summary, readable=readable), ours, accepted)
-    for history in histories.values():
+    for history in histories:
         if outside and history.baseline is not None:  # a baseline may hold more than is being watched
             watched = set().union(*history.problems[1:])
             history.series = {key: s for key, s in history.series.items() if problem_of(key) in watched}
-    found = [history for history in histories.values() if history.series]
+    found = [history for history in histories if history.series]
     if baseline and all(history.baseline is None for history in found):
         raise InputError(
             f"the baseline {baseline.path} has no suite, device, timing settings and problem "
             f"in common with a run under {root}"
         )
+    if not found:
+        raise NothingMeasuredError("\n".join([f"no readable run with rows under {root}", *damaged]))
     return found
 
 

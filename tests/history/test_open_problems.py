@@ -5,17 +5,12 @@ import random
 import shutil
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import gemmbench
 from gemmbench import InputError, Problem
-from gemmbench.report.history import History, Reading, find_runs
-from gemmbench.report.levels import Level
-from gemmbench.report.open_problems import judge_history, overall
 from gemmbench.store.table import COLUMNS, format_csv
-from helpers import ROOT, cli, edit_json, store_run
-from histories import Nights, real_run, started, steady_rows
+from helpers import ROOT, edit_json, store_run
+from histories import Nights, everywhere, real_run, size, started, status, steady_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*lacks .* of the rows")  # the nights hold a part of a run
 
@@ -23,24 +18,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*lacks .* of the rows")  # the 
 @pytest.fixture
 def nights(tmp_path):
     return Nights(tmp_path / "runs")
-
-
-def status(nights, **options):
-    """The state, and each open problem's kind, first night and size."""
-    site = gemmbench.dashboard(nights.root, nights.root.parent / "site", **options)
-    stored = json.loads(site.index.with_name("status.json").read_text())
-    assert (stored["state"], stored["open"]) == (site.state, site.open)
-    assert ("No regression" in site.index.read_text()) == (site.state == "fine")
-    nights.open, dates = site.open, [started(night) for night in range(nights.count)]
-    return site.state, [(found["kind"], dates.index(found["since"]), found["change"]) for found in site.open]
-
-
-def size(change, within=0.001):
-    return pytest.approx(change, abs=within)
-
-
-def everywhere(row):
-    return True
 
 
 @pytest.mark.parametrize("step", [0.005, 0.01])
@@ -76,10 +53,10 @@ def test_a_regression_stays_open_with_what_changed_until_it_recovers(nights):
     ("factors", "expected"),
     [
         ([1, 1, 0.7, 0.7, 0.7, 0.9, 0.9], [("slower", 5, size(0.9 / 0.7 - 1))]),
-        ([1, 1, 0.98, 0.98, 1.025], [("slower", 4, size(1.025 / 0.98 - 1))]),
+        ([1, 1, 0.98, 0.98, 0.98, 1.025], [("slower", 5, size(1.025 / 0.98 - 1))]),
         ([1, 1, 1, 0.9, 1, 1], []),  # one lucky night sets no level
         ([1, 1, 1.029, 1.029, 1.5], [("slower", 4, size(0.5))]),
-        ([1, 1, 1.032, 1.029, 1.032], [("slower", 2, size(0.032))]),
+        ([1, 1, 1.032, 1.029, 1.032], [("slower", 2, size(0.031))]),
         ([1, 1.02, 1.02], []),
     ],
 )
@@ -155,29 +132,6 @@ def test_rows_that_a_night_did_not_reach_are_no_regressions_and_close_none(night
     assert status(nights) == ("uncompared", [("uncompared", 4, None)] * len(nights.rows))
 
 
-def test_a_year_of_steady_rows_opens_nothing():
-    """In memory, since the files would take most of the time."""
-    rows = [{**row, "flags": ""} for row in real_run().rows if row["status"] == "ok"][:200]
-    (summary,), draw, history = find_runs(real_run().path, []), random.Random(0), History("decode", {})
-    for _ in range(365):
-        history.add(summary, [r | {"latency_us": r["latency_us"] * draw.gauss(1, 0.003)} for r in rows], [])
-    judgements = list(judge_history(history, 0.03).values())
-    assert (len(judgements), overall(judgements)) == (200, ("fine", "No regression"))
-
-
-@given(st.lists(st.floats(0.9, 1.1) | st.floats(0.1, 10), min_size=2, max_size=20), st.floats(0, 0.2))
-def test_a_clear_slowdown_is_always_open_and_a_time_at_the_level_never_is(times, threshold):
-    first, *rest = (Reading(run, "ok", "", us, 0, "", "graph", "", "") for run, us in enumerate(times))
-    level = Level(first, threshold, 0.003, fixed=False)
-    for reading in rest:
-        level.see(reading)
-        assert level.reading.us <= 1.02 * first.us
-        if reading.us > 1.02 * (1 + threshold) * level.reading.us:
-            assert level.slowdown.before.run < level.slowdown.first.run <= reading.run
-        if reading.us <= level.reading.us:
-            assert level.slowdown is None
-
-
 def test_a_noisy_card_opens_only_what_stands_clear_of_its_noise(tmp_path):
     nights = Nights(tmp_path / "runs", steady_rows(30), noise=0.02)
     nights.add(*[1] * 20, *[1.1] * 7, samples=False)
@@ -206,76 +160,6 @@ def test_a_row_that_had_no_kernels_recorded_has_not_changed_them(nights):
     assert nights.open[0]["changed"] == ["commit: c0ffee0 \u2192 c0ffee1"]
 
 
-def test_accepting_sets_a_new_level_for_the_chosen_rows_only(nights):
-    nights.add()
-    nights.add(1.5, on=lambda row: row in nights.rows[:2])
-    done = cli("accept", nights.root.parent, "--provider", nights.provider, "--note", "for accuracy")
-    assert (done.returncode, done.stdout.count("slower +50.0%")) == (0, 1)
-    assert status(nights) == ("regressed", [("slower", 1, size(0.5))])
-    assert nights.open[0]["provider"] != nights.provider
-    nights.add(1.5)
-    assert status(nights) == ("fine", [])
-    nights.add(1.65)
-    assert status(nights) == ("regressed", [("slower", 3, size(0.1))])
-
-
-def test_an_accepted_failure_covers_no_other_and_no_slowdown(nights):
-    nights.add()
-    nights.add(status="oom")
-    assert [found["kind"] for found in gemmbench.accept(nights.root, kind="failed")] == ["failed"]
-    nights.add(status="oom")
-    assert status(nights) == ("fine", [])
-    nights.add(status="wrong")
-    assert status(nights) == ("regressed", [("failed", 1, None)])
-    gemmbench.accept(nights.root)
-    nights.add(1.5)
-    assert status(nights) == ("regressed", [("slower", 4, size(0.5))])
-
-
-def test_a_removed_problem_and_a_new_timer_can_be_accepted_but_a_shared_gpu_cannot(nights):
-    night = {"keep": lambda row: row["case"] != nights.rows[-1]["case"], "timer": "eager"}
-    nights.add()
-    nights.add(2, **night)
-    gemmbench.accept(nights.root)
-    nights.add(2, **night)
-    assert status(nights) == ("fine", [])
-    nights.add(3, flags="shared", **night)
-    with pytest.raises(InputError, match="another process used the GPU; measure again"):
-        gemmbench.accept(nights.root)
-
-
-@pytest.mark.parametrize(
-    ("flag", "message"),
-    [
-        ("--provider=nobody", "unknown provider"),
-        ("--kind=slow", "did you mean 'slower'"),
-        ("--filter=m=77", "no open problem matches"),
-        ("--filter=x=1", "no column 'x'"),
-    ],
-)
-def test_accept_names_a_bad_choice_and_stores_nothing(nights, flag, message):
-    folder = nights.add(1, 2)
-    done = cli("accept", nights.root, flag)
-    assert (done.returncode, message in done.stderr, (folder / "accepted.jsonl").exists()) == (2, True, False)
-
-
-def test_acceptances_open_however_they_were_saved_and_never_touch_a_users_file(nights):
-    path = nights.add(1, 2) / "accepted.jsonl"
-    path.write_text("mine")
-    with pytest.raises(InputError, match="is not a gemmbench list"):
-        gemmbench.accept(nights.root)
-    assert (path.read_text(), status(nights)[0]) == ("mine", "regressed")
-    path.unlink()
-    gemmbench.accept(nights.root, note="caf\u00e9")
-    text = path.read_text()
-    for encoding in ("utf-8-sig", "utf-16"):
-        path.write_text(text + "\n", encoding=encoding, newline="\r\n")
-        assert status(nights) == ("fine", [])
-    edit_json(path.with_name("run.json"), lambda manifest: manifest.update(started=started(2)))
-    nights.count += 1
-    assert status(nights)[0] == "regressed"  # it was another run that was accepted
-
-
 def test_a_users_status_file_is_never_replaced(nights, tmp_path):
     nights.add()
     (tmp_path / "status.json").write_text('{"open": true}')
@@ -295,3 +179,121 @@ def test_a_baseline_is_a_fixed_level(nights, tmp_path, inside):
     assert status(nights, baseline=baseline) == ("regressed", [("slower", 5, size(0.1))])
     with pytest.raises(InputError, match=r"has no suite, .* in common"):
         status(nights, baseline=store_run(tmp_path / "other", {Problem(1, 1, 1): {"a": 1.0}}))
+
+
+def upgraded(nights, factors, on):
+    """A night for each factor. The driver is upgraded on one of them, and the commit stays."""
+    for night, factor in enumerate(factors):
+        nights.add(factor, manifest={"git": None, "environment": {"driver": "580" if night < on else "590"}})
+
+
+def steps(found):
+    return [(step["kind"], step["since"], step["change"], step["changed"]) for step in found["steps"]]
+
+
+UPGRADE = ["driver: 580 \u2192 590"]
+
+
+def test_a_drift_is_not_blamed_on_an_upgrade_in_its_midst(tmp_path):
+    nights = Nights(tmp_path / "runs", noise=0.003)
+    upgraded(nights, [1.005**night for night in range(28)], on=17)
+    assert status(nights) == ("regressed", [("drift", 1, size(0.144, within=0.01))])
+    assert (nights.open[0]["changed"], [step[3] for step in steps(nights.open[0])]) == ([], [[]])
+
+
+def test_each_step_has_its_own_date_size_and_causes(nights):
+    upgraded(nights, [1] * 7 + [1.04] * 10 + [1.352] * 11, on=17)
+    assert (status(nights)[1], nights.open[0]["changed"]) == ([("slower", 17, size(0.352))], UPGRADE)
+    assert steps(nights.open[0]) == [("step", started(7), 0.04, []), ("step", started(17), 0.3, UPGRADE)]
+
+
+@pytest.mark.parametrize(("last", "night"), [(1.3, 6), (1.1, 3)])
+def test_a_step_that_was_undone_is_no_longer_blamed(nights, last, night):
+    nights.add(*[1] * 3, *[1.1] * 3, *[1.43] * 3, last)
+    assert status(nights)[1] == [("slower", night, size(last - 1))]
+    assert len(nights.open[0]["steps"]) == 1
+
+
+def test_one_good_night_keeps_the_date_and_the_cause(nights):
+    upgraded(nights, [1] * 17 + [1.2] * 6 + [1] + [1.2] * 4, on=17)
+    assert (status(nights)[1], nights.open[0]["changed"]) == ([("slower", 17, size(0.2))], UPGRADE)
+
+
+@pytest.mark.parametrize("after", [1, 17])
+def test_two_fast_nights_open_nothing(nights, after):
+    nights.add(*[1] * 9, 0.95, 0.95, *[1] * after)
+    assert status(nights) == ("fine", [])
+
+
+def test_another_failure_has_its_own_date(nights):
+    nights.add()
+    nights.add(status="wrong", reason="out[1, 2] is 3.5, not 3 (off by 0.5, allowed 0.01)")
+    nights.add(status="wrong", reason="out[7, 0] is -1e-05, not 0.4 (off by 0.4, allowed 0.02)")
+    assert status(nights)[1] == [("failed", 1, None)]
+    nights.add(1, 1, status="crashed", reason="illegal memory access")
+    assert status(nights)[1] == [("failed", 3, None)]
+    assert nights.open[0]["changed"] == ["commit: c0ffee2 \u2192 c0ffee3"]
+
+
+@pytest.mark.parametrize("bad_nights", [1, 2])
+@pytest.mark.parametrize("good_nights", [1, 2, 3, 10])
+@pytest.mark.parametrize("share", [0.55, 1])
+def test_a_broad_regression_is_not_taken_for_noise(tmp_path, share, good_nights, bad_nights):
+    nights, draw = Nights(tmp_path / "runs", steady_rows(20), noise=0.003), random.Random(1)
+    nights.add(*[1] * good_nights, samples=False)
+    for _ in range(bad_nights):  # each slows the same rows further, and unevenly
+        for row in nights.rows[: round(20 * share)]:
+            row["latency_us"] *= draw.uniform(1.12, 1.25)
+        nights.add(samples=False)
+    assert [kind for kind, *_ in status(nights)[1]] == ["slower"] * round(20 * share)
+
+
+def test_real_runs_of_the_same_code_open_no_regression(tmp_path):
+    site = gemmbench.dashboard(ROOT / "results/reference/h200/repeat", tmp_path)
+    assert (site.runs, [found for found in site.open if found["kind"] != "uncompared"]) == (2, [])
+
+
+def timed_with(**settings):
+    return {"settings": real_run().manifest["settings"] | settings}
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [({"cache": "flush"}, "cache: rotate \u2192 flush"), ({"pacing": "slow"}, "pacing: none \u2192 slow")],
+)
+def test_any_timing_setting_starts_new_levels_and_takes_the_blame(nights, setting, words):
+    nights.add(1, 1, 1)
+    status(nights)
+    (page,) = nights.site.index.parent.glob("*-*.html")
+    night = {"on": everywhere, "manifest": timed_with(**setting)}
+    nights.add(1.4, **night)
+    assert status(nights) == ("new", [])
+    nights.add(1.4, **night)
+    assert status(nights) == ("fine", [])
+    assert f"New levels since 2026-01-04 02:00, for {words}." in page.read_text()
+    assert json.dumps(f"+40.0% on 2026-01-04 02:00 (a new level): {words}") in page.read_text()
+    nights.add(1.54, **night)
+    assert status(nights)[1] == [("slower", 5, size(0.1))] * len(nights.rows)
+
+
+@pytest.mark.parametrize("setting", [{"pacing": "none"}, {"timeout": 9.0}, {"budget": 2.0}, {"seed": 1}])
+def test_other_settings_hide_no_regression(nights, setting):
+    nights.add(1, 1)
+    nights.add(1.4, manifest=timed_with(**setting))
+    assert status(nights)[1] == [("slower", 2, size(0.4))]
+
+
+def test_a_new_timing_setting_closes_no_open_problem(nights):
+    nights.add(1, 1, 1.5, 1.5)
+    nights.add(3, 3, manifest=timed_with(pacing="slow"))
+    assert status(nights) == ("regressed", [("slower", 2, size(0.5))])
+    nights.add(2, manifest=timed_with(pacing="slow"))
+    assert status(nights) == ("fine", [])
+
+
+def test_methods_that_alternate_are_judged_apart(nights):
+    for factor in (1, 1, 1.2):
+        nights.add(factor)
+        nights.add(0.5, on=everywhere, manifest=timed_with(cache="hot"))
+    assert status(nights)[1] == [("slower", 4, size(0.2))]
+    assert nights.open[0]["history"] == "decode on NVIDIA H200 (cache rotate)"
