@@ -9,9 +9,8 @@ from gemmbench.measure.outcome import Outcome
 from gemmbench.report.case_results import case_results
 from gemmbench.report.dtype_choice import dtype_choices
 from gemmbench.report.dtype_text import SPEED_ONLY, dtype_lines, dtype_table
-from gemmbench.report.plots import figures
+from gemmbench.report.plots import pictures, svg
 from gemmbench.report.terminal import plain_console, print_run
-from gemmbench.store.ownership import plot_stem
 from helpers import ROOT, cli, store_run
 
 DECODE = ROOT / "results/reference/h200/decode"
@@ -73,17 +72,17 @@ def test_what_would_flatter_a_dtype_is_said_or_left_out(tmp_path):
     (choice,) = choices(
         store_run(tmp_path, {Problem(8, 8, 8, "fp16"): {"a": 8}, Problem(8, 8, 8, "fp8"): {"a": few}})
     )
-    assert dtype_lines(choice) == ["Fastest: fp16 = fp8 (a tie) at M=8.", "Timed without quantising A: fp8."]
+    assert dtype_lines(choice) == ["Fastest: fp16 or fp8 at M=8.", "Timed without quantising A: fp8."]
     choice.best("fp8", 8)["timer"] = "eager"
     assert dtype_table(choice)[1][1][1].endswith("2.00 us")
 
 
 def test_the_plot_and_the_page(tmp_path):
     run = made_up(tmp_path, label="<b>$x$")
-    title, figure = next(figures(run))
-    assert plot_stem(title) == "made-up-dtypes" and "speed only" in figure.get_suptitle()
-    assert "without quantising" not in figure.get_suptitle()
-    assert [3, 3, 40 / 44, 0.75] in [list(line.get_ydata()) for line in figure.axes[1].lines]
+    picture = next(pictures(run))
+    assert picture.title == "made-up dtypes" and "speed only" in svg(picture, run)
+    assert "without quantising" not in svg(picture, run)
+    assert [point.y for point in picture.charts[0].panels[1].points["bf16_int4"]] == [3, 3, 40 / 44, 0.75]
     page = write_report(run).read_text()
     assert all(
         text in page for text in ("&lt;b&gt;$x$ N=256 K=512", "wide 0.73x", "speed only", "gain over bf16")
@@ -96,12 +95,12 @@ def test_a_slow_dtype_with_too_few_samples_is_not_among_the_fastest(tmp_path):
     assert dtype_lines(choice) == ["Fastest: fp16 at M=8."]
 
 
-def test_the_plot_names_the_dtypes_that_did_not_quantise_a_within_its_width(tmp_path):
+def test_the_plot_names_the_dtypes_that_did_not_quantise_a(tmp_path):
     dtypes = ["int8", "int8_row", "fp8", "fp8_e5m2", "fp8_row", "fp8_block"]
     results = {Problem(m, 256, 512, dtype): {"a": 5} for dtype in ("bf16", *dtypes) for m in (32, 64)}
-    _, figure = next(figures(store_run(tmp_path, results)))
-    assert f"Timed without quantising A: {', '.join(dtypes)}." in " ".join(figure.get_suptitle().split())
-    assert figure.texts[0].get_window_extent().width < figure.bbox.width
+    run = store_run(tmp_path, results)
+    text = " ".join(re.findall(">([^<]*)</text>", svg(next(pictures(run)), run)))
+    assert f"Timed without quantising A: {', '.join(dtypes)}." in text
 
 
 def section(output):

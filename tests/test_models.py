@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import gemmbench
 from gemmbench import Groups, InputError, Problem, import_suite, load_suite
 from gemmbench.measure.outcome import Outcome
-from gemmbench.report.plots import figures
+from gemmbench.report.plots import pictures
 from gemmbench.report.wording import step_table
 from gemmbench.suite.load import parse_suite
 from helpers import cli, store_run
@@ -410,9 +410,9 @@ def test_totals_count_the_hosts_launches_and_are_plotted(tmp_path):
     _, rows, lines = step_table(step)
     assert rows[-1] == ["host's launches", "", "0.023", "0.450", "0.403"]
     assert lines[-1].startswith("Without a CUDA graph, the host's launches would take longer")
-    gemms, launches = dict(figures(run))["made-up totals"].axes
-    assert [bar.get_width() for bar in gemms.patches] == [0.2, 0.25, 0.15]
-    assert [bar.get_width() for bar in launches.patches] == [0.023, 0.45, 0.403]
+    gemms, launches = next(pictures(run)).charts
+    assert [bar.value for bar in gemms.groups[0].bars] == [0.2, 0.25, 0.15]
+    assert [bar.value for bar in launches.groups[0].bars] == [0.023, 0.45, 0.403]
 
 
 def test_totals_have_the_flags_of_the_rows_behind_them(tmp_path):
@@ -430,8 +430,8 @@ def test_totals_have_the_flags_of_the_rows_behind_them(tmp_path):
     }
     run = store_run(tmp_path, results, suite=suite.to_dict())
     assert step_table(*gemmbench.totals(run))[2][-1] == "Flagged rows: a (noisy, shared); b (busy)."
-    gemms, _ = dict(figures(run))["made-up totals"].axes
-    labels = [text.get_text() for text in gemms.texts]
+    gemms = next(pictures(run)).charts[0]
+    labels = [bar.text for bar in gemms.groups[0].bars]
     assert labels == ["0.200 (noisy shared)", "0.250 (busy)", "0.500", "0.150 (noisy)"]
 
 

@@ -11,7 +11,7 @@ from gemmbench import InputError, Problem
 from gemmbench.measure.outcome import Outcome
 from gemmbench.plugins.specs import installed
 from gemmbench.report.wording import FLAGS, problem_text
-from helpers import edit_json, store_run
+from helpers import ROOT, edit_json, store_run
 
 LABEL = "</script><script>console.error(1)</script><img src=x>=1+1"
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "google-chrome", "chromium-browser"))), None)
@@ -185,6 +185,15 @@ def test_back_returns_to_the_rows_that_show_more_had_added(page, tmp_path):
     page.wait_for_function(
         "() => document.querySelector('#rows tbody tr:last-child').getBoundingClientRect().top < innerHeight"
     )
+
+
+@pytest.mark.parametrize("width", [390, 1100, 1600])
+def test_no_table_of_a_real_report_hides_a_column(page, tmp_path, width):
+    run = gemmbench.load_run(ROOT / "results/reference/h100/quant").filtered("label=down")
+    page.set_viewport_size({"width": width, "height": 900})
+    page.goto(gemmbench.write_report(run, tmp_path).as_uri())
+    hidden = "boxes => boxes.filter(box => box.scrollWidth > box.clientWidth + 1).map(box => box.innerText)"
+    assert page.locator(".scroll").evaluate_all(hidden) == []
 
 
 def test_the_report_explains_its_flags(page, report):

@@ -1,12 +1,13 @@
 import json
 import math
+import re
 import subprocess
 import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from matplotlib.text import Text
+from matplotlib.image import imread
 from rich.console import Console
 
 import gemmbench
@@ -131,7 +132,7 @@ def test_sparse_is_set_beside_dense(tmp_path):
 
 
 def test_plots_take_any_label_and_stay_in_their_folder(tmp_path):
-    paths = write_plots(store_run(tmp_path, RESULTS, label="../$\\frac{<script>$ \u6a21"))
+    paths = write_plots(store_run(tmp_path, RESULTS, label="../$\\frac{<script>$ \u6a21\x01&"))
     assert sorted(path.name for path in paths) == ["made-up-bf16.png", "made-up-dtypes.png", "made-up.png"]
     assert all(
         path.parent == tmp_path / "plots" and path.read_bytes().startswith(b"\x89PNG") for path in paths
@@ -182,22 +183,30 @@ def timed(us):
 
 def test_curves_show_the_limit_and_the_speed_against_the_best_opponent(tmp_path):
     rows = {"a": timed(10.0), "b": timed(10.5), "c": timed(40.0)}
-    ((_, figure),) = plots.figures(store_run(tmp_path, {Problem(m, 64, 64): rows for m in (1, 2)}))
-    latency, _, speed = figure.axes
-    assert [line.get_ydata()[0] for line in latency.lines] == [10, 10.5, 40, 8]
-    speeds = [line.get_ydata()[0] for line in speed.lines if line.get_marker() == "o"]
-    assert speeds == pytest.approx([1.05, 1 / 1.05, 0.25])
-    low, high = speed.get_ylim()
-    assert 0.75 < low < 1 / 1.05 < 1.05 < high < 1.1  # the straggler squeezes nobody
-    assert [line.get_marker() for line in speed.lines].count("v") == 1
+    run = store_run(tmp_path, {Problem(m, 64, 64): rows for m in (1, 2)})
+    (picture,) = plots.pictures(run)
+    latency, _, speed = picture.charts[0].panels
+    assert [line[0].y for line in (*latency.points.values(), latency.limit)] == [10, 10.5, 40, 8]
+    assert [line[0].y for line in speed.points.values()] == pytest.approx([1.05, 1 / 1.05, 0.25])
+    assert 0.75 < speed.y.low < 1 / 1.05 < 1.05 < speed.y.high < 1.1  # the straggler squeezes nobody
+    assert plots.svg(picture, run).count('class="solid"') == 2
 
 
 def test_bars_are_labelled_in_the_unit_of_their_axis(tmp_path):
     run = store_run(tmp_path, {Problem(1000, 1000, 1000): {"a": timed(10.0), "b": timed(20.0)}})
-    ((_, figure),) = plots.figures(run)
-    bars = figure.axes[0]
-    assert (bars.get_xlabel(), [text.get_text() for text in bars.texts]) == ("TFLOPS", ["200", "100"])
-    assert [bar.get_width() for bar in bars.patches] + [bars.lines[-1].get_xdata()[0]] == [200, 100, 250]
+    (picture,) = plots.pictures(run)
+    ((group,), scale) = picture.charts[0].groups, picture.charts[0].scale
+    assert (scale.label, [bar.text for bar in group.bars]) == ("TFLOPS", ["200", "100"])
+    assert [*(bar.value for bar in group.bars), group.limit] == [200, 100, 250]
+
+
+def test_a_png_has_its_providers_colours_and_its_heading(tmp_path):
+    run = store_run(tmp_path, {Problem(m, 64, 64): {"a": 10.0, "b": 20.0} for m in (1, 2)})
+    (path,) = write_plots(run)
+    pixels = (255 * imread(path)[..., :3]).round()
+    for colour in provider_colours(run).values():
+        assert (pixels[len(pixels) // 3 :] == list(bytes.fromhex(colour[1:]))).all(axis=-1).any()
+    assert (pixels[:35] < 50).all(axis=-1).sum() > 200
 
 
 def flagged(us, *flags):
@@ -208,16 +217,16 @@ def flagged(us, *flags):
 def test_a_chart_names_the_flags_of_its_own_rows(tmp_path, sizes):
     rows = {"<b>": flagged(5.0, "overlap"), "a": flagged(6.0, "overlap", "noisy"), "c": 7.0}
     run = store_run(tmp_path, {Problem(m, 64, 64): rows for m in sizes})
-    ((_, figure),) = plots.figures(run)
-    assert figure.get_suptitle().endswith("\nFlagged rows: noisy (a); overlap (<b>, a).")
-    assert "Flagged rows: noisy (a); overlap (&lt;b&gt;, a)." in gemmbench.write_report(run).read_text()
+    (picture,) = plots.pictures(run)
+    for text in (plots.svg(picture, run), gemmbench.write_report(run).read_text()):
+        assert "Flagged rows: noisy (a); overlap (&lt;b&gt;, a)." in text
 
 
 def test_the_plot_of_dtypes_names_only_the_flags_of_the_fastest_rows(tmp_path):
     rows = {"a": flagged(5.0, "overlap"), "b": flagged(9.0, "noisy")}
     results = {Problem(m, 64, 64): rows for m in (1, 2)}
     results |= {Problem(m, 64, 64, "fp16"): {"a": 5.0, "b": 9.0} for m in (1, 2)}
-    notes = [f.get_suptitle().partition("Flagged")[2] for _, f in plots.figures(store_run(tmp_path, results))]
+    notes = [p.notes[-1].removeprefix("Flagged") for p in plots.pictures(store_run(tmp_path, results))]
     assert notes == [" rows: overlap (a).", " rows: noisy (b); overlap (a).", ""]
 
 
@@ -226,16 +235,12 @@ def test_a_page_with_too_many_plots_has_some_of_each_title_and_counts_the_rest(t
     problems = [Problem(m, n, 64, dtype) for dtype in ("bf16", "fp16") for n in (8, 16, 32) for m in (1, 2)]
     run = store_run(tmp_path, {problem: {"a": 1.0} for problem in problems})
     sections = plots.page_sections(case_results(run.rows), provider_colours(run))
-    assert [(len(section.curves), section.left_out) for section in sections] == [(1, 2), (1, 2), (2, 0)]
+    assert [(len(section.charts), section.left_out) for section in sections] == [(1, 2), (1, 2), (2, 0)]
 
 
 def test_log_axes_have_plain_labels(tmp_path):
-    ((_, figure),) = plots.figures(
-        store_run(tmp_path, {Problem(m, 64, 64): {"a": 2 + m / 100} for m in (1, 4096)})
-    )
-    labels = [text.get_text() for text in figure.findobj(Text)]
-    assert {"10", "4096"} <= set(labels)
-    assert not any("$" in label for label in labels)
+    run = store_run(tmp_path, {Problem(m, 64, 64): {"a": 2 + m / 100} for m in (1, 4096)})
+    assert {"10", "4096"} <= set(re.findall(">([^<]*)</text>", plots.svg(*plots.pictures(run), run)))
 
 
 @given(st.floats(1e-6, 1e7), st.floats(1, 10) | st.floats(1, 1e9), st.sampled_from([3, 8, 64, math.inf]))

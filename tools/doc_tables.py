@@ -249,7 +249,7 @@ def heuristics_and_tuning() -> str:
 
 def sparse_and_dense() -> str:
     def fastest(result: CaseResult) -> list[str]:
-        return [winners_text(result), f"{result.ranking[0]['latency_us']:.0f}"]
+        return [winners_text(result.winners), f"{result.ranking[0]['latency_us']:.0f}"]
 
     rows = (
         [twins[0].case.problem, *(cell for result in twins for cell in fastest(result))]

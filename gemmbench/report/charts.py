@@ -1,6 +1,7 @@
-"""What each chart shows, as data. figures.py draws it for a PNG, and templates/charts.html for a page."""
+"""What each chart shows, as data. templates/charts.html draws it, for pages and for PNG files."""
 
 import math
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -9,8 +10,10 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 from gemmbench.peaks import published_peaks
 from gemmbench.report.case_results import CaseResult
 from gemmbench.report.dtype_choice import DtypeChoice
+from gemmbench.report.totals import StepTotal
 from gemmbench.store.table import Row
 
+BEST = "best for each layer"
 _MEMORY_BOUND_UNDER = 150  # FLOPs a byte; below this, bandwidth says more than TFLOPS
 _LEAST_SPAN = 1.1  # of a scale, so that noise looks like noise
 _STEPS = (1, 2, 5, 10)
@@ -57,28 +60,41 @@ class Curves(NamedTuple):
     panels: list[Panel]
     joined: bool = True
 
+    @property
+    def panel_height(self) -> int:
+        return 140 if self.joined else 220
+
+    @property
+    def height(self) -> int:
+        return 66 + (self.panel_height + 12) * len(self.panels)
+
 
 class Bar(NamedTuple):
     provider: str
-    rate: float
-    band: tuple[float, ...]
-    speed: float | None
-
-    @property
-    def rate_text(self) -> str:
-        return f"{self.rate:,.0f}" if self.rate >= 100 else f"{self.rate:.3g}"
+    value: float
+    text: str
+    band: tuple[float, ...] = ()
+    speed: float | None = None
 
 
 class BarGroup(NamedTuple):
     name: str
     bars: list[Bar]
-    limit: float | None
+    limit: float | None = None
+
+    @property
+    def lines(self) -> list[str]:
+        return textwrap.wrap(self.name, 48, max_lines=3)
 
 
 class Bars(NamedTuple):
-    rate: Scale
-    speed: Scale
+    scale: Scale
     groups: list[BarGroup]
+    speed: Scale | None = None
+
+    @property
+    def height(self) -> int:
+        return 36 + sum(12 * (1 + len(group.lines) + len(group.bars)) for group in self.groups)
 
 
 def rate_column(results: Sequence[CaseResult]) -> str:
@@ -135,10 +151,10 @@ def _panel(label: str, points: dict[str, list[Point]], limit: list[Point], log_o
     return Panel(_fitted(label, values, log_over), points, limit)
 
 
-def curves(family: Sequence[CaseResult], column: str) -> Curves:
+def curves(family: Sequence[CaseResult]) -> Curves:
     """Latency, rate and speed against M, for the problems of one weight shape in order of M."""
     times, rates, speeds = (dict[str, list[Point]]() for _ in range(3))
-    floors, ceilings = [], []
+    column, floors, ceilings = rate_column(family), [], []
     for result in family:
         m = result.case.problem.m
         for row in result.ranking:
@@ -196,6 +212,7 @@ def bars(results: Sequence[CaseResult], providers: Iterable[str]) -> Bars:
             Bar(
                 row["provider"],
                 row[column],
+                f"{row[column]:,.0f}" if row[column] >= 100 else f"{row[column]:.3g}",
                 tuple(_rate(row, column, row[time]) for time in ("p20_us", "p80_us")),
                 result.speed(row),
             )
@@ -203,11 +220,32 @@ def bars(results: Sequence[CaseResult], providers: Iterable[str]) -> Bars:
         ]
         name, floor = f"{result.case.label[:28]} {result.case.problem}".strip(), _floor_us(result)
         groups.append(BarGroup(name, listed, floor and _rate(rows[0], column, floor)))
-    every = [bar for group in groups for bar in group.bars]
-    high = 1.02 * max(*(max(bar.band) for bar in every), *(group.limit or 0 for group in groups))
+    speeds = (bar.speed for group in groups for bar in group.bars)
+    return Bars(_from_zero(_unit(results, column), groups), groups, _speed_scale(speeds, 4))
+
+
+def _from_zero(label: str, groups: Sequence[BarGroup]) -> Scale:
+    ends = (end for group in groups for bar in group.bars for end in (bar.value, *bar.band, group.limit or 0))
+    high = 1.02 * max(ends)
     ticks = {float(t): f"{t:.10g}" for t in MaxNLocator(4, steps=_STEPS).tick_values(0, high) if t <= high}
-    rate = Scale(_unit(results, column), 0, high, False, ticks)
-    return Bars(rate, _speed_scale((bar.speed for bar in every), 4), groups)
+    return Scale(label, 0, high, False, ticks)
+
+
+def step_bars(steps: Sequence[StepTotal]) -> list[Bars]:
+    """Each provider's GEMM time for each step, and the host's time to launch those GEMMs."""
+
+    def bar(name: str | None, us: float, flags: Sequence[str] = ()) -> Bar:
+        return Bar(name or BEST, us / 1000, f"{us / 1000:.3f}" + f" ({' '.join(flags)})" * bool(flags))
+
+    gemms, launches = [], []
+    for step in steps:
+        title, totals = step.title[-48:], [*step.totals_us.items(), (None, step.best_us)]
+        gemms.append(BarGroup(title, [bar(name, us, step.flags(name)) for name, us in totals if us]))
+        launches.append(
+            BarGroup(title, [bar(name, us) for name, _ in totals if (us := step.launch_us(name))])
+        )
+    parts = {"GEMM time for a model step (ms)": gemms, "launches without a CUDA graph (ms)": launches}
+    return [Bars(_from_zero(label, own), own) for label, own in parts.items() if any(g.bars for g in own)]
 
 
 def roofline(results: Sequence[CaseResult]) -> Curves:

@@ -19,7 +19,7 @@ def dtype_table(choice: DtypeChoice) -> tuple[list[str], list[list[str]]]:
             return "-"
         gain = dtype != choice.baseline and choice.gain(dtype, m)
         figure = f"{gain:.2f}x" if gain else time_text(row["latency_us"]) + " us"
-        return f"{winners_text(choice.results[dtype][m])} {'*' * bool(row['flags'])}{figure}"
+        return f"{winners_text(choice.results[dtype][m].winners)} {'*' * bool(row['flags'])}{figure}"
 
     rows = [[dtype, *(cell(dtype, m) for m in choice.sizes)] for dtype in choice.results]
     return ["dtype", *(f"M={m}" for m in choice.sizes)], rows
@@ -27,11 +27,13 @@ def dtype_table(choice: DtypeChoice) -> tuple[list[str], list[list[str]]]:
 
 def dtype_lines(choice: DtypeChoice) -> list[str]:
     """Where the order changes. A dtype is named alone only where it beats every other."""
-    leads = [
-        f"{' = '.join(dtypes)}{' (a tie)' * (len(dtypes) > 1)} at {_span(list(sizes))}"
-        for dtypes, sizes in itertools.groupby(choice.sizes, choice.fastest)
-        if dtypes
-    ]
+
+    def fastest(m: int) -> str:
+        dtypes = choice.fastest(m)
+        text = winners_text([choice.results[dtype][m].ranking[0] for dtype in dtypes], dtypes)
+        return text + " (a tie)" * (" = " in text)
+
+    leads = [f"{text} at {_span(list(ms))}" for text, ms in itertools.groupby(choice.sizes, fastest) if text]
     slower: dict[str, list[str]] = {}
     for dtype in choice.results:
         runs = itertools.groupby(choice.sizes, partial(choice.loses, dtype))

@@ -92,7 +92,7 @@ def run_markdown(run: Run) -> str:
         [
             str(result.case),
             *(_cell(result.rows.get(name)) for name in names),
-            "too few samples" if result.verdict == "undecided" else winners_text(result),
+            "too few samples" if result.verdict == "undecided" else winners_text(result.winners),
         ]
         for result in case_results(run.rows)
     )

@@ -45,7 +45,11 @@ def check_replaceable(path: Path) -> None:
         raise not_ours(path, "page")
 
 
+def render(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(values)
+
+
 def write_page(path: Path, template: str, **values: Any) -> Path:
     check_replaceable(path)
-    write_atomically({path: _templates().get_template(template).render(values)})
+    write_atomically({path: render(template, **values)})
     return path

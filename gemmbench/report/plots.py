@@ -2,27 +2,25 @@
 
 import contextlib
 import hashlib
-import io
 import itertools
+import re
 import textwrap
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import matplotlib as mpl
-from matplotlib.figure import Figure
+import resvg_py
 
 from gemmbench.report import charts
 from gemmbench.report.case_results import CaseResult, case_results
 from gemmbench.report.conditions import method_text
 from gemmbench.report.dtype_choice import DtypeChoice, dtype_choices
 from gemmbench.report.dtype_text import UNQUANTISED
-from gemmbench.report.figures import bars_figure, curves_figure, totals_figure
+from gemmbench.report.pages import render
 from gemmbench.report.totals import step_totals
 from gemmbench.report.wording import flags_text
-from gemmbench.store.ownership import PLOT_METADATA, dtypes_title, plot_title, totals_title
 from gemmbench.store.reader import Run
 from gemmbench.store.table import Row
 from gemmbench.store.writer import RunWriter
@@ -40,13 +38,15 @@ _PALETTE = (
     "#555555",
 )
 _SALT = b"5530"  # spreads the built-in providers over the colours that are easiest to tell apart
-_PANELS, _BARS, _STEPS = 4, 24, 12  # to a figure
-_MOST_FIGURES = 100
-_TITLE_COLUMNS = 11  # to an inch
-_PAGE_BARS, _MOST_PAGE_CHARTS = 6, 400
-_STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+_ACROSS, _GROUPS = 4, 6  # charts to a picture, and groups of bars to a chart
+_MOST_PICTURES, _MOST_PAGE_CHARTS = 100, 400
+_CHART_WIDTH, _LETTER_WIDTH, _ZOOM = 345, 6.5, 1.5
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_MARKS = "Dashed: the card's measured limit. A triangle is off the scale."
 
 Colours = dict[str, str]
+Chart = charts.Curves | charts.Bars
+Item = TypeVar("Item")
 
 
 def provider_colours(run: Run) -> Colours:
@@ -68,47 +68,81 @@ def dtype_colours(choices: Sequence[DtypeChoice]) -> Colours:
 
 def write_plots(run: Run) -> list[Path]:
     """Write PNGs into the run's `plots/`, in place of its earlier ones and beside any of the user's."""
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        pictures = [(title, _png(figure)) for title, figure in itertools.islice(figures(run), _MOST_FIGURES)]
+    pngs = [
+        (picture.title, _png(picture, run)) for picture in itertools.islice(pictures(run), _MOST_PICTURES)
+    ]
     with contextlib.closing(RunWriter(run.path)) as writer:
-        return writer.replace_plots(pictures)
+        return writer.replace_plots(pngs)
 
 
-def figures(run: Run) -> Iterator[tuple[str, Figure]]:
+class Picture(NamedTuple):
+    title: str
+    notes: list[str]
+    colours: Colours
+    """Of the providers or dtypes that it shows."""
+    charts: Sequence[Chart]
+
+
+def pictures(run: Run) -> Iterator[Picture]:
     colours, measured = provider_colours(run), [result for result in case_results(run.rows) if result.ranking]
-    method, ranges = method_text(run.manifest), "medians with the 20-80% range"
-
-    def titled(title: str, figure: Figure, *caveats: str, note: str = ranges) -> tuple[str, Figure]:
-        columns = round(_TITLE_COLUMNS * figure.get_figwidth())
-        lines = [f"{title[:60]} on {run.manifest['device']['name']}", f"{method}; {note}"]
-        lines += [line for caveat in caveats for line in textwrap.wrap(caveat, columns, max_lines=4)]
-        figure.suptitle("\n".join(lines))
-        return title, figure
-
-    steps = [step for step in step_totals(run) if step.best_us]
-    for start in range(0, len(steps), _STEPS):
-        figure = totals_figure(steps[start : start + _STEPS], colours)
-        title = totals_title(measured[0].case.suite)
-        yield titled(title, figure, note="sums of medians, with their rows' flags")
+    ranges = "Medians with the 20-80% range."
+    for steps in _batches([step for step in step_totals(run) if step.best_us], 2 * _GROUPS):
+        drawn = [chart for part in _batches(steps, _GROUPS) for chart in charts.step_bars(part)]
+        shown = {name: colours[name] for step in steps for name in step.totals_us} | {charts.BEST: "black"}
+        yield Picture(
+            f"{measured[0].case.suite} totals", ["Sums of medians, with their rows' flags."], shown, drawn
+        )
     choices = [choice for choice in dtype_choices(measured) if len(choice.sizes) > 1]
     for suite in dict.fromkeys(choice.suite for choice in choices):
-        own = [choice for choice in choices if choice.suite == suite]
-        for start in range(0, len(own), _PANELS):
-            drawn = own[start : start + _PANELS]
-            figure = curves_figure(list(map(charts.dtype_curves, drawn)), dtype_colours(choices))
-            yield titled(dtypes_title(suite), figure, *_dtype_caveats(drawn))
-    curves, singles = _families(measured)
-    for title, families in curves.items():
-        for start in range(0, len(families), _PANELS):
-            part = families[start : start + _PANELS]
-            column = charts.rate_column([result for family in part for result in family])
-            figure = curves_figure([charts.curves(family, column) for family in part], colours)
-            yield titled(title, figure, flags_text(_timed(part)))
-    for title, rest in singles.items():
-        for results in _bar_charts(rest, _BARS):
-            figure = bars_figure(charts.bars(results, colours), colours)
-            yield titled(title, figure, flags_text(_timed([results])))
+        for own in _batches([choice for choice in choices if choice.suite == suite], _ACROSS):
+            shown = {
+                d: colour for d, colour in dtype_colours(choices).items() if any(d in c.results for c in own)
+            }
+            yield Picture(
+                f"{suite} dtypes", [ranges, *_dtype_caveats(own)], shown, list(map(charts.dtype_curves, own))
+            )
+    for title, every in _headings(measured):
+        for parts in _batches(every, _ACROSS):
+            section = _section(title, parts, colours)
+            shown = {name: colours[name] for name in section.providers}
+            yield Picture(title, [f"{ranges} {_MARKS}", section.flags], shown, section.charts)
+
+
+def svg(picture: Picture, run: Run) -> str:
+    width = _CHART_WIDTH * max(2, len(picture.charts)) + 8
+    key_width = 36 + _LETTER_WIDTH * max(map(len, picture.colours))
+    notes = [f"{method_text(run.manifest)}.", *picture.notes]
+    text = render(
+        "picture.svg",
+        title=f"{picture.title[:60]} on {run.manifest['device']['name']}",
+        lines=[
+            line for note in notes for line in textwrap.wrap(note, int(width / _LETTER_WIDTH), max_lines=4)
+        ],
+        legend=picture.colours.items(),
+        key_width=key_width,
+        across=max(1, int(width / key_width)),
+        width=width,
+        colours=picture.colours,
+        charts=picture.charts,
+    )
+    return _NOT_IN_XML.sub("?", text)
+
+
+def _png(picture: Picture, run: Run) -> bytes:
+    """In the font that matplotlib ships, since a GPU's host often has none."""
+    fonts = [f"{mpl.get_data_path()}/fonts/ttf/DejaVuSans{face}.ttf" for face in ("", "-Bold")]
+    return resvg_py.svg_to_bytes(
+        svg(picture, run),
+        background="white",
+        zoom=_ZOOM,
+        skip_system_fonts=True,
+        font_files=fonts,
+        font_family="DejaVu Sans",
+    )
+
+
+def _batches(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def _timed(parts: Iterable[Sequence[CaseResult]]) -> list[Row]:
@@ -119,79 +153,78 @@ def _dtype_caveats(choices: Sequence[DtypeChoice]) -> list[str]:
     unquantised = ", ".join(dict.fromkeys(dtype for choice in choices for dtype in choice.unquantised))
     sizes = (by_m for choice in choices for by_m in choice.results.values())
     return [
-        "the fastest provider for each dtype; speed only, not a model's accuracy",
+        "The fastest provider for each dtype; speed only, not a model's accuracy.",
         f"{UNQUANTISED}: {unquantised}." if unquantised else "",
         flags_text(result.ranking[0] for by_m in sizes for result in by_m.values()),
     ]
 
 
 class Section(NamedTuple):
-    """The charts under one heading of a page."""
+    """The charts under one heading."""
 
     title: str
     providers: list[str]
-    curves: list[charts.Curves]
-    bars: list[charts.Bars]
-    left_out: int = 0
+    charts: Sequence[Chart]
     flags: str = ""
+    left_out: int = 0
 
 
 def page_sections(results: Sequence[CaseResult], colours: Colours) -> list[Section]:
-    """The same charts, and each dtype's roofline. Where there are too many, each heading gets its share."""
-
-    def providers(parts: Sequence[Sequence[CaseResult]]) -> list[str]:
-        timed = {row["provider"] for row in _timed(parts)}
-        return [name for name in colours if name in timed]
-
-    curves, singles = _families(results)
-    bars = {title: list(_bar_charts(rest, _PAGE_BARS)) for title, rest in singles.items()}
-    places = sorted(place for parts in (*curves.values(), *bars.values()) for place in range(len(parts)))
+    """With each dtype's roofline. Where there are too many charts, each heading gets its share."""
+    headings = _headings(results)
+    places = sorted(place for _, parts in headings for place in range(len(parts)))
     share = max(1, places[_MOST_PAGE_CHARTS]) if len(places) > _MOST_PAGE_CHARTS else len(places)
-    sections = []
-    for title, parts in curves.items():
-        drawn = [charts.curves(family, charts.rate_column(family)) for family in parts[:share]]
-        flags = flags_text(_timed(parts[:share]))
-        sections.append(Section(title, providers(parts), drawn, [], len(parts[share:]), flags))
-    for title, parts in bars.items():
-        barred = [charts.bars(part, colours) for part in parts[:share]]
-        flags = flags_text(_timed(parts[:share]))
-        sections.append(Section(title, providers(parts), [], barred, len(parts[share:]), flags))
+    sections = [
+        _section(title, parts[:share], colours)._replace(left_out=len(parts[share:]))
+        for title, parts in headings
+    ]
     dtypes: dict[str, list[CaseResult]] = defaultdict(list)
     for result in results:
         dtypes[result.case.problem.dtype].append(result)
     if dtypes:
         sections.append(
-            Section("Roofline", providers([results]), list(map(charts.roofline, dtypes.values())), [])
+            Section("Roofline", _providers([results], colours), list(map(charts.roofline, dtypes.values())))
         )
     return sections
 
 
-def _png(figure: Figure) -> bytes:
-    figure.savefig(png := io.BytesIO(), format="png", dpi=100, metadata=PLOT_METADATA)
-    return png.getvalue()
+class _Part(NamedTuple):
+    """The problems of one chart."""
+
+    results: Sequence[CaseResult]
+    is_curve: bool
 
 
-def _families(
-    results: Sequence[CaseResult],
-) -> tuple[dict[str, list[list[CaseResult]]], dict[str, list[CaseResult]]]:
-    """By their plot's title: the weight shapes that have several M, and the other problems."""
+def _section(title: str, parts: Sequence[_Part], colours: Colours) -> Section:
+    drawn = [charts.curves(own) if is_curve else charts.bars(own, colours) for own, is_curve in parts]
+    results = [part.results for part in parts]
+    return Section(title, _providers(results, colours), drawn, flags_text(_timed(results)))
+
+
+def _providers(parts: Sequence[Sequence[CaseResult]], colours: Colours) -> list[str]:
+    timed = {row["provider"] for row in _timed(parts)}
+    return [name for name in colours if name in timed]
+
+
+def _headings(results: Sequence[CaseResult]) -> list[tuple[str, list[_Part]]]:
+    """First the weight shapes that have several M, and then each suite's other problems."""
     families: dict[tuple[str, str, int, int], list[CaseResult]] = defaultdict(list)
     for result in results:
         case, problem = result.case, result.case.problem
-        families[plot_title(case), case.label, problem.n, problem.k].append(result)
-    curves: dict[str, list[list[CaseResult]]] = defaultdict(list)
+        title = f"{case.suite} {problem.dtype} {problem.traits}".strip()
+        families[title, case.label, problem.n, problem.k].append(result)
+    curves: dict[str, list[_Part]] = defaultdict(list)
     singles: dict[str, list[CaseResult]] = defaultdict(list)
     for (title, *_), family in families.items():
         if len({result.case.problem.m for result in family}) > 1:
-            curves[title].append(sorted(family, key=lambda result: result.case.problem.m))
+            curves[title].append(_Part(sorted(family, key=lambda result: result.case.problem.m), True))
         else:
             singles[family[0].case.suite] += family
-    return curves, singles
+    return [*curves.items(), *((suite, list(_bar_parts(rest))) for suite, rest in singles.items())]
 
 
-def _bar_charts(results: Sequence[CaseResult], most: int) -> Iterator[list[CaseResult]]:
+def _bar_parts(results: Sequence[CaseResult]) -> Iterator[_Part]:
     """Problems that are bound by memory and by arithmetic go apart, as each kind has its own unit."""
     for column in ("gbps", "tflops"):
         alike = [result for result in results if charts.rate_column([result]) == column]
-        for start in range(0, len(alike), most):
-            yield alike[start : start + most]
+        yield from (_Part(batch, False) for batch in _batches(alike, _GROUPS))

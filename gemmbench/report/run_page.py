@@ -123,7 +123,7 @@ def _winner_maps(results: Sequence[CaseResult]) -> dict[str, dict[tuple[str, str
 
 def _cell(result: CaseResult) -> dict[str, Any]:
     best, verdict = result.ranking[0], result.verdict
-    name, lead = winners_text(result), verdict
+    name, lead = winners_text(result.winners), verdict
     if verdict == "win":
         ratio = result.ranking[1]["latency_us"] / best["latency_us"]
         lead = f"{ratio:.{3 if ratio < 1.01 else 2}f}x"

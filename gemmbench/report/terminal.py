@@ -107,7 +107,7 @@ def _verdict(result: CaseResult, flops_scale: float) -> list[str]:
     best, flops = ranking[0], ranking[0]["tflops"] * flops_scale
     lead = f"{ranking[1]['latency_us'] / best['latency_us']:.2f}x" if len(ranking) > 1 else ""
     flags = " ".join(dict.fromkeys(flag for row in result.winners for flag in row["flags"].split()))
-    name = winners_text(result) if len(result.winners) < 3 else f"{len(result.winners)} providers"
+    name = winners_text(result.winners) if len(result.winners) < 3 else f"{len(result.winners)} providers"
     winner = [name + f" ({flags})" * bool(flags), "tie" if result.verdict == "tie" else lead]
     return [
         *(["undecided", "-"] if result.verdict == "undecided" else winner),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from gemmbench.report.case_results import CaseResult, case_results, leaders
 from gemmbench.report.conditions import timer_used
 from gemmbench.store.reader import Run
+from gemmbench.store.table import Row
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,8 @@ class LayerTotal:
     """The host's time to issue those calls from Python."""
     flags: dict[str, str] = field(default_factory=dict)
     """Those of each provider's row."""
-    winners: list[str] = field(default_factory=list)
-    """The fastest provider, and any that tie with it."""
+    winners: list[Row] = field(default_factory=list, repr=False)
+    """The fastest row, and any that tie with it."""
 
     @property
     def best(self) -> str | None:
@@ -80,7 +81,7 @@ def step_totals(run: Run, providers: Sequence[str] | None = None) -> list[StepTo
             times = {name: count * result.rows[name]["latency_us"] for name in names if name not in gaps}
             launches = {name: (us := result.rows[name]["launch_us"]) and count * us for name in times}
             flags = {name: result.rows[name]["flags"] for name in times}
-            winners = [row["provider"] for row in leaders(result.rows[name] for name in times)]
+            winners = leaders(result.rows[name] for name in times)
             layers.append(LayerTotal(str(result.case), count, times, launches, flags, winners))
         whole = {name: sum(layer.times_us[name] for layer in layers) for name in names if name not in missing}
         covered = not absent and all(layer.times_us for layer in layers)

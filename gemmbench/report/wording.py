@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gemmbench.problem import Problem
@@ -78,9 +78,10 @@ def provider_text(row: Mapping[Any, Any]) -> str:
     return row["provider"] + (f" [{row['pins']}]" if row["pins"] else "")
 
 
-def winners_text(result: "CaseResult") -> str:
-    """The fastest provider, and any that cannot be told from it."""
-    return " = ".join(row["provider"] for row in result.winners)
+def winners_text(rows: Sequence[Mapping[Any, Any]], names: Sequence[str] = ()) -> str:
+    """Rows that lead, by default under their providers' names: `a = b` tie, `a or b` have too few samples."""
+    joint = " = " if all(row["ci_low_us"] for row in rows) else " or "
+    return joint.join(names or [row["provider"] for row in rows])
 
 
 SPARSE_HEADERS = ["problem", "fastest sparse", "us", "fastest dense", "us", "gain"]
@@ -90,7 +91,7 @@ def sparse_cells(sparse: "CaseResult", dense: "CaseResult") -> list[str]:
     cells = [str(sparse.case)]
     for result in (sparse, dense):
         best = result.ranking[0]
-        cells += [winners_text(result), "*" * bool(best["flags"]) + time_text(best["latency_us"])]
+        cells += [winners_text(result.winners), "*" * bool(best["flags"]) + time_text(best["latency_us"])]
     return [*cells, ratio_text(dense.ranking[0]["latency_us"] / sparse.ranking[0]["latency_us"])]
 
 
@@ -173,7 +174,9 @@ def step_table(step: "StepTotal") -> tuple[list[str], list[list[str]], list[str]
             layer.name,
             str(layer.count),
             *(cell(layer.times_us.get(name), step.totals_us.get(name)) for name in names),
-            f"{' = '.join(layer.winners)} {cell(layer.times_us.get(layer.best or ''), step.best_us)}".strip(),
+            f"{winners_text(layer.winners)} {cell(layer.times_us[layer.best], step.best_us)}"
+            if layer.best
+            else "-",
         ]
         for layer in step.layers
     ]

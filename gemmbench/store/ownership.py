@@ -9,7 +9,6 @@ from gemmbench.errors import InputError
 from gemmbench.files import head, is_page, not_ours, read_bytes
 from gemmbench.store.manifest import MANIFEST, load_manifest
 from gemmbench.store.reader import RESULTS, SAMPLES
-from gemmbench.suite.model import Case
 
 PLOTS, REPORT, WORKER_LOG = "plots", "report.html", "worker.log"
 PLOT_METADATA = {"Software": "gemmbench"}
@@ -39,18 +38,6 @@ def derived_files(folder: Path) -> list[Path]:
     if not holds_run(folder):
         return []
     return [*own_plots(folder), *filter(is_page, [folder / REPORT]), folder / WORKER_LOG]
-
-
-def plot_title(case: Case) -> str:
-    return f"{case.suite} {case.problem.dtype} {case.problem.traits}".strip()
-
-
-def dtypes_title(suite: str) -> str:
-    return f"{suite} dtypes"
-
-
-def totals_title(suite: str) -> str:
-    return f"{suite} totals"
 
 
 def plot_stem(title: str) -> str:
