@@ -160,13 +160,6 @@ def test_a_linked_row_survives_sorting_and_a_stale_link_says_so(page, report):
     page.click("#winners a")
     page.click("#rows th:has-text('TFLOPS') button")
     assert column(page, "\u00b5s") == ["9.00"]
-    known = page.evaluate("data.rows[0].id")
-    page.goto(f"{report[1]}#rows={known},0123456789")
-    page.click("#rows th:has-text('TFLOPS') button")
-    assert (column(page, "\u00b5s"), page.inner_text("#count")[:24]) == (
-        ["100.0"],
-        "1 of the linked rows are",
-    )
     page.goto(f"{report[1]}?row=0123456789")
     assert page.inner_text("#count").startswith("The linked row is not on this page")
     page.click("#all")

@@ -1,4 +1,4 @@
-// A table whose filter, order and chosen rows live in the URL. Users' text enters the page only as text nodes.
+// A table whose filter, order and chosen row live in the URL. Users' text enters the page only as text nodes.
 const PAGE = 200;
 
 function element(tag, text = "", className = "") {
@@ -17,17 +17,14 @@ function liveTable(rows, columns, describe) {
     for (const [name, values] of columns) known.set(name, known.get(name) !== false && typeof values[0] === "number");
   }
   const asked = (name) => new URLSearchParams(location.search).get(name) ?? "";
-  // A link names one row as ?row=a, and many as #rows=a,b: servers refuse a long query.
-  const linked = () => (asked("row") || (location.hash.match(/^#rows=(.*)/)?.[1] ?? "")).split(",").filter(Boolean);
   const limit = () => history.state?.limit ?? PAGE; // there, it survives Back and a reload
   let typing = false; // one phrase is one step of the browser's history
 
-  // A new filter takes the place of the linked rows; a new order keeps them, and as many rows as were shown.
+  // A new filter takes the place of the linked row; a new order keeps it, and as many rows as were shown.
   function go(changes, replace = false) {
     const keep = !("filter" in changes);
     const query = Object.entries({ filter: asked("filter"), sort: asked("sort"), row: keep && asked("row"), ...changes }).filter(([, value]) => value);
-    const hash = keep && location.hash.startsWith("#rows=") ? location.hash : "";
-    const address = location.pathname + (query.length ? "?" + new URLSearchParams(query) : "") + hash;
+    const address = location.pathname + (query.length ? "?" + new URLSearchParams(query) : "");
     history[replace ? "replaceState" : "pushState"](keep ? history.state : null, "", address);
     typing = false;
     draw();
@@ -47,14 +44,12 @@ function liveTable(rows, columns, describe) {
   }
 
   function draw() {
-    const ids = new Set(linked());
     let found = [];
     let trouble = "";
     try {
       const matches = parseFilter(asked("filter"), known);
-      found = rows.filter((row) => (ids.size ? ids.has(row.id) : matches(described.get(row))));
-      const gone = ids.size - new Set(found.map((row) => row.id)).size;
-      if (gone > 0) trouble = `${ids.size > 1 ? `${gone} of the linked rows are` : "The linked row is"} not on this page; the link may be out of date.`;
+      found = rows.filter((row) => (asked("row") ? row.id === asked("row") : matches(described.get(row))));
+      if (asked("row") && !found.length) trouble = "The linked row is not on this page; the link may be out of date.";
     } catch (error) {
       trouble = error.message;
     }
@@ -67,7 +62,7 @@ function liveTable(rows, columns, describe) {
         const cell = line.insertCell();
         cell.className = column.number ? "number" : column.value ? "" : "wide";
         cell.dataset.title = column.title;
-        cell.append((column.show ?? column.value)(row, ids.size === 1) ?? "");
+        cell.append((column.show ?? column.value)(row, Boolean(asked("row"))) ?? "");
       }
     }
     more.hidden = found.length <= limit();
@@ -92,7 +87,7 @@ function liveTable(rows, columns, describe) {
   addEventListener("popstate", restore);
   // After the images above have their size, and not where the browser goes back to where the reader was.
   addEventListener("load", () => {
-    if ((linked().length || (location.search && !location.hash)) && performance.getEntriesByType("navigation")[0]?.type === "navigate") filter.scrollIntoView();
+    if (location.search && !location.hash && performance.getEntriesByType("navigation")[0]?.type === "navigate") filter.scrollIntoView();
   });
   restore();
 }
