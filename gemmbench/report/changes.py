@@ -86,7 +86,7 @@ class Diff:
         import pandas as pd
 
         frame = pd.DataFrame(self.rows, columns=list(_COLUMNS)).astype(dict.fromkeys(_FIGURES, "float64"))
-        frame.attrs = {**self.facts()}
+        frame.attrs.update(self.facts().items())
         return frame
 
 
