@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from scipy.special import stdtr, stdtrit
@@ -13,7 +13,6 @@ from gemmbench.store.table import Row
 ALPHA = 0.05
 """The chance that a comparison of like runs calls any row at all slower or faster."""
 
-_MOST_NOISE = 0.1
 _MOST_SCATTER = 0.03  # rows that lie further apart than this have changed
 _ROWS_TO_ESTIMATE = 8
 _SAMPLES_FOR_CLUSTERS = 12  # with fewer, two outliers would reach into the interval
@@ -79,14 +78,6 @@ def _shifts_by_family(pairs: Sequence[Pair]) -> dict[Hashable, list[float]]:
 def _strays(shifts: Sequence[float]) -> list[float]:
     centre = statistics.median(shifts)
     return [abs(shift - centre) for shift in shifts]
-
-
-def stray_noise(families: Iterable[Sequence[float]], least: float) -> float:
-    """The log standard deviation of shifts about their own family's median."""
-    strays = [stray for shifts in families for stray in _strays(shifts)]
-    if len(strays) < _ROWS_TO_ESTIMATE:
-        return least
-    return max(least, min(_MOST_NOISE, statistics.median_low(strays) / 0.6745))
 
 
 def _observed_margin(shifts: Sequence[float], limit: float) -> float:
