@@ -16,8 +16,9 @@ from gemmbench.plugins.specs import ProviderLike
 from gemmbench.problem import Problem
 from gemmbench.report.comparison import Comparison, compare_providers
 from gemmbench.report.repeat import config_flag, setting_flags
+from gemmbench.runner.retrying import measure as measure_entries
 from gemmbench.runner.runner import Job, run_job
-from gemmbench.runner.selection import Candidate, Selection
+from gemmbench.runner.selection import Selection
 from gemmbench.runner.tuner import TuningPlan
 from gemmbench.runner.worker import DeviceWorker
 from gemmbench.settings import Settings
@@ -187,9 +188,11 @@ def _try(worker: DeviceWorker, plugin: specs.Plugin, named: bool) -> dict[str, s
     info = worker.probe(plugin)
     status, reason = "installed", "it compiles for minutes, so it runs only when named"
     if named or not plugin.on_request or info.status != "ok":
-        candidates, settings = [Candidate(plugin, info, {})], Settings(cache="flush", budget=0.01)
+        settings = Settings(cache="flush", budget=0.01)
         for dtype in dict.fromkeys(["bf16", *DTYPES]):
-            (outcome,) = worker.measure(Problem(128, 128, 128, dtype), candidates, settings)
+            (outcome,) = measure_entries(
+                worker, [specs.Entry(Problem(128, 128, 128, dtype), plugin, info=info)], settings
+            )
             if outcome.status != "unsupported":
                 break
         status, reason = outcome.status, outcome.reason

@@ -10,11 +10,13 @@ from gemmbench.api import Suites, select
 from gemmbench.errors import InputError, unknown
 from gemmbench.measure.outcome import Outcome
 from gemmbench.observer import Observer
-from gemmbench.plugins.specs import ProviderLike
-from gemmbench.provider import Choice, parse_config
+from gemmbench.plugins.specs import Entry, ProviderLike
+from gemmbench.provider import parse_config
 from gemmbench.runner.build_ahead import building_ahead
+from gemmbench.runner.compiling import precompile
+from gemmbench.runner.retrying import measure
 from gemmbench.runner.sanitizer import TOOLS, find_sanitizer, sanitize
-from gemmbench.runner.selection import Call, Candidate, Selection
+from gemmbench.runner.selection import Selection
 from gemmbench.runner.tools import Calls
 from gemmbench.runner.worker import DeviceWorker
 from gemmbench.settings import Settings
@@ -61,15 +63,15 @@ def check(
         found = worker.device()
         program = find_sanitizer(found) if sanitizer else ""
         selection.identify([{plugin: (info := worker.probe(plugin))}])
-        due = [(case, candidate) for case in suite.cases for candidate in selection.candidates(case)]
+        due = [(case, entry) for case in suite.cases for entry in selection.entries(case)]
         if info.status == "ok":
             observer.phase("compiling", len(due))
-            worker.precompile([(case.problem, c) for case, c in due], jobs, done=observer.advance)
+            precompile(worker, [entry for _, entry in due], jobs, done=observer.advance)
         observer.phase("checking", len(due))
         checked = []
-        for case, candidate in due:
-            (outcome,) = worker.measure(case.problem, [candidate], settings, timed=False)
-            checked.append((case, candidate, outcome))
+        for case, entry in due:
+            (outcome,) = measure(worker, [entry], settings, timed=False)
+            checked.append((case, entry, outcome))
             observer.advance()
         log = worker.log().decode(errors="replace")
 
@@ -93,10 +95,10 @@ def check(
     return frame
 
 
-def _row(case: Case, candidate: Candidate, outcome: Outcome) -> dict[str, Any]:
+def _row(case: Case, entry: Entry, outcome: Outcome) -> dict[str, Any]:
     return {
         **case.columns(),
-        "provider": candidate.info.name,
+        "provider": entry.info.name,
         **{name: getattr(outcome, name) for name in ("config", "status", "reason", "rel_error", "note")},
         "flags": " ".join(outcome.flags),
         "where": outcome.diagnosis.where if outcome.diagnosis else "",
@@ -104,10 +106,10 @@ def _row(case: Case, candidate: Candidate, outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def _worth_sanitizing(checked: Sequence[tuple[Case, Candidate, Outcome]]) -> list[Call]:
+def _worth_sanitizing(checked: Sequence[tuple[Case, Entry, Outcome]]) -> list[Entry]:
     """The calls that ran, the failed ones first: the tool stops at the first bad access."""
     ran = [c for c in checked if c[1].info.status == "ok" and c[2].status in ("ok", "wrong", "crashed")]
     return [
-        Call(case.problem, candidate.plugin, Choice(parse_config(outcome.config)))
-        for case, candidate, outcome in sorted(ran, key=lambda parts: parts[2].status not in FAILURES)
+        Entry(case.problem, entry.plugin, parse_config(outcome.config))
+        for case, entry, outcome in sorted(ran, key=lambda parts: parts[2].status not in FAILURES)
     ]

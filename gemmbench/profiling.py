@@ -14,10 +14,11 @@ from gemmbench import api
 from gemmbench.device import Device
 from gemmbench.errors import InputError
 from gemmbench.files import not_ours, write_atomically
+from gemmbench.plugins.specs import Entry
 from gemmbench.problem import Problem
-from gemmbench.provider import Choice, parse_config
+from gemmbench.provider import parse_config
 from gemmbench.runner import ncu
-from gemmbench.runner.selection import Call, Selection
+from gemmbench.runner.selection import Selection
 from gemmbench.runner.tools import Calls
 from gemmbench.runner.worker import DeviceWorker
 from gemmbench.store.reader import Run
@@ -59,8 +60,7 @@ def profile(problem: api.Suites, providers: api.Providers | None = None, **optio
     names = (provider["name"] for provider in run.manifest["providers"])
     plugins = dict(zip(names, Selection(suite, providers).plugins, strict=True))
     calls = [
-        Call(Problem.from_dict(row), plugins[row["provider"]], Choice(parse_config(row["config"])))
-        for row in rows
+        Entry(Problem.from_dict(row), plugins[row["provider"]], parse_config(row["config"])) for row in rows
     ]
     if observer := options.get("observer"):
         observer.phase("profiling", None)
@@ -79,7 +79,7 @@ def profile(problem: api.Suites, providers: api.Providers | None = None, **optio
     return frame
 
 
-def _by_ncu(run: Run, rows: Sequence[Row], calls: Sequence[Call]) -> tuple[Kernels, list[Path]]:
+def _by_ncu(run: Run, rows: Sequence[Row], calls: Sequence[Entry]) -> tuple[Kernels, list[Path]]:
     device, settings = Device(**run.manifest["device"]), run.manifest["settings"]
     if device.vendor != "nvidia":
         raise ncu.NoCounters(f"Nsight Compute needs an NVIDIA GPU, and the device is {device.name}")
@@ -114,7 +114,7 @@ def _write_listings(program: str, report: Path, rows: Sequence[Row], kernels: Ke
     return list(found)
 
 
-def _by_torch(run: Run, rows: Sequence[Row], calls: Sequence[Call]) -> Kernels:
+def _by_torch(run: Run, rows: Sequence[Row], calls: Sequence[Entry]) -> Kernels:
     """The profiler's durations, with the launch figures that the run has recorded."""
     settings, kernels = run.manifest["settings"], []
     with contextlib.closing(DeviceWorker(Device(**run.manifest["device"]).id, settings["timeout"])) as worker:

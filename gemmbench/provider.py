@@ -4,7 +4,7 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from gemmbench.device import Device
 from gemmbench.errors import InputError, unknown
@@ -21,13 +21,6 @@ BASE_FEATURES = frozenset(
     ]
 )
 """The dtypes and problem fields of gemmbench 0.1, which every provider is taken to know."""
-
-
-class Choice(NamedTuple):
-    """What is fixed about a row's config beforehand: some values, or with `complete` all of them."""
-
-    values: Config
-    complete: bool = False
 
 
 class Unsupported(Exception):

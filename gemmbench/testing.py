@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from gemmbench import api
 from gemmbench.device import Device
-from gemmbench.plugins.specs import ProviderLike
+from gemmbench.plugins.specs import Entry, ProviderLike, resolve_here
 from gemmbench.problem import Problem
-from gemmbench.provider import Choice, Config
+from gemmbench.provider import Config
 from gemmbench.settings import Settings
 from gemmbench.store.table import FAILURES
 
@@ -57,18 +57,18 @@ def check_call(
 
     Raises Unsupported if the provider declines, and AssertionError if it is wrong.
     """
+    from gemmbench.measure.checks import check_before_timing
     from gemmbench.measure.hardware import open_device
-    from gemmbench.measure.kernel import contenders
-    from gemmbench.measure.trial import Trial
+    from gemmbench.measure.loop import Loop
     from gemmbench.measure.verify import WrongResult
     from gemmbench.measure.workload import Workload
-    from gemmbench.plugins.loading import load_here
+    from gemmbench.plugins.kernel import contenders
 
     device = open_device(device) if isinstance(device, str) else device
-    kernel = contenders(load_here(provider), problem, device, Choice(pins or {}))[0].setup(guest=True)
+    kernel = contenders(Entry(problem, resolve_here(provider), pins or {}), device)[0].setup()
+    workload = Workload(problem, device, Settings(cache="flush"), 0)
     try:
-        return Trial(
-            kernel, Workload(problem, device, Settings(cache="flush"), 0), "eager"
-        ).accuracy.rel_error
+        with kernel.scope.active():
+            return check_before_timing(Loop(kernel, workload)).accuracy.rel_error
     except WrongResult as wrong:
         raise AssertionError(f"{problem} {dict(kernel.config)}: {wrong}") from None

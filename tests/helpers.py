@@ -13,15 +13,13 @@ from devices import H100
 from gemmbench import Case, Settings, Unsupported, bind, load_run, torch_dtype
 from gemmbench.cli import invoke
 from gemmbench.measure.benchmarker import Benchmarker
-from gemmbench.measure.kernel import contenders
 from gemmbench.measure.outcome import Outcome
+from gemmbench.measure.race import Race
 from gemmbench.measure.values import empty_output, make_values
 from gemmbench.operands import as_bits
-from gemmbench.plugins.loading import Loaded
-from gemmbench.plugins.specs import Plugin, ProviderInfo
-from gemmbench.provider import Choice
+from gemmbench.plugins.kernel import contenders
+from gemmbench.plugins.specs import Entry, Plugin, ProviderInfo, resolve_here
 from gemmbench.runner.records import make_row, record
-from gemmbench.runner.selection import Candidate
 from gemmbench.store.writer import RunWriter
 from gemmbench.testing import check_call
 from processes import COMMAND
@@ -52,13 +50,18 @@ def measure(device, problem, *providers, **settings):
     """Outcomes from the real measuring code, in this process."""
     if not device.is_gpu:  # flushing a real last-level cache would take most of the time
         device = replace(device, cache_bytes=2**20)
-    benchmarker = Benchmarker(device, Settings(**{"budget": 0.01, **settings}))
-    return benchmarker.measure(problem, [(Loaded(provider), Choice({})) for provider in providers])
+    settings = Settings(**{"budget": 0.01, **settings})
+    entries = [Entry(problem, resolve_here(provider)) for provider in providers]
+    return Race(entries, device, settings).run(Benchmarker(device, settings).measure)
+
+
+def kernel_of(provider, problem, device, pins=None):
+    return contenders(Entry(problem, resolve_here(provider), pins or {}), device)[0]
 
 
 def chosen_config(provider, problem, device, pins=None):
     """The config that a run would use; nothing is compiled."""
-    return contenders(Loaded(provider), problem, device, Choice(pins or {}))[0].config
+    return kernel_of(provider, problem, device, pins).config
 
 
 def multiply(provider, problem, device, a, b, pins=None):
@@ -109,8 +112,8 @@ def store_run(folder, results, label="", finished=True, **manifest):
                 outcome = Outcome(outcome, f"{name} says no")
             elif not isinstance(outcome, Outcome):
                 outcome = Outcome(samples_us=[outcome * (1 + step / 1000) for step in range(-3, 4)])
-            candidate = Candidate(Plugin(name, name), ProviderInfo(name), {})
-            record(writer, [make_row(index, case, candidate, outcome, H100, Settings())], [outcome])
+            entry = Entry(case.problem, Plugin(name, name), info=ProviderInfo(name))
+            record(writer, [make_row(index, case, entry, outcome, H100, Settings())], [outcome])
     writer.close()
     return load_run(folder)
 

@@ -2,12 +2,11 @@
 
 from gemmbench import Problem, Provider, Unsupported
 from gemmbench.measure.hardware import open_device
-from gemmbench.plugins.loading import Loaded
-from gemmbench.provider import Choice
+from gemmbench.plugins.specs import Entry, resolve_here
 from gemmbench.runner.service import Service
 
 
-def test_every_contender_is_called_even_after_one_declines(monkeypatch):
+def test_every_contender_is_called_even_after_one_declines():
     called = []
 
     class Contending(Provider):
@@ -24,8 +23,7 @@ def test_every_contender_is_called_even_after_one_declines(monkeypatch):
         def run(self, a, b, out):
             called.append(self.tile)
 
-    monkeypatch.setattr("gemmbench.runner.service.load", lambda plugin: Loaded(Contending))
     service = Service(announce=lambda *step: None)
     service._device = open_device("cpu")
-    service.compile(Problem(8, 8, 8), None, Choice({}), 1)
+    service.compile(Entry(Problem(8, 8, 8), resolve_here(Contending)), 1)
     assert called == [16, 64]

@@ -9,9 +9,9 @@ import torch
 
 import gemmbench
 from gemmbench import Groups, Problem, Provider, Settings
-from gemmbench.measure.checker import Checker
-from gemmbench.plugins.loading import load_here
-from gemmbench.provider import Choice
+from gemmbench.measure.checker import check
+from gemmbench.measure.race import Race
+from gemmbench.plugins.specs import Entry, resolve_here
 from gemmbench.report.terminal_check import _separating_trait
 from gemmbench.runner.sanitizer import findings
 from gemmbench.toolkit import find_tool
@@ -81,8 +81,8 @@ BUGS = {
 
 
 def checked(provider, device, problem=PROBLEM):
-    checker = Checker(replace(device, cache_bytes=1024), Settings(cache="flush"))
-    (outcome,) = checker.measure(problem, [(load_here(provider), Choice({}))])
+    entries = [Entry(problem, resolve_here(provider))]
+    (outcome,) = Race(entries, replace(device, cache_bytes=1024), Settings(cache="flush")).run(check)
     return outcome
 
 

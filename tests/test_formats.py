@@ -94,4 +94,4 @@ def test_a_provider_never_meets_a_format_that_it_has_not_declared(add_row):
         pass
 
     for outcome in measure(CPU, add_row("zero points"), TakesAnything, Subclass, cache="hot"):
-        assert (outcome.status, outcome.reason) == ("unsupported", "its `features` do not include made_up")
+        assert (outcome.status, outcome.reason) == ("unsupported", "it does not take made_up")

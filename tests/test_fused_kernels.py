@@ -47,14 +47,14 @@ def test_every_problem_of_the_shipped_suites_is_taken_with_its_epilogue(provider
 
 
 @BOTH
-def test_fp8_weights_take_the_dequant_kernel_but_released_pins_keep_their_own(provider):
+def test_fp8_weights_take_the_dequant_kernel_unless_it_cannot_run_with_the_pins(provider):
     problem = Problem(16, 4096, 4096, "bf16_fp8")
     assert provider().configs(problem, H100)[0]["kernel"] == "dequant"
-    released = {"triton": "decode", "tilelang": "tiled"}[provider.name]
-    assert provider().pin(problem, H100, {"block_k": 64})["kernel"] == released
+    other = {"triton": "decode", "tilelang": "tiled"}[provider.name]
+    assert provider().pin(problem, H100, {"block_k": 64})["kernel"] == other
 
 
-def test_triton_takes_4_bit_weights_in_gluon_for_all_but_small_problems_and_released_pins_keep_their_kernel():
+def test_triton_takes_4_bit_weights_in_gluon_for_all_but_small_problems():
     def kernel(m, n=4096, **fields):
         return TritonProvider().configs(Problem(m, n, 4096, "bf16_int4", **fields), H100)[0]["kernel"]
 

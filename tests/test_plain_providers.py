@@ -17,8 +17,8 @@ from devices import CPU, H100
 from gemmbench import InputError, Problem, Unsupported, bind, load_run
 from gemmbench.errors import CompileError
 from gemmbench.plugins import nvcc
-from gemmbench.plugins.loading import load_here
-from gemmbench.plugins.specs import resolve
+from gemmbench.plugins.loading import load
+from gemmbench.plugins.specs import resolve, resolve_here
 from gemmbench.runner import build_ahead
 from gemmbench.runner.service import Service
 from gemmbench.testing import check_call
@@ -52,7 +52,7 @@ class Module(torch.nn.Module):
 )
 def test_a_function_returns_the_product_or_writes_it(function, returns):
     assert check_call(function, SMALL, CPU) < 1e-6
-    assert load_here(function).provider.returns_output == returns
+    assert load(resolve_here(function))[0].returns_output == returns
 
 
 def test_a_function_is_told_what_is_wrong_with_it():

@@ -266,5 +266,5 @@ def test_a_released_plugin_that_takes_anything_is_declined_the_new_problems():
         "quantize": {"dtype": "fp8_row", "quantize": True},
         "bf16_int4 or scale_block": {"dtype": "bf16_int4", "scale_block": 32},
     }.items():
-        with pytest.raises(Unsupported, match=f"^its `features` do not include {lacking}$"):
+        with pytest.raises(Unsupported, match=f"^it does not take {lacking}$"):
             bind(TakesAnything, Problem(8, 8, 128, **fields), device=CPU)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import faulty
-from gemmbench import Groups, Problem, Scaled, Settings, bind
+from gemmbench import Groups, Problem, Scaled, Settings
 from gemmbench.measure.timers import device_activity
 from gemmbench.measure.trial import Trial
 from gemmbench.measure.values import make_values
@@ -12,7 +12,7 @@ from gemmbench.measure.workload import Workload
 from gemmbench.plugins.loading import load
 from gemmbench.plugins.specs import installed
 from gemmbench.testing import check_call
-from helpers import measure, multiply
+from helpers import kernel_of, measure, multiply
 
 ALL = ["torch", "triton", "tilelang", "deepgemm"]
 OURS = ["triton", "tilelang"]
@@ -190,8 +190,9 @@ def test_a_call_launches_only_its_own_backends_gemm(gpu, name, dtype):
     if name == "deepgemm" and dtype in ("fp16", "int8"):
         assert instance.unsupported(problem, gpu)
         return
-    trial = Trial(bind(name, problem), Workload(problem, gpu, Settings(cache="flush"), 0), "eager")
-    with trial.scope.active():
+    kernel = kernel_of(name, problem, gpu).setup()
+    with kernel.scope.active():
+        trial = Trial.begin(kernel, Workload(problem, gpu, Settings(cache="flush"), 0), "eager")
         kernels = [
             kernel.lower() for kernel, _ in device_activity(trial.timer.launch) if "Memset" not in kernel
         ]

@@ -12,6 +12,7 @@ from devices import A100, H100, RTX4090
 from gemmbench import Groups, Problem
 from gemmbench.problem import LAYOUTS
 from gemmbench.testing import check_call
+from gemmbench_kernels import launcher_of
 from gemmbench_tilelang import TileLangProvider
 from gemmbench_tilelang.kernels.decode.config import DecodeConfig
 from helpers import SIZES, assert_right_and_repeatable, chosen_config
@@ -25,7 +26,7 @@ def lowered(problem, device, pins):
     from gemmbench_tilelang import launch
 
     config = TileLangProvider().parse(chosen_config(TileLangProvider, problem, device, pins))
-    launcher = config.launcher()
+    launcher = launcher_of(config)
     assert config.invalid(problem, device) is None
     target = tilelang.tvm.target.Target(launch.target(device))
     with tilelang.transform.PassContext(config=launcher.pass_configs(config)), target:
@@ -104,7 +105,7 @@ def test_an_activation_does_not_load_the_bias_again(kernel):
     assert "exp2f" in activated and 0 < activated.count("bias[") <= plain.count("bias[")
 
 
-def test_pins_take_the_persistent_kernel_only_when_they_ask_for_it():
+def test_pins_go_to_the_first_kernel_that_has_their_keys():
     provider, large = TileLangProvider(), Problem(4096, 4096, 4096)
     assert provider.configs(large, H100)[0]["kernel"] == "persistent"
     assert provider.pin(large, H100, {"block_k": 32, "specialize": False})["kernel"] == "tiled"
@@ -177,7 +178,7 @@ def test_one_build_of_the_decode_kernel_serves_eight_values_of_m():
     pytest.importorskip("tilelang")
     problems = [Problem(m, 4096, 4096) for m in range(1, 33)]
     configs = [DecodeConfig.heuristic(problem, H100) for problem in problems]
-    builds = {(c.launcher().built_for(problem, c), c) for problem, c in zip(problems, configs, strict=True)}
+    builds = {(launcher_of(c).built_for(problem, c), c) for problem, c in zip(problems, configs, strict=True)}
     assert sorted(problem.m for problem, _ in builds) == [8, 16, 24, 32]
 
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import faulty
 from devices import CPU, GIB, H100, MI300X, MIB
-from gemmbench import Device, Problem, Settings, bind
+from gemmbench import Device, Problem, Settings
 from gemmbench.measure.ceilings import Ceilings, Limits, impossible_time
 from gemmbench.measure.feasibility import spare_copies
 from gemmbench.measure.rotation import MAX_COPIES, SPREAD_BYTES, RotationPlan, spread
@@ -25,7 +25,7 @@ from gemmbench.measure.stopping import StoppingRule, median_interval
 from gemmbench.measure.trial import Trial
 from gemmbench.measure.workload import Workload
 from gemmbench.peaks import published_peaks
-from helpers import measure
+from helpers import kernel_of, measure
 
 SMALL = Problem(16, 64, 128, "fp32")
 sizes = st.integers(1, 20000)
@@ -94,10 +94,10 @@ def test_small_operands_move_with_each_lap_and_all_providers_meet_the_same_addre
     problem = Problem(1, 256, 1024, "fp32")  # 4 KiB of A, 1 MiB of B
     workload = Workload(problem, CPU, Settings(cache=cache, rotation_mib=4), least_seconds=50e-6)
     samples = []
-    for kernel in (bind(Records, problem, device=CPU) for _ in range(2)):
+    for kernel in (kernel_of(Records, problem, CPU) for _ in range(2)):
         provider = kernel.provider
         provider.seen = []
-        trial = Trial(kernel, workload, "eager")
+        trial = Trial.begin(kernel, workload, "eager")
         provider.seen = []
         trial.timer.launch()
         samples.append(provider.seen.copy())

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from devices import A100, B200, H100, MI300X, RTX4090
-from gemmbench import DTYPES, InputError, Problem, Scaled, Unsupported, bind, load_suite
+from gemmbench import DTYPES, InputError, Problem, Unsupported, bind, load_suite
 from gemmbench.problem import LAYOUTS
 from gemmbench.testing import check_call
 from gemmbench_triton import TritonProvider
@@ -159,23 +159,16 @@ def test_a_bound_kernel_takes_operands_of_another_alignment(gpu):
         assert kernel(a, b).equal((a.float() @ b.float()).half())
 
 
-def test_pack_works_without_setup():
-    pytest.importorskip("triton")
-    a, b = Scaled(torch.ones(3, 256), torch.arange(6.0).view(3, 2), (1, 128)), torch.ones(256, 8)
-    packed_a, packed_b = TritonProvider().pack(a, b)
-    assert packed_a.scale.stride() == (1, 3) and packed_a.scale.equal(a.scale)
-    assert packed_a.data is a.data and packed_b is b
-
-
 def test_pins_choose_a_kernel_that_can_honour_them():
     provider, decode = TritonProvider(), Problem(40, 4096, 4096)
     assert provider.pin(decode, H100, {"split_k": 2})["kernel"] == "decode"
-    assert provider.pin(decode, H100, {"block_m": 16})["kernel"] == "tiled"
+    assert provider.pin(decode, H100, {"block_m": 16})["kernel"] == "tiled"  # too few rows for the others
     assert provider.pin(Problem(4096, 4096, 4096), H100, {"split_k": 2})["kernel"] == "tiled"
     large = Problem(1024, 13312, 4096)
     few_tiles = Problem(96, 256, 32768)
     assert provider.pin(few_tiles, H100, {"kernel": "specialized"})["tail_pieces"] > 1
-    assert provider.pin(large, H100, {"num_stages": 3})["kernel"] == "persistent"
+    assert provider.pin(large, H100, {"num_stages": 3})["kernel"] == "specialized"
+    assert provider.pin(large, H100, {"num_warps": 8})["kernel"] == "persistent"
     assert provider.pin(large, H100, {"out_stages": 1})["kernel"] == "specialized"
     assert provider.pin(few_tiles, H100, {"kernel": "specialized", "block_n": 64})["tail_pieces"] == 1
     with pytest.raises(InputError, match="did you mean 'block_m'"):

@@ -96,9 +96,9 @@ def test_the_decode_kernel_with_an_epilogue(device, dtype, activation, pins):
 
 def test_the_specialized_kernel_reads_the_scales_that_the_quantiser_writes():
     pytest.importorskip("triton")
-    from gemmbench_triton.kernels.specialized.launch import SpecializedLauncher
+    from gemmbench_triton.kernels.specialized.launch import Launcher
 
-    launcher = object.__new__(SpecializedLauncher)
+    launcher = object.__new__(Launcher)
     launcher.problem, launcher.fixed = Problem(6, 128, 256, "fp8_block"), {"scale_stride": 8}
     room = torch.zeros(2, 8)
     packed = launcher.pack(Scaled(torch.ones(6, 256), room.T[:6], (1, 128)), None)[0]

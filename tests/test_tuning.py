@@ -1,12 +1,15 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 import gemmbench
+from devices import CPU
 from gemmbench import Problem, load_run
+from gemmbench.plugins.kernel import contenders
 from gemmbench.plugins.loading import load
 from gemmbench.plugins.source import source_hash
-from gemmbench.plugins.specs import resolve
+from gemmbench.plugins.specs import Entry, resolve
 from gemmbench.store.tuning import TuningFile, TuningKey
 from helpers import cli
 
@@ -74,6 +77,14 @@ def test_the_winner_is_stored_used_and_never_used_stale(tmp_path):
         assert chosen() == ("repeats=100", "rule")
 
 
+def test_an_installed_providers_winner_outlives_a_change_of_its_source_if_it_is_still_on_offer(tmp_path):
+    (tmp_path / "mine.py").write_text(PROVIDER)
+    entry = Entry(Problem(8, 8, 8), *resolve(f"{tmp_path}/mine.py:Wasteful"))
+    for repeats, expected in [(1, [100, 1]), (100, [100]), (7, [100])]:
+        kernels = contenders(replace(entry, once_tuned={"repeats": repeats}), CPU)
+        assert [kernel.config["repeats"] for kernel in kernels] == expected
+
+
 @pytest.mark.parametrize(
     "damage", ['{"format_version": 1, "dev', "[]", "\udcff", '{"format_version": 2}', '{"format_version": 1}']
 )
@@ -104,7 +115,7 @@ def test_all_that_a_provider_imports_names_or_includes_is_part_of_its_source(tmp
     for name, text in {**files, "mine/unrelated.py": "", "include/unrelated.h": ""}.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
-    provider = load(*resolve(f"{tmp_path}/mine/mine.py:Wasteful")).provider
+    provider = load(*resolve(f"{tmp_path}/mine/mine.py:Wasteful"))[0]
     hashes = [source_hash(provider)]
     for name in ("mine/unrelated.py", "include/unrelated.h", *files):
         (tmp_path / name).write_text(files.get(name, "") + "\n\n")

@@ -76,7 +76,7 @@ def features() -> str:
                 256, 256, 256, dtype, groups=Groups((100, 156), kind)
             )
     names = [*(name for name in OPPONENTS if name != "inductor"), *OURS]
-    providers = [load(installed()[name]).provider() for name in names]
+    providers = [load(installed()[name])[0]() for name in names]
     rows = (
         [feature, *("yes" if _takes(provider, problem, hopper) else "no" for provider in providers)]
         for feature, problem in problems.items()

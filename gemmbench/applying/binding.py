@@ -12,12 +12,11 @@ from gemmbench.applying.conforming import TensorSpec, conformed, operand_specs
 from gemmbench.device import Device
 from gemmbench.errors import InputError
 from gemmbench.measure.hardware import find_device
-from gemmbench.measure.kernel import Kernel, contenders
 from gemmbench.operands import map_tensors
-from gemmbench.plugins.loading import load_here
-from gemmbench.plugins.specs import ProviderLike
+from gemmbench.plugins.kernel import Kernel, contenders
+from gemmbench.plugins.specs import Entry, ProviderLike, resolve_here
 from gemmbench.problem import Problem
-from gemmbench.provider import Choice, Config
+from gemmbench.provider import Config
 
 _QUEUEING = threading.RLock()
 """Two threads on one stream share its scratch, so one call's kernels must be queued together."""
@@ -28,14 +27,15 @@ _CAPTURED: set[Kernel] = set()
 class BoundKernel:
     """A kernel that checks its operands, and whose results are the caller's alone."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, entry: Entry, device: Device) -> None:
+        kernel = contenders(entry, device)[0]
         self._kernel, self.problem, self.config = kernel, kernel.problem, kernel.config
         self._a, self._b, self._out = operand_specs(kernel.problem, kernel.device)
         self._packed: Any = None
         self._keeps_output: bool | None = None
         self._has_run = False
         with torch.cuda.device(-1 if kernel.device.id == "cpu" else kernel.device.index):
-            kernel.setup(guest=True)
+            kernel.setup()
         self.clones = not getattr(kernel.provider.pack, "reads_only", False)
         """Whether `pack` must be given clones."""
 
@@ -99,4 +99,4 @@ def bind(
     `config` pins some or all of its values; the provider's heuristics choose the others.
     """
     device = find_device(device) if isinstance(device, str) else device
-    return BoundKernel(contenders(load_here(provider), problem, device, Choice(config or {}))[0])
+    return BoundKernel(Entry(problem, resolve_here(provider), config or {}), device)

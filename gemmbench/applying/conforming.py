@@ -49,7 +49,7 @@ def conformed(given: Any, spec: Any, name: str) -> Any:
     """For operands, packed or not. `spec` has their structure, with a `TensorSpec` for each tensor."""
     if isinstance(spec, TensorSpec):
         return spec.conformed(given, name)
-    if not (spec is None or is_dataclass(spec) or isinstance(spec, tuple | list | dict)):
+    if isinstance(spec, int | float | str | torch.dtype):
         return given
     if given.__class__ is not spec.__class__:
         raise InputError(f"{name} must be a {type(spec).__name__}, not a {type(given).__name__}")

@@ -11,10 +11,9 @@ from torch.nn.functional import linear
 from gemmbench.applying.binding import BoundKernel
 from gemmbench.applying.winners import KEEP_TORCH, Shape, Winner
 from gemmbench.device import Device
-from gemmbench.measure.kernel import contenders
 from gemmbench.operands import map_tensors
-from gemmbench.plugins.loading import Loaded
-from gemmbench.provider import Choice, Unsupported
+from gemmbench.plugins.specs import Entry, Plugin
+from gemmbench.provider import Unsupported
 
 _HOST_SAMPLES = 15
 
@@ -25,7 +24,7 @@ class Dispatcher:
         shape: Shape,
         device: Device,
         winners: Mapping[int, Winner],
-        providers: Mapping[str, Loaded],
+        providers: Mapping[str, Plugin],
         weight: torch.Tensor,
     ) -> None:
         self._shape, self._device, self._providers = shape, device, providers
@@ -54,8 +53,9 @@ class Dispatcher:
         problem, generator = self._shape.problem(m), torch.Generator(weight.device).manual_seed(0)
         a = weight.new_empty(m, problem.k).normal_(generator=generator)
         try:
-            loaded, choice = self._providers[winner.provider], Choice(winner.config)
-            kernel = BoundKernel(contenders(loaded, problem, self._device, choice)[0])
+            kernel = BoundKernel(
+                Entry(problem, self._providers[winner.provider], winner.config), self._device
+            )
             fault = _repacks(kernel, a, weight) or _disagrees(kernel, a, weight)
         except Unsupported as declined:
             fault = f"declines it: {declined}"

@@ -16,8 +16,8 @@ from gemmbench.applying.winners import KEEP_TORCH, Shape, Winner, extended, winn
 from gemmbench.device import Device
 from gemmbench.errors import InputError
 from gemmbench.measure.hardware import find_device
-from gemmbench.plugins.loading import Loaded, load_here
-from gemmbench.plugins.specs import ProviderLike, listed, row_name
+from gemmbench.plugins.loading import identify
+from gemmbench.plugins.specs import Plugin, ProviderLike, listed, resolve_here, row_name
 from gemmbench.store.reader import Run, RunLike, load_run
 
 _DTYPES = {torch.float16: "fp16", torch.bfloat16: "bf16"}
@@ -157,15 +157,14 @@ def _sources(run: Run, providers: str | Sequence[ProviderLike] | None) -> dict[s
     return sources
 
 
-def _load(name: str, source: ProviderLike, run: Run, device: Device) -> Loaded:
+def _load(name: str, source: ProviderLike, run: Run, device: Device) -> Plugin:
     try:
-        loaded = load_here(source)
+        info = identify(plugin := resolve_here(source), device)
     except (InputError, ImportError, TypeError) as error:
         raise InputError(f"cannot load {name}, a winner of {run.path}: {error}. Give `providers`") from error
-    with loaded.scope.active():
-        if reason := loaded.provider().unavailable(device):
-            raise InputError(f"{name}, a winner of {run.path}, is unavailable: {reason}. Give `providers`")
+    if info.status != "ok":
+        raise InputError(f"{name}, a winner of {run.path}, is unavailable: {info.reason}. Give `providers`")
     measured = next(entry for entry in run.manifest["providers"] if entry["name"] == name)
-    if (then := measured.get("source_sha256")) and (now := loaded.source_hash(device)) and then != now:
+    if (then := measured.get("source_sha256")) and info.source_sha256 not in ("", then):
         warnings.warn(f"{name}'s source has changed since {run.path} was measured", stacklevel=4)
-    return loaded
+    return plugin

@@ -4,15 +4,13 @@ A cache that looks at only some of the values returns a stale result once a few 
 at all of them is right, but is slower on values that it has not seen. Each operand is tried for both.
 """
 
-import time
 from collections.abc import Callable
 
 import torch
 
-from gemmbench.measure.hardware import synchronize
+from gemmbench.measure.loop import Loop
 from gemmbench.measure.reference import compute_reference
 from gemmbench.measure.verify import WrongResult, stage, verify
-from gemmbench.measure.workload import Workload
 from gemmbench.operands import as_bits, data_and_scale
 
 _SLOWER = 1.25
@@ -20,16 +18,14 @@ _SLOW_TRIES = 12  # all in a row, which noise does not give
 _FLIPS = (4, 32, 256)  # more each time that the result stays the same and is still within its bounds
 
 
-def check_for_caches(workload: Workload, load: Callable[[], None], call: Callable[[], torch.Tensor]) -> None:
-    """`load` gives the provider the workload's values, and `call` returns its output for them."""
+def check_for_caches(loop: Loop) -> None:
+    workload = loop.workload
 
     def timed() -> tuple[torch.Tensor, float]:
-        load()
-        synchronize(workload.device)
-        start = time.perf_counter()
-        output = call()
-        synchronize(workload.device)
-        return output.clone(), time.perf_counter() - start
+        loop.reload(copies=1)
+        workload.outputs.reset_first(workload.values)
+        output, seconds = loop.timed_call()
+        return output.clone(), seconds
 
     def try_operand(name: str, data: torch.Tensor, previous: torch.Tensor) -> torch.Tensor:
         stale = slow = 0
@@ -61,7 +57,7 @@ def check_for_caches(workload: Workload, load: Callable[[], None], call: Callabl
     finally:
         for step in reversed(undo):
             step()
-        load()
+        loop.reload(copies=1)
 
 
 def _flip_signs(data: torch.Tensor, count: int, generator: torch.Generator) -> Callable[[], object]:

@@ -7,13 +7,13 @@ import torch
 from gemmbench.dtypes import cdiv
 from gemmbench.measure.causes import Evidence, cause
 from gemmbench.measure.hardware import synchronize
-from gemmbench.measure.kernel import Kernel
 from gemmbench.measure.outcome import Diagnosis
 from gemmbench.measure.regions import where
 from gemmbench.measure.rotation import GUARD, POISON, Inputs, pack_privately
 from gemmbench.measure.verify import Tolerance, WrongResult, expectation, verify
 from gemmbench.measure.workload import Workload
 from gemmbench.operands import as_bits, map_tensors
+from gemmbench.plugins.kernel import Kernel
 
 _PICTURE_SIDE = 256
 _MOST_PADDING = 2**27

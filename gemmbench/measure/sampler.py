@@ -2,13 +2,12 @@
 
 import math
 import time
-from dataclasses import dataclass, field
 from functools import cached_property
 
 from gemmbench.device import Device
 from gemmbench.measure.hardware import HEAD_START, CacheFlusher, occupy_gpu
-from gemmbench.measure.sensors import Reading, Sensors, mean_watts, seconds_waited_for_cpu
-from gemmbench.measure.trial import Trial
+from gemmbench.measure.sensors import Sensors, mean_watts, seconds_waited_for_cpu
+from gemmbench.measure.trial import Samples, Trial
 from gemmbench.settings import Settings
 
 _REST_PER_BUSY = 4  # a card that works a fifth of the time stays under its power cap
@@ -16,20 +15,6 @@ _LONGEST_REST = 0.5
 _LEAD_IN_UNDER = 2.5e-3
 _FIRST_HEATING, _HEATING = 1.0, 0.25
 _SUSTAINED_SAMPLE = 1.0  # at the power cap the clock swings by several percent, once a second
-
-
-@dataclass
-class Samples:
-    """What sampling a trial has yielded so far."""
-
-    us: list[float] = field(default_factory=list)
-    readings: list[Reading] = field(default_factory=list)
-    joules: list[float] = field(default_factory=list)
-    waits: list[float] = field(default_factory=list)
-    """Where the host's speed is in the time: the share of each sample that was spent waiting for a CPU."""
-    seconds: float = 0.0
-    batch_seconds: float = 0.0
-    """The wall time of one batch, with its flush if each needs one."""
 
 
 class Sampler:
@@ -42,14 +27,15 @@ class Sampler:
     def _flusher(self) -> CacheFlusher:
         return CacheFlusher(self._device)
 
-    def warm_up(self, trial: Trial) -> Samples:
+    def warm_up(self, trial: Trial) -> None:
+        """Start the trial's samples afresh."""
         if self._device.is_gpu:
             trial.timer.seconds()  # a graph's first replay uploads it, and a profiler's first use starts it
         start = time.perf_counter()
         seconds = trial.timer.seconds(before=None if trial.cold else self._flush)
         wall = seconds if trial.timer.name == "kernel" else time.perf_counter() - start
         self._owe_rest(2 * wall)
-        return Samples(batch_seconds=wall)
+        trial.samples = Samples(batch_seconds=wall)
 
     def begin_round(self) -> None:
         """Draw the conditions that the round's samples share."""
@@ -61,13 +47,13 @@ class Sampler:
         """Whether a sample owes nothing to those around it, so that a finished row can sit out."""
         return self._device.is_gpu and self._settings.regime == "burst"
 
-    def sample(self, trial: Trial, samples: Samples, brief: bool = False) -> None:
-        """Add one to `samples`; a brief one is a burst in any regime."""
-        start = time.perf_counter()
+    def sample(self, trial: Trial, brief: bool = False) -> None:
+        """A brief one is a burst in any regime."""
+        start, samples = time.perf_counter(), trial.samples
         waited = seconds_waited_for_cpu() if trial.timer.name == "eager" else None
         sustained = self._settings.regime == "sustained" and not brief
         seconds = self._sustained(trial, samples) if sustained else self._burst(trial, samples)
-        samples.us.append(seconds / trial.calls * 1e6)
+        samples.us.append(seconds / trial.loop.calls * 1e6)
         if waited is not None:
             samples.waits.append((seconds_waited_for_cpu() - waited) / (time.perf_counter() - start))
         samples.seconds += time.perf_counter() - start
@@ -111,5 +97,5 @@ class Sampler:
         samples.readings += steady
         watts = mean_watts(steady)
         if watts and not (flush or profiled):  # otherwise the card's energy went into more than the GEMMs
-            samples.joules.append(watts * seconds / trial.calls)
+            samples.joules.append(watts * seconds / trial.loop.calls)
         return seconds

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import torch
 
+from gemmbench.device import Device
 from gemmbench.errors import one_line
 from gemmbench.workspace import replayed_on_the_capturing_stream
 
@@ -20,6 +21,8 @@ class CaptureError(Exception):
 
 class Timer(ABC):
     name: str
+    uncapturable = ""
+    """Why the calls are made from Python, where a CUDA graph was wanted."""
 
     def __init__(self, batch: Action) -> None:
         self.launch = batch
@@ -128,6 +131,21 @@ class KernelTimer(Timer):
         if not kernels:
             raise RuntimeError("the profiler saw no kernel; is CUPTI available? Try --timer graph")
         return sum(seconds for _, seconds in kernels)
+
+
+def make_timer(name: str, device: Device, batch: Action) -> Timer:
+    if not device.is_gpu:
+        return HostTimer(batch)
+    timer: Timer = EagerTimer(batch)
+    uncapturable = ""
+    if name != "eager":
+        try:
+            timer = GraphTimer(batch)
+        except CaptureError as error:
+            uncapturable = str(error) or "no reason was given"
+    timer = KernelTimer(timer.launch) if name == "kernel" else timer
+    timer.uncapturable = uncapturable
+    return timer
 
 
 def device_activity(action: Action) -> list[tuple[str, float]]:

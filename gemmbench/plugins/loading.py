@@ -6,8 +6,6 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -16,13 +14,13 @@ from typing import Any
 import cloudpickle
 
 from gemmbench.device import Device
-from gemmbench.errors import InputError
+from gemmbench.errors import InputError, one_line
 from gemmbench.plugins.cuda_file import CudaFile
 from gemmbench.plugins.functions import function_provider, is_function
 from gemmbench.plugins.imports import PrivateImports
 from gemmbench.plugins.scope import Scope
 from gemmbench.plugins.source import source_hash, with_neighbours
-from gemmbench.plugins.specs import Plugin, ProviderLike, installed, resolve, row_name
+from gemmbench.plugins.specs import Plugin, ProviderInfo, installed
 from gemmbench.plugins.state import SWITCHES, variable
 from gemmbench.provider import Provider
 from gemmbench.store.tuning import cache_folder
@@ -31,55 +29,45 @@ from gemmbench.store.tuning import cache_folder
 _SHARED = {*sys.stdlib_module_names, "gemmbench", "numpy", "torch", "triton"}
 
 
-@dataclass(frozen=True)
-class Loaded:
-    """A provider class, and what importing it changed in the process."""
+def load(plugin: Plugin) -> tuple[type[Provider], Scope]:
+    """The provider's class, and a scope for one instance, which starts from what importing it changed."""
+    found, scope, _ = _found(plugin)
+    if isinstance(found, type) and issubclass(found, Provider):
+        return found, scope.copy()
+    if is_function(found):
+        return function_provider(found, plugin.name), scope.copy()
+    raise InputError(f"{plugin.module} has no function or gemmbench.Provider named {plugin.attribute}")
 
-    provider: type[Provider]
-    scope: Scope = field(default_factory=Scope)
-    file: Path | None = None
-    """For a provider that was named by its file."""
-    function: Callable[..., Any] | None = None
-    """For a provider that is a plain function."""
 
-    def source_hash(self, device: Device) -> str:
-        if issubclass(self.provider, CudaFile):
-            return self.provider.built(device).digest
-        return source_hash(self.function or self.provider, self.file)
+def identify(plugin: Plugin, device: Device) -> ProviderInfo:
+    """Raises whatever the provider's import or hooks raise."""
+    (kind, scope), (found, _, file) = load(plugin), _found(plugin)
+    with scope.active():
+        provider = kind()
+        name = plugin.name if plugin.installed else one_line(str(provider.name)) or plugin.name
+        if reason := provider.unavailable(device):
+            return ProviderInfo(name, status="unavailable", reason=one_line(str(reason)))
+        digest = kind.built(device).digest if issubclass(kind, CudaFile) else source_hash(found, file)
+        return ProviderInfo(name, str(provider.version(device)), source_sha256=digest)
+
+
+def _found(plugin: Plugin) -> tuple[Any, Scope, Path | None]:
+    """The class or function, what importing it changed, and the file that the user named."""
+    return _imported(plugin) if plugin.value is None else (plugin.value, Scope(), None)
 
 
 @cache
-def load(plugin: Plugin) -> Loaded:
-    file = None
+def _imported(plugin: Plugin) -> tuple[Any, Scope, Path | None]:
     if plugin.in_file:
         file = _unpack(plugin.files) if plugin.files else Path(plugin.module)
         if not plugin.attribute:
-            return Loaded(CudaFile.of(file, plugin.name), file=file)
+            return CudaFile.of(file, plugin.name), Scope(), file
         module, scope = _load_file(file)
-        found = getattr(module, plugin.attribute, None)
-    else:
-        with (scope := Scope()).active():
-            found = (
-                cloudpickle.loads(plugin.pickled)
-                if plugin.pickled
-                else getattr(importlib.import_module(plugin.module), plugin.attribute, None)
-            )
-    return _adapted(found, plugin, scope, file)
-
-
-def load_here(provider: ProviderLike) -> Loaded:
-    """For use in the caller's own process, where a class or function needs no copy."""
-    if isinstance(provider, str | os.PathLike):
-        return load(*resolve([provider]))
-    return _adapted(provider, Plugin("", row_name(provider)), Scope())
-
-
-def _adapted(found: Any, plugin: Plugin, scope: Scope, file: Path | None = None) -> Loaded:
-    if isinstance(found, type) and issubclass(found, Provider):
-        return Loaded(found, scope, file)
-    if is_function(found):
-        return Loaded(function_provider(found, plugin.name), scope, file, found)
-    raise InputError(f"{plugin.module} has no function or gemmbench.Provider named {plugin.attribute}")
+        return getattr(module, plugin.attribute, None), scope, file
+    with (scope := Scope()).active():
+        if plugin.pickled:
+            return cloudpickle.loads(plugin.pickled), scope, None
+        return getattr(importlib.import_module(plugin.module), plugin.attribute, None), scope, None
 
 
 def _unpack(files: tuple[tuple[str, bytes], ...]) -> Path:

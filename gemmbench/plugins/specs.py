@@ -1,4 +1,7 @@
-"""Name providers in the parent; import them only in a worker."""
+"""A provider as the parent knows it: where it comes from (`Plugin`) and what it is (`ProviderInfo`).
+
+Only a worker imports it, and binds it to a problem (`kernel.Kernel`).
+"""
 
 import os
 from collections.abc import Callable, Sequence
@@ -11,7 +14,8 @@ from gemmbench.errors import InputError, unknown
 from gemmbench.plugins.functions import function_name, is_function
 from gemmbench.plugins.pickling import pickled
 from gemmbench.plugins.source import with_neighbours
-from gemmbench.provider import Provider
+from gemmbench.problem import Problem
+from gemmbench.provider import Config, Provider
 
 BASELINE = "torch"
 
@@ -30,6 +34,8 @@ class Plugin:
     """A module's name, or a file's absolute path."""
     attribute: str = ""
     pickled: bytes = field(default=b"", repr=False)
+    value: Any = field(default=None, repr=False)
+    """A class or function that is used in the caller's own process, and so needs no copy."""
     installed: bool = False
     on_request: bool = False
     """Installed, but left out of runs that do not name it."""
@@ -50,13 +56,32 @@ class Plugin:
 
 @dataclass(frozen=True)
 class ProviderInfo:
-    name: str
+    name: str = ""
     version: str = ""
     status: str = "ok"
     reason: str = ""
     source_sha256: str = ""
     compiler_output: str = ""
     """For a provider that did not compile."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What a row is to measure: a provider on a problem, and whatever is fixed about its config."""
+
+    problem: Problem
+    plugin: Plugin
+    pins: Config = field(default_factory=dict)
+    tuned: Config | None = None
+    """A whole config, which is used as it is."""
+    once_tuned: Config | None = None
+    """A winner from another revision of the provider. If it is still on offer, it contends."""
+    info: ProviderInfo = field(default_factory=ProviderInfo)
+    """With the name that the provider has in this run."""
+
+    @property
+    def fixed(self) -> Config:
+        return self.pins if self.tuned is None else self.tuned
 
 
 def installed() -> dict[str, Plugin]:
@@ -82,6 +107,13 @@ def resolve(providers: str | Sequence[ProviderLike]) -> list[Plugin]:
         raise InputError("name at least one provider")
     known = installed()
     return [_resolve(provider, known) for provider in providers]
+
+
+def resolve_here(provider: ProviderLike) -> Plugin:
+    """For use in the caller's own process."""
+    if isinstance(provider, str | os.PathLike):
+        return _resolve(provider, installed())
+    return Plugin("", row_name(provider), value=provider)
 
 
 def _resolve(provider: ProviderLike, known: dict[str, Plugin]) -> Plugin:

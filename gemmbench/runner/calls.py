@@ -15,20 +15,20 @@ import torch
 
 from gemmbench.device import Device
 from gemmbench.measure.hardware import open_device, synchronize
-from gemmbench.measure.kernel import contenders
 from gemmbench.measure.rotation import pack_privately
 from gemmbench.measure.timers import device_activity
 from gemmbench.measure.values import empty_output, make_values
-from gemmbench.plugins.loading import load
-from gemmbench.plugins.scope import forget_compiled_shapes
-from gemmbench.runner.selection import Call
+from gemmbench.plugins.kernel import contenders
+from gemmbench.plugins.scope import forget_compiled_shapes, lift_recompile_limit
+from gemmbench.plugins.specs import Entry
 from gemmbench.runner.tools import HEADING, Calls
 
 
-def _warmed_up(call: Call, device: Device, seed: int) -> Callable[[], object]:
+def _warmed_up(call: Entry, device: Device, seed: int) -> Callable[[], object]:
     """Makes the call once, on operands that are no larger than they must be."""
     forget_compiled_shapes()
-    kernel = contenders(load(call.plugin), call.problem, device, call.choice)[0].setup()
+    kernel = contenders(call, device)[0].setup()
+    lift_recompile_limit()
     values, out = make_values(call.problem, device, seed), empty_output(call.problem, device)
     if values.addend is not None:
         out.copy_(values.addend)
@@ -38,7 +38,7 @@ def _warmed_up(call: Call, device: Device, seed: int) -> Callable[[], object]:
     return again
 
 
-def trace(call: Call, device: Device, seed: int) -> list[tuple[str, float]]:
+def trace(call: Entry, device: Device, seed: int) -> list[tuple[str, float]]:
     """By torch's profiler: the name and seconds of each kernel, or on a CPU of each torch operator."""
     action = _warmed_up(call, device, seed)
     if device.is_gpu:

@@ -1,7 +1,6 @@
 """Workers on a Ray cluster: each is an ordinary `DeviceWorker` inside an actor that holds one whole GPU."""
 
 import contextlib
-import math
 import os
 import socket
 from collections.abc import Callable, Iterator
@@ -9,7 +8,6 @@ from typing import Any, cast
 
 from gemmbench.errors import InputError, NothingMeasuredError, one_line
 from gemmbench.runner.pool import NodeLost
-from gemmbench.runner.selection import Work
 from gemmbench.runner.worker import DeviceWorker
 
 _START_SECONDS = 120
@@ -53,9 +51,6 @@ class _RemoteWorker:
 
     def place(self) -> str:
         return self._place
-
-    def precompile(self, work: Work, jobs: int | None, seconds: float = math.inf, done: Any = None) -> int:
-        return self.__getattr__("precompile")(work, jobs, seconds)  # progress cannot call back
 
 
 @contextlib.contextmanager

@@ -14,8 +14,9 @@ from gemmbench.device import Device
 from gemmbench.measure.outcome import Outcome
 from gemmbench.measure.stopping import median_interval
 from gemmbench.peaks import published_peaks
+from gemmbench.plugins.specs import Entry
 from gemmbench.provider import format_config
-from gemmbench.runner.selection import Candidate, Selection
+from gemmbench.runner.selection import Selection
 from gemmbench.settings import Settings
 from gemmbench.store.manifest import now
 from gemmbench.store.table import Row, row_key
@@ -40,7 +41,7 @@ _AS_THEY_ARE = (
 def make_row(
     index: int,
     case: Case,
-    candidate: Candidate,
+    entry: Entry,
     outcome: Outcome,
     device: Device,
     settings: Settings,
@@ -50,7 +51,7 @@ def make_row(
     row = {
         "suite": case.suite,
         **case.columns(),
-        "provider": candidate.info.name,
+        "provider": entry.info.name,
         "config": outcome.config,
         "status": outcome.status,
         "reason": outcome.reason,
@@ -60,8 +61,8 @@ def make_row(
         "timer": outcome.timer or (settings.timer if device.is_gpu else "eager"),
         "cache": settings.cache,
         "regime": settings.regime,
-        "config_source": _source(candidate, outcome),
-        "pins": format_config(candidate.pins),
+        "config_source": _source(entry, outcome),
+        "pins": format_config(entry.pins),
         "case": index,
     }
     if outcome.status != "ok":
@@ -108,10 +109,10 @@ def record(writer: RunWriter, rows: Sequence[Row], outcomes: Sequence[Outcome]) 
     )
 
 
-def _source(candidate: Candidate, outcome: Outcome) -> str:
-    if candidate.tuned is not None:
+def _source(entry: Entry, outcome: Outcome) -> str:
+    if entry.tuned is not None or (entry.once_tuned and outcome.config == format_config(entry.once_tuned)):
         return "tuned"
-    return "pinned" if candidate.pins else "searched" if outcome.searched else "rule"
+    return "pinned" if entry.pins else "searched" if outcome.searched else "rule"
 
 
 def make_manifest(

@@ -4,19 +4,21 @@ import contextlib
 import importlib
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gemmbench.errors import GemmbenchError, InputError
 from gemmbench.observer import Observer
-from gemmbench.problem import Problem
+from gemmbench.plugins.specs import Entry
 from gemmbench.provider import format_config
 from gemmbench.runner.build_ahead import building_ahead
 from gemmbench.runner.cluster import ray_workers
+from gemmbench.runner.compiling import precompile
 from gemmbench.runner.pool import WorkerPool, local_workers
 from gemmbench.runner.records import make_manifest, make_row, now, record
-from gemmbench.runner.selection import Candidate, Selection, Work
+from gemmbench.runner.retrying import measure
+from gemmbench.runner.selection import Selection
 from gemmbench.runner.tuner import TuningPlan, tune, tuning_key
 from gemmbench.runner.worker import DeviceWorker
 from gemmbench.settings import Settings
@@ -94,9 +96,9 @@ class Runner:
             self._observer.folder(writer.folder)
             try:
                 due = self._with_winners(self._due(done))
-                work = self._work(due)
+                work = _runnable(due)
                 if self._job.tuning.search != "none":  # the search has just compiled every winner
-                    work = [(problem, candidate) for problem, candidate in work if candidate.tuned is None]
+                    work = [entry for entry in work if entry.tuned is None]
                 with self._timed("compiling"):
                     self._compile(work)
                 with self._timed("measuring"):
@@ -145,25 +147,16 @@ class Runner:
         yield
         self._seconds[phase] = round(time.monotonic() - start, 1)
 
-    def _due(self, done: set[RowKey]) -> dict[int, list[Candidate]]:
-        """By the index of their case, the candidates that have no row yet."""
+    def _due(self, done: set[RowKey]) -> dict[int, list[Entry]]:
+        """By the index of their case, the entries that have no row yet."""
         due, cases = {}, self._job.suite.cases
         for index in sorted(self._job.shard.select(cases)) if self._job.shard else range(len(cases)):
-            candidates = self._job.selection.candidates(cases[index])
-            if missing := [e for e in candidates if (index, e.info.name, format_config(e.pins)) not in done]:
+            entries = self._job.selection.entries(cases[index])
+            if missing := [e for e in entries if (index, e.info.name, format_config(e.pins)) not in done]:
                 due[index] = missing
         return due
 
-    def _work(self, due: dict[int, list[Candidate]]) -> Work:
-        cases = self._job.suite.cases
-        return [
-            (cases[index].problem, candidate)
-            for index in due
-            for candidate in due[index]
-            if candidate.info.status == "ok"
-        ]
-
-    def _with_winners(self, due: dict[int, list[Candidate]]) -> dict[int, list[Candidate]]:
+    def _with_winners(self, due: dict[int, list[Entry]]) -> dict[int, list[Entry]]:
         job, name = self._job, self._device.name
         if job.tuning.file is None:
             return due
@@ -171,7 +164,7 @@ class Runner:
         if job.tuning.search != "none":
             with self._timed("tuning"):
                 tune(
-                    self._work(due),
+                    _runnable(due),
                     name,
                     self._pool,
                     store,
@@ -181,41 +174,37 @@ class Runner:
                     self._observer,
                 )
 
-        def with_winner(index: int, candidate: Candidate) -> Candidate:
-            key = tuning_key(name, job.suite.cases[index].problem, candidate)
-            return replace(candidate, tuned=store.winners.get(key)) if key else candidate
+        def with_winner(entry: Entry) -> Entry:
+            if not (key := tuning_key(name, entry)):
+                return entry
+            earlier = store.of_any_source.get(key._replace(source="")) if entry.plugin.installed else None
+            return replace(entry, tuned=store.winners.get(key), once_tuned=earlier)
 
-        return {
-            index: [with_winner(index, candidate) for candidate in candidates]
-            for index, candidates in due.items()
-        }
+        return {index: list(map(with_winner, entries)) for index, entries in due.items()}
 
-    def _compile(self, work: Work, seconds: float = math.inf) -> int:
+    def _compile(self, work: Sequence[Entry], seconds: float = math.inf) -> int:
         """Each host compiles its own part, on one of its workers. Returns about how far they all got."""
         self._observer.phase("compiling", len(work))
         leads = {worker.host: worker for worker in reversed(self._pool.workers)}
-        parts: dict[str, list[tuple[Problem, Candidate]]] = {host: [] for host in leads}
-        for job in work:
-            parts[self._pool.home(job[0])].append(job)
+        parts: dict[str, list[Entry]] = {host: [] for host in leads}
+        for entry in work:
+            parts[self._pool.home(entry.problem)].append(entry)
 
         def share_done(worker: DeviceWorker) -> float:
             part = parts[worker.host]
-            return (
-                worker.precompile(part, self._job.jobs, seconds, self._observer.advance) / len(part)
-                if part
-                else 1
-            )
+            progress = [self._observer.advance] * (worker.host == DeviceWorker.host)  # Ray cannot call back
+            return worker.do(precompile, part, self._job.jobs, seconds, *progress) / len(part) if part else 1
 
         return round(len(work) * min(self._pool.each(share_done, list(leads.values())).values(), default=1))
 
-    def _measure(self, due: dict[int, list[Candidate]], writer: RunWriter) -> None:
+    def _measure(self, due: dict[int, list[Entry]], writer: RunWriter) -> None:
         """All the providers of a problem stay on one card, so that their ratios hold."""
         cases, settings = self._job.suite.cases, self._job.settings
         self._observer.phase("measuring", len(due))
         warned = set()
         finished = self._pool.share(
             due,
-            lambda worker, index: worker.measure(cases[index].problem, due[index], settings),
+            lambda worker, index: worker.do(measure, due[index], settings),
             lambda index: cases[index].problem,
         )
         for index, worker, outcomes in finished:
@@ -230,3 +219,7 @@ class Runner:
                     self._observer.warn(f"{_WARNINGS[flag].format(place)}; its rows are flagged {flag!r}")
                     warned.add((worker, flag))
             self._observer.advance(str(cases[index]))
+
+
+def _runnable(due: dict[int, list[Entry]]) -> list[Entry]:
+    return [entry for entries in due.values() for entry in entries if entry.info.status == "ok"]

@@ -1,40 +1,13 @@
 """Which providers run which problems, and under what names."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 from gemmbench.errors import InputError, unknown
-from gemmbench.plugins.specs import Plugin, ProviderInfo, ProviderLike, installed, resolve
-from gemmbench.problem import Problem
-from gemmbench.provider import Choice, Config, format_config
+from gemmbench.plugins.specs import Entry, Plugin, ProviderInfo, ProviderLike, installed, resolve
+from gemmbench.provider import format_config
 from gemmbench.suite.model import Case, Suite
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """One row to be."""
-
-    plugin: Plugin
-    info: ProviderInfo
-    """The provider under the name that it has in this run."""
-    pins: Config
-    tuned: Config | None = None
-
-    @property
-    def choice(self) -> Choice:
-        return Choice(self.pins) if self.tuned is None else Choice(self.tuned, complete=True)
-
-
-class Call(NamedTuple):
-    """One call of a provider, outside a run."""
-
-    problem: Problem
-    plugin: Plugin
-    choice: Choice
-
-
-Work = Sequence[tuple[Problem, Candidate]]
 
 
 class Selection:
@@ -90,11 +63,11 @@ class Selection:
     def names(self) -> list[str]:
         return [info.name for info in self._infos]
 
-    def candidates(self, case: Case) -> list[Candidate]:
+    def entries(self, case: Case) -> list[Entry]:
         wanted = [name.lower() for name in (self._default if case.providers is None else case.providers)]
         pinned = {name.lower(): configs for name, configs in case.configs.items()}
         return [
-            Candidate(plugin, info, pins)
+            Entry(case.problem, plugin, pins, info=info)
             for plugin, info in zip(self.plugins, self._infos, strict=True)
             if self._chosen or info.name.lower() in wanted
             for pins in {format_config(pins): pins for pins in pinned.get(info.name.lower(), [{}])}.values()

@@ -5,7 +5,8 @@ import os
 import platform
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from importlib import metadata
 from multiprocessing.connection import Connection
 from typing import Any
@@ -16,23 +17,22 @@ from gemmbench.device import Device
 from gemmbench.errors import CompileError, GemmbenchError, InputError, one_line
 from gemmbench.measure.benchmarker import Benchmarker
 from gemmbench.measure.ceilings import Ceilings
-from gemmbench.measure.checker import Checker
+from gemmbench.measure.checker import check
 from gemmbench.measure.failures import describe, failure, log
 from gemmbench.measure.feasibility import memory_needed
 from gemmbench.measure.hardware import free_memory, open_device, synchronize
-from gemmbench.measure.kernel import Kernel, contenders
 from gemmbench.measure.outcome import DeviceLost, Outcome
+from gemmbench.measure.race import Race
 from gemmbench.measure.sensors import Sensors
-from gemmbench.measure.values import make_values
-from gemmbench.plugins.loading import Loaded, load
+from gemmbench.measure.values import empty_output, make_values
+from gemmbench.plugins.kernel import Kernel, contenders
+from gemmbench.plugins.loading import identify, load
 from gemmbench.plugins.patches import unpatched
-from gemmbench.plugins.scope import forget_compiled_shapes
-from gemmbench.plugins.specs import Plugin, ProviderInfo, installed
+from gemmbench.plugins.scope import forget_compiled_shapes, lift_recompile_limit
+from gemmbench.plugins.specs import Entry, Plugin, ProviderInfo, installed
 from gemmbench.plugins.state import precision_flags
-from gemmbench.problem import Problem
-from gemmbench.provider import Choice, Config
+from gemmbench.provider import Config
 from gemmbench.runner.calls import trace
-from gemmbench.runner.selection import Call
 from gemmbench.runner.warm_up import warm_up
 from gemmbench.settings import Settings
 
@@ -69,8 +69,8 @@ class Service:
     def __init__(self, announce: Callable[[int | None, float], None]) -> None:
         """`announce` is told whose code runs next, and its `build_seconds`."""
         self._announce = announce
-        self._providers: list[Loaded] = []
-        self._benchmarkers: dict[tuple[Settings, bool], Benchmarker] = {}
+        self._plugins: list[Plugin] = []
+        self._benchmarkers: dict[Settings, Benchmarker] = {}
 
     def open(self, device: str, variables: Mapping[str, str], folder: str, path: Sequence[str]) -> Device:
         """Take on the caller's surroundings, whose `path` lets a provider class from there be imported."""
@@ -102,75 +102,66 @@ class Service:
         }
 
     def _blame(self, index: int | None) -> None:
-        self._announce(index, 0 if index is None else self._providers[index].provider.build_seconds)
+        self._announce(index, 0 if index is None else load(self._plugins[index])[0].build_seconds)
 
-    def _load_one(self, plugin: Plugin) -> Loaded:
+    @contextlib.contextmanager
+    def _running(self, plugin: Plugin) -> Iterator[None]:
+        """Run one provider's code, outside a race."""
+        self._plugins = [plugin]
         with unpatched():
-            self._providers = [load(plugin)]
-        self._blame(0)
-        return self._providers[0]
+            self._blame(0)
+            yield
 
     def probe(self, plugin: Plugin) -> ProviderInfo:
-        name, loaded = plugin.name, None
+        name, loaded = plugin.name, False
         try:
-            loaded = self._load_one(plugin)
-            with unpatched(), loaded.scope.copy().active():
-                provider = loaded.provider()
-                name = name if plugin.installed else one_line(str(provider.name)) or name
-                if reason := provider.unavailable(self._device):
-                    return ProviderInfo(name, status="unavailable", reason=one_line(str(reason)))
-                version = str(provider.version(self._device))
-                return ProviderInfo(name, version, source_sha256=loaded.source_hash(self._device))
+            with self._running(plugin):
+                name, loaded = name if plugin.installed else one_line(str(load(plugin)[0].name)) or name, True
+                return identify(plugin, self._device)
         except CompileError as error:
             log.error(error.output)
             return ProviderInfo(name, "", "error", one_line(str(error)), compiler_output=error.output)
         except (Exception, SystemExit) as error:
             failure(error, self._device)
-            status = "unavailable" if _backend_is_absent(error, plugin, bool(loaded)) else "error"
+            status = "unavailable" if _backend_is_absent(error, plugin, loaded) else "error"
             cause = one_line(str(error)) if isinstance(error, InputError) else describe(error)
             return ProviderInfo(name, status=status, reason=f"cannot be loaded: {cause}")
 
-    def configs(self, problem: Problem, plugin: Plugin) -> list[Config]:
-        with contextlib.suppress(Exception), unpatched():  # measuring meets the same error, and reports it
-            return Kernel(self._load_one(plugin), problem, self._device, {}).configs(Choice({}))
+    def configs(self, entry: Entry) -> list[Config]:
+        with contextlib.suppress(Exception), self._running(entry.plugin):  # measuring reports any error
+            return Kernel(entry, self._device, {}).configs(entry, every=True)
         return []
 
-    def measure(
-        self,
-        problem: Problem,
-        providers: Sequence[tuple[Plugin, Choice]],
-        settings: Settings,
-        timed: bool,
-        idle: int,
-    ) -> list[Outcome]:
-        self._providers = [load(plugin) for plugin, _ in providers]
-        if (settings, timed) not in self._benchmarkers:
-            kind = Benchmarker if timed else Checker
-            self._benchmarkers[settings, timed] = kind(self._device, settings, self._ceilings, self._blame)
-        return self._benchmarkers[settings, timed].measure(
-            problem, [(load(plugin), choice) for plugin, choice in providers], idle
-        )
+    def measure(self, entries: Sequence[Entry], settings: Settings, timed: bool, idle: int) -> list[Outcome]:
+        self._plugins = [entry.plugin for entry in entries]
+        race = Race(entries, self._device, settings, self._blame)
+        if not timed:
+            return race.run(check)
+        if settings not in self._benchmarkers:
+            self._benchmarkers[settings] = Benchmarker(self._device, settings, self._ceilings)
+        return race.run(partial(self._benchmarkers[settings].measure, idle_processes=idle))
 
-    def trace(self, call: Call, seed: int) -> list[tuple[str, float]]:
-        self._load_one(call.plugin)
-        return trace(call, self._device, seed)
+    def trace(self, entry: Entry, seed: int) -> list[tuple[str, float]]:
+        with self._running(entry.plugin):
+            return trace(entry, self._device, seed)
 
     def execute(self, command: Sequence[str], variables: Mapping[str, str]) -> int:
         """What it prints goes to the log."""
         return subprocess.run(command, env={**os.environ, **variables}).returncode
 
-    def compile(self, problem: Problem, plugin: Plugin, choice: Choice, share: float) -> None:
+    def compile(self, entry: Entry, share: float) -> None:
         """Call each contender once, within `share` of the free memory, so that its kernel is cached."""
-        device = self._device
-        with contextlib.suppress(Exception):  # the real run meets the same error, and reports it
-            kernels = contenders(self._load_one(plugin), problem, device, choice)
+        problem, device = entry.problem, self._device
+        with contextlib.suppress(Exception), self._running(entry.plugin):  # the real run reports any error
+            kernels = contenders(entry, device)
             fits = memory_needed(problem, 0) // 2 <= share * free_memory(device)
             values = make_values(problem, device, 0) if fits else None
             while kernels:
                 with contextlib.suppress(Exception):
                     kernel = kernels.pop(0).setup()
+                    lift_recompile_limit()
                     if values:
-                        kernel(values.a, values.b)
+                        kernel.run(*kernel.pack(values.a, values.b), empty_output(problem, device))
         forget_compiled_shapes()
         synchronize(device)
         if device.is_gpu and torch.cuda.memory_reserved() > 2**30:

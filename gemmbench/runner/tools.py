@@ -8,8 +8,8 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from gemmbench.plugins.specs import Entry
 from gemmbench.runner.process import HARNESS_TIMEOUT
-from gemmbench.runner.selection import Call
 from gemmbench.runner.worker import DeviceWorker
 
 HEADING = "gemmbench calls "
@@ -18,7 +18,7 @@ HEADING = "gemmbench calls "
 
 @dataclass(frozen=True)
 class Calls:
-    calls: Sequence[Call]
+    calls: Sequence[Entry]
     device: str
     seed: int
     profiled: bool = False

@@ -10,10 +10,10 @@ from pathlib import Path
 from gemmbench.errors import InputError
 from gemmbench.measure.outcome import Outcome
 from gemmbench.observer import Observer
-from gemmbench.problem import Problem
+from gemmbench.plugins.specs import Entry
 from gemmbench.provider import Config
 from gemmbench.runner.pool import WorkerPool
-from gemmbench.runner.selection import Candidate, Work
+from gemmbench.runner.retrying import measure
 from gemmbench.runner.worker import DeviceWorker
 from gemmbench.settings import Settings
 from gemmbench.store.tuning import TuningFile, TuningKey
@@ -42,43 +42,41 @@ class TuningPlan:
 @dataclass
 class _Search:
     key: TuningKey
-    candidate: Candidate
+    entry: Entry
     configs: list[Config]
 
 
-def tuning_key(device: str, problem: Problem, candidate: Candidate) -> TuningKey | None:
+def tuning_key(device: str, entry: Entry) -> TuningKey | None:
     """None for one that is not tuned: pinned, not running, or with no source to tell versions apart."""
-    info = candidate.info
-    if candidate.pins or info.status != "ok" or not info.source_sha256:
+    info = entry.info
+    if entry.pins or info.status != "ok" or not info.source_sha256:
         return None
-    return TuningKey(device, info.name.partition("#")[0], info.version, info.source_sha256, problem)
+    return TuningKey(device, info.name.partition("#")[0], info.version, info.source_sha256, entry.problem)
 
 
 def tune(
-    work: Work,
+    work: Sequence[Entry],
     device: str,
     pool: WorkerPool,
     store: TuningFile,
     plan: TuningPlan,
     settings: Settings,
-    compile_all: Callable[[Work, float], int],
+    compile_all: Callable[[Sequence[Entry], float], int],
     observer: Observer,
 ) -> None:
-    for name in {candidate.info.name for _, candidate in work if not candidate.info.source_sha256}:
+    for name in {entry.info.name for entry in work if not entry.info.source_sha256}:
         observer.warn(
             f"{name} is not tuned: it needs a file of its own, so that a change to it can be noticed"
         )
-    keyed = {key: candidate for problem, candidate in work if (key := tuning_key(device, problem, candidate))}
+    keyed = {key: entry for entry in work if (key := tuning_key(device, entry))}
     due = [key for key in keyed if plan.search == "all" or key not in store.winners]
-    offers = pool.share(due, lambda worker, key: worker.configs(key.problem, keyed[key].plugin))
+    offers = pool.share(due, lambda worker, key: worker.configs(keyed[key]))
     searches = [_Search(key, keyed[key], configs) for key, _, configs in offers if len(configs) > 1]
 
     # Best guesses first across all searches, so that a short budget cuts the same depth from each.
     ranked = [(rank, search) for search in searches for rank in range(len(search.configs))]
     ranked.sort(key=lambda pair: pair[0])
-    jobs = [
-        (search.key.problem, replace(search.candidate, tuned=search.configs[rank])) for rank, search in ranked
-    ]
+    jobs = [replace(search.entry, tuned=search.configs[rank]) for rank, search in ranked]
     start = time.monotonic()
     for rank, search in ranked[compile_all(jobs, _SHARE_FOR_COMPILING * plan.budget * len(searches)) :]:
         del search.configs[max(1, rank) :]
@@ -95,13 +93,13 @@ def tune(
     ):
         if wrong:
             observer.warn(
-                f"{search.candidate.info.name} is wrong on {search.key.problem} with {len(wrong)} of its "
+                f"{search.entry.info.name} is wrong on {search.key.problem} with {len(wrong)} of its "
                 f"configs, such as [{wrong[0].config}]: {wrong[0].reason}"
             )
         if ranking:
             latency, config = ranking[0]
             store.add(search.key, config, latency_us=round(latency, 3))
-        observer.advance(f"{search.candidate.info.name} {search.key.problem}")
+        observer.advance(f"{search.entry.info.name} {search.key.problem}")
 
 
 def _rank(
@@ -114,9 +112,7 @@ def _rank(
     wrong: list[Outcome] = []
 
     def ranking(configs: Sequence[Config], how: Settings) -> list[tuple[float, Config]]:
-        outcomes = worker.measure(
-            search.key.problem, [replace(search.candidate, tuned=c) for c in configs], how
-        )
+        outcomes = worker.do(measure, [replace(search.entry, tuned=c) for c in configs], how)
         wrong.extend(outcome for outcome in outcomes if outcome.status == "wrong")
         pairs = zip(outcomes, configs, strict=True)
         return [(statistics.median(o.samples_us), config) for o, config in pairs if o.status == "ok"]

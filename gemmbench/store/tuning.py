@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ TUNING_FORMAT = 1
 
 
 class TuningKey(NamedTuple):
-    """All that a winner depends on. When any of it changes, the old entry is simply never found."""
+    """All that a winner depends on."""
 
     device: str
     provider: str
@@ -59,6 +60,11 @@ class TuningFile:
                 faults.append(f"{path}:{number}: {'lacks ' * isinstance(error, KeyError)}{error}")
         if faults:
             warn(f"{faults[0]}; {len(faults)} unreadable of {len(lines)} tuning entries are ignored")
+
+    @cached_property
+    def of_any_source(self) -> dict[TuningKey, Config]:
+        """By keys with an empty source: the winner of the revision that was tuned last."""
+        return {key._replace(source=""): config for key, config in self.winners.items()}
 
     def add(self, key: TuningKey, config: Config, **evidence: Any) -> None:
         check_tuning_file(self.path)

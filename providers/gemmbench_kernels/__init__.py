@@ -12,7 +12,7 @@ from gemmbench_kernels.cost import (
     ranked,
 )
 from gemmbench_kernels.elements import CACHE_LINE_BITS, is_fp8, is_integer, promotes, unswappable
-from gemmbench_kernels.provider import FEATURES, KernelProvider, missing_library
+from gemmbench_kernels.provider import FEATURES, KernelProvider, launcher_of, missing_library
 from gemmbench_kernels.scales import scales_by_step
 from gemmbench_kernels.schedule import (
     BAND_ROWS,
@@ -58,6 +58,7 @@ __all__ = [
     "is_fp8",
     "is_integer",
     "laid_out",
+    "launcher_of",
     "memory_us",
     "misaligned_groups",
     "missing_library",

@@ -1,7 +1,7 @@
 """A kernel, as its provider sees it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol, Self
 
@@ -40,13 +40,12 @@ def with_decode_epilogue(problem: Problem) -> Problem:
 class KernelConfig(ABC):
     """Each kernel has one subclass, whose fields are its config keys.
 
-    It must import without the kernel's library, so that configs can be chosen and tested anywhere.
+    It must import without the kernel's library, so that configs can be chosen and tested anywhere. The
+    `launch` module beside it has the kernel's `Launcher`, and is imported only when that is needed.
     """
 
     kernel: ClassVar[str]
     """The value of the `kernel` key."""
-    opt_in_keys: ClassVar[frozenset[str] | None] = None
-    """For a kernel that takes few tile sizes: pins get it only if they name it, or one of these keys."""
 
     block_m: int
     block_n: int
@@ -91,11 +90,6 @@ class KernelConfig(ABC):
     @abstractmethod
     def tuning_candidates(self, problem: Problem, device: Device) -> Iterable[Self]:
         """What the tuner should try beside this config. The provider drops the invalid ones."""
-
-    @staticmethod
-    @abstractmethod
-    def launcher() -> Callable[[Problem, Device, Any], Launcher]:
-        """The launcher's class. Only this imports the kernel, and with it the library."""
 
     @classmethod
     def best_guess(cls, problem: Problem, device: Device) -> Self:

@@ -37,11 +37,17 @@ class KernelProvider(UnfusedProvider):
 
     launcher: Launcher
 
+    def _by_preference(self, problem: Problem, device: Device) -> list[type[KernelConfig]]:
+        def rank(kernel: type[KernelConfig]) -> int:
+            part = kernel.own_part(problem)
+            return 2 if not kernel.suits(part, device) else 0 if kernel.leads(part, device) else 1
+
+        return sorted(reversed(self.kernels), key=rank)
+
     def candidates(self, problem: Problem, device: Device) -> list[KernelConfig]:
         """The suitable kernels' best guesses, then their tuning candidates; one guess if none is valid."""
-        part = {kernel: kernel.own_part(problem) for kernel in reversed(self.kernels)}
+        part = {kernel: kernel.own_part(problem) for kernel in self._by_preference(problem, device)}
         suitable = [kernel for kernel in part if kernel.suits(part[kernel], device)]
-        suitable.sort(key=lambda kernel: not kernel.leads(part[kernel], device))
         guesses = [kernel.best_guess(part[kernel], device) for kernel in suitable]
         others = [other for guess in guesses for other in guess.tuning_candidates(part[type(guess)], device)]
         valid = [c for c in dict.fromkeys(guesses + others) if not c.invalid(part[type(c)], device)]
@@ -51,16 +57,23 @@ class KernelProvider(UnfusedProvider):
         return [config.as_config(device) for config in self.candidates(problem, device)]
 
     def pin(self, problem: Problem, device: Device, pins: Config) -> Config:
-        kernel = self._kernel_for(problem, device, pins)
-        part = kernel.own_part(problem)
-        return kernel.best_guess(part, device).pinned(pins, part, device)
+        """For the kernel that the pins name, or else the most preferred one that can run with them."""
+        kernels = [self._named(pins["kernel"])] if "kernel" in pins else self._by_preference(problem, device)
+        having = [kernel for kernel in kernels if pins.keys() - {"kernel"} <= _keys(kernel)] or kernels[:1]
+        configs = []
+        for kernel in having:
+            part = kernel.own_part(problem)
+            configs.append(kernel.best_guess(part, device).pinned(pins, part, device))
+            if not self.parse(configs[-1]).invalid(part, device):
+                return configs[-1]
+        return configs[0]
 
     def setup(self, problem: Problem, device: Device, config: Config) -> None:
         parsed = self.parse(config)
         part = parsed.own_part(problem)
         if reason := parsed.invalid(part, device):
             raise Unsupported(reason)
-        self.launcher = parsed.launcher()(part, device, parsed)
+        self.launcher = launcher_of(parsed)(part, device, parsed)
         self.scale_alignment = parsed.scale_alignment
         self.surround(problem, part, device)
 
@@ -83,22 +96,10 @@ class KernelProvider(UnfusedProvider):
             raise InputError(f"unknown kernel {name!r}; choose from: {', '.join(map(str, by_name))}")
         return by_name[name]
 
-    def _kernel_for(self, problem: Problem, device: Device, pins: Config) -> type[KernelConfig]:
-        """The kernel that the pins ask for, or else the best that need not be asked for."""
-        if "kernel" in pins:
-            return self._named(pins["kernel"])
-        for kernel in self.kernels:
-            if pins.keys() & (kernel.opt_in_keys or ()):
-                return kernel
-        if problem.recipe.b_format.bits < 8:  # the general kernel cannot unpack them
-            return self._named("dequant")
-        candidates = self.candidates(problem, device)
-        best = next((config for config in candidates if config.opt_in_keys is None), None)
-        return type(best) if best and self._keeps(best, problem, device, pins) else self.kernels[0]
 
-    def _keeps(self, best: KernelConfig, problem: Problem, device: Device, pins: Config) -> bool:
-        """Whether pins that name no kernel go to `best`'s. If not, they go to the general kernel."""
-        return True
+def launcher_of(config: KernelConfig) -> Any:
+    """The class beside the config's. Only this imports the kernel, and with it the library."""
+    return importlib.import_module("..launch", config.__module__).Launcher
 
 
 def _keys(kernel: type[KernelConfig]) -> set[str]:

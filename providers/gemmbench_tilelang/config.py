@@ -4,7 +4,7 @@ from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-from gemmbench import SCALE_BLOCK, Config, Device, Problem, Unsupported, cdiv
+from gemmbench import SCALE_BLOCK, Device, Problem, cdiv
 from gemmbench_kernels import CACHE_LINE_BITS, KernelConfig
 
 _MOST_BLOCKS = 65535  # along a grid's second and third dimensions
@@ -72,13 +72,6 @@ class TileLangConfig(KernelConfig):
             *(replace(self, num_stages=self.num_stages + change) for change in (-1, 1)),
             *(replace(self, block_k=size) for size in (self.block_k // 2, self.block_k * 2)),
         ]
-
-    def pinned(self, pins: Config, problem: Problem, device: Device) -> Config:
-        """A sweep of one of these keys passes over the problems whose kernel lacks it."""
-        for key in ("split_k", "operands", "group_m"):
-            if key in pins and not hasattr(self, key):
-                raise Unsupported(f"the {self.kernel} kernel has no {key}")
-        return super().pinned(pins, problem, device)
 
 
 @dataclass(frozen=True)

@@ -218,6 +218,9 @@ class WarpSpecializedConfig(TritonConfig):
     def programs(self, problem: Problem, device: Device) -> int:
         return self.schedule(problem, device).programs
 
+    def too_large(self, problem: Problem, device: Device) -> str | None:
+        return None if self.fits(problem, device) else "the stages do not fit in shared memory"
+
     def pinned(self, pins: Config, problem: Problem, device: Device) -> Config:
         """A pinned tile gets a pipeline of its own, and not the split that suited another."""
         config = super().pinned(pins, problem, device)

@@ -1,10 +1,9 @@
 """The provider. Triton itself is imported only once it is needed, so that its absence can be reported."""
 
 import os
-from typing import Any
 
-from gemmbench import Config, Device, Problem
-from gemmbench_kernels import FEATURES, KernelConfig, KernelProvider, is_fp8, missing_library
+from gemmbench import Device, Problem
+from gemmbench_kernels import FEATURES, KernelProvider, is_fp8, missing_library
 from gemmbench_triton.kernels.decode.config import DecodeConfig
 from gemmbench_triton.kernels.dequant.config import DequantConfig
 from gemmbench_triton.kernels.persistent.config import PersistentConfig
@@ -59,14 +58,3 @@ class TritonProvider(KernelProvider):
         if problem.recipe.math == "tf32" and not device.has_tf32:
             return f"{device.name} has no tf32"
         return None
-
-    def pack_gemm(self, a: Any, b: Any) -> tuple[Any, Any]:
-        """Before `setup` has chosen a kernel, this packs for the general one."""
-        from gemmbench_triton.launch import scales_m_major
-
-        return self.launcher.pack(a, b) if hasattr(self, "launcher") else (scales_m_major(a), b)
-
-    def _keeps(self, best: KernelConfig, problem: Problem, device: Device, pins: Config) -> bool:
-        """Only if it can run with the pinned values."""
-        has_keys, part = pins.keys() <= best.as_config(device).keys(), best.own_part(problem)
-        return has_keys and not self.parse(best.pinned(pins, part, device)).invalid(part, device)

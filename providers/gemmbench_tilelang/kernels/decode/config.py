@@ -70,9 +70,3 @@ class DecodeConfig(PipelinedConfig):
         """Splitting K gains nothing unless all the parts find room at once."""
         resident = device.shared_memory // self.shared_bytes(problem)
         return self.split_k == 1 or self.tiles(problem) * self.split_k <= resident * device.sm_count
-
-    @staticmethod
-    def launcher() -> type:
-        from gemmbench_tilelang.kernels.decode.launch import DecodeLauncher
-
-        return DecodeLauncher

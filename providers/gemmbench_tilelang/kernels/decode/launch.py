@@ -8,7 +8,7 @@ from gemmbench_tilelang.kernels.decode.kernel import decode
 from gemmbench_tilelang.launch import TileLangLauncher
 
 
-class DecodeLauncher(TileLangLauncher):
+class Launcher(TileLangLauncher):
     program = staticmethod(decode)
 
     def __init__(self, problem: Problem, device: Device, config: DecodeConfig) -> None:

@@ -33,7 +33,6 @@ _PARTS = (1, 2, 3, 4, 6, 8)
 @dataclass(frozen=True)
 class DequantConfig(TileLangConfig):
     kernel = "dequant"
-    opt_in_keys = frozenset()
     swapped = unpacks = True
 
     group_m: int = 8
@@ -150,9 +149,3 @@ class DequantConfig(TileLangConfig):
         asked: dict[str, Any] = dict(super().pinned(pins, problem, device))
         tile = replace(self, block_m=asked["block_m"], block_n=asked["block_n"], threads=2 * asked["block_n"])
         return tile.fitted(problem, device).as_config(device) | dict(pins)
-
-    @staticmethod
-    def launcher() -> type:
-        from gemmbench_tilelang.kernels.dequant.launch import DequantLauncher
-
-        return DequantLauncher

@@ -13,7 +13,7 @@ from gemmbench_tilelang.kernels.dequant.kernel import dequant
 from gemmbench_tilelang.launch import TileLangLauncher
 
 
-class DequantLauncher(TileLangLauncher):
+class Launcher(TileLangLauncher):
     program = staticmethod(dequant)
 
     def __init__(self, problem: Problem, device: Device, config: DequantConfig) -> None:

@@ -43,7 +43,6 @@ def _threads(rows: int) -> int:
 @dataclass(frozen=True)
 class PersistentConfig(TileLangConfig):
     kernel = "persistent"
-    opt_in_keys = frozenset({"multicast", "out_stages"})
 
     group_m: int = 8
     multicast: str = "none"
@@ -224,9 +223,3 @@ class PersistentConfig(TileLangConfig):
             config = replace(config, block_m=rows, block_n=asked["block_n"], threads=int(threads), split_k=1)
             config = config.fitted(problem, device)
         return config.as_config(device) | dict(pins)
-
-    @staticmethod
-    def launcher() -> type:
-        from gemmbench_tilelang.kernels.persistent.launch import PersistentLauncher
-
-        return PersistentLauncher

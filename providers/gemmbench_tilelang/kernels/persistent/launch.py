@@ -14,7 +14,7 @@ from gemmbench_tilelang.kernels.persistent.roles import Build
 from gemmbench_tilelang.launch import TileLangLauncher
 
 
-class PersistentLauncher(TileLangLauncher):
+class Launcher(TileLangLauncher):
     program = staticmethod(persistent)
 
     def __init__(self, problem: Problem, device: Device, config: PersistentConfig) -> None:

@@ -50,9 +50,3 @@ class SparseConfig(PipelinedConfig):
             *(replace(self, operands=operands) for operands in _OPERANDS),
             replace(self, block_n=self.block_n // 2),
         ]
-
-    @staticmethod
-    def launcher() -> type:
-        from gemmbench_tilelang.kernels.sparse.launch import SparseLauncher
-
-        return SparseLauncher

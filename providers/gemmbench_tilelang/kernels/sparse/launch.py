@@ -8,7 +8,7 @@ from gemmbench_tilelang.kernels.sparse.kernel import sparse
 from gemmbench_tilelang.launch import TileLangLauncher
 
 
-class SparseLauncher(TileLangLauncher):
+class Launcher(TileLangLauncher):
     program = staticmethod(sparse)
 
     def a_extras(self, a: Sparse) -> list[torch.Tensor]:

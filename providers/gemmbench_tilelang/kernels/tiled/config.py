@@ -42,9 +42,3 @@ class TiledConfig(PipelinedConfig):
 
     def tuning_candidates(self, problem: Problem, device: Device) -> list[Self]:
         return [*super().tuning_candidates(problem, device), replace(self, block_n=self.block_n // 2)]
-
-    @staticmethod
-    def launcher() -> type:
-        from gemmbench_tilelang.kernels.tiled.launch import TiledLauncher
-
-        return TiledLauncher

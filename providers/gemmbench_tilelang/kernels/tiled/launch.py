@@ -4,5 +4,5 @@ from gemmbench_tilelang.kernels.tiled.kernel import tiled
 from gemmbench_tilelang.launch import TileLangLauncher
 
 
-class TiledLauncher(TileLangLauncher):
+class Launcher(TileLangLauncher):
     program = staticmethod(tiled)

@@ -67,9 +67,3 @@ class DecodeConfig(SplitKConfig):
             config = replace(config, block_k=2 * config.block_k)
         stages = {1: 8 if narrow else 5, 2: 5 if narrow else 6, 3: 4 if narrow and block_m > 16 else 5}
         return replace(config, num_stages=max(3, min(stages[resident], room // config.stage_bytes(problem))))
-
-    @staticmethod
-    def launcher() -> type:
-        from gemmbench_triton.kernels.decode.launch import DecodeLauncher
-
-        return DecodeLauncher

@@ -11,7 +11,7 @@ from gemmbench_triton.launch import TritonLauncher, pipeline_arguments, tma_desc
 from gemmbench_unfused.launch import overlap_arguments
 
 
-class DecodeLauncher(TritonLauncher):
+class Launcher(TritonLauncher):
     kernel = decode_gemm
 
     def __init__(self, problem: Problem, device: Device, config: DecodeConfig) -> None:

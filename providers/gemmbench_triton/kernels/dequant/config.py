@@ -17,7 +17,6 @@ def _has_tensor_memory(device: Device) -> bool:
 @dataclass(frozen=True)
 class DequantConfig(SplitKConfig):
     kernel = "dequant"
-    opt_in_keys = frozenset()
 
     group_m: int = 8
 
@@ -63,9 +62,3 @@ class DequantConfig(SplitKConfig):
             return replace(config, block_n=128)
         most = max(1, min(int(1 / waves), 8, problem.k // (4 * config.block_k)))
         return replace(config, split_k=1 << most.bit_length() - 1)
-
-    @staticmethod
-    def launcher() -> type:
-        from gemmbench_triton.kernels.dequant.launch import DequantLauncher
-
-        return DequantLauncher

@@ -12,7 +12,7 @@ from gemmbench_triton.launch import TritonLauncher, tile_arguments
 from gemmbench_unfused.launch import overlap_arguments
 
 
-class DequantLauncher(TritonLauncher):
+class Launcher(TritonLauncher):
     kernel = dequant_gemm
 
     def __init__(self, problem: Problem, device: Device, config: DequantConfig) -> None:

@@ -59,9 +59,3 @@ class PersistentConfig(PipelinedConfig):
         # The wide tile reads less for its work, which is worth 6% unless its last wave is emptier.
         wide_waves, square_waves = (cdiv(config.tiles(problem), device.sm_count) for config in (wide, square))
         return wide if 2 * wide_waves <= 1.06 * square_waves else square
-
-    @staticmethod
-    def launcher() -> type:
-        from gemmbench_triton.kernels.persistent.launch import PersistentLauncher
-
-        return PersistentLauncher

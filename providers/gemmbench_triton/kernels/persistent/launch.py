@@ -10,7 +10,7 @@ from gemmbench_triton.kernels.persistent.kernel import persistent_gemm
 from gemmbench_triton.launch import TritonLauncher, pipeline_arguments, tma_descriptor
 
 
-class PersistentLauncher(TritonLauncher):
+class Launcher(TritonLauncher):
     kernel = persistent_gemm
 
     def __init__(self, problem: Problem, device: Device, config: PersistentConfig) -> None:

@@ -34,7 +34,6 @@ _WIDTHS = (16, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256)
 @dataclass(frozen=True)
 class SpecializedConfig(WarpSpecializedConfig):
     kernel = "specialized"
-    opt_in_keys = frozenset({"tail_pieces", "out_stages"})
 
     out_stages: int = 2
     """Each warpgroup's buffers for the output, each 128 bytes wide."""
@@ -102,6 +101,7 @@ class SpecializedConfig(WarpSpecializedConfig):
             or too_many_tiles(problem, self.block_m, self.block_n, self.block_k)
             or misaligned_groups(problem)
             or problem.misaligned()
+            or self.too_large(problem, device)
         )
 
     @classmethod
@@ -143,9 +143,3 @@ class SpecializedConfig(WarpSpecializedConfig):
     def tuning_candidates(self, problem: Problem, device: Device) -> Iterator[Self]:
         yield from itertools.islice(self.by_cost(problem, device), TUNED_TILINGS)
         yield replace(self, num_stages=max(2, self.num_stages * 2 // 3))
-
-    @staticmethod
-    def launcher() -> type:
-        from gemmbench_triton.kernels.specialized.launch import SpecializedLauncher
-
-        return SpecializedLauncher

@@ -16,7 +16,7 @@ from gemmbench_triton.kernels.specialized.kernel import specialized_gemm
 from gemmbench_triton.launch import TritonLauncher
 
 
-class SpecializedLauncher(TritonLauncher):
+class Launcher(TritonLauncher):
     kernel = specialized_gemm
 
     def __init__(self, problem: Problem, device: Device, config: SpecializedConfig) -> None:

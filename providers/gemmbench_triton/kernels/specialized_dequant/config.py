@@ -30,7 +30,6 @@ _MOST_PARTS = 16
 @dataclass(frozen=True)
 class SpecializedDequantConfig(WarpSpecializedConfig):
     kernel = "specialized_dequant"
-    opt_in_keys = frozenset()
 
     @classmethod
     def own_part(cls, problem: Problem) -> Problem:
@@ -65,6 +64,7 @@ class SpecializedDequantConfig(WarpSpecializedConfig):
             self._not_power_of_2("block_m", 16, _TALLEST[self.block_n])
             or self.not_positive("group_m")
             or too_many_tiles(problem, self.block_m, self.block_n, self.block_k)
+            or self.too_large(problem, device)
         )
 
     @classmethod
@@ -118,9 +118,3 @@ class SpecializedDequantConfig(WarpSpecializedConfig):
     def fitted(self, problem: Problem, device: Device) -> Self:
         depths = (replace(self, num_stages=stages) for stages in range(MOST_STAGES, 2, -1))
         return next((config for config in depths if config.fits(problem, device)), self)
-
-    @staticmethod
-    def launcher() -> type:
-        from gemmbench_triton.kernels.specialized_dequant.launch import SpecializedDequantLauncher
-
-        return SpecializedDequantLauncher

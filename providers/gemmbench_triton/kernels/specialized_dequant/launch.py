@@ -12,7 +12,7 @@ from gemmbench_triton.kernels.specialized_dequant.kernel import specialized_dequ
 from gemmbench_triton.launch import TritonLauncher
 
 
-class SpecializedDequantLauncher(TritonLauncher):
+class Launcher(TritonLauncher):
     kernel = specialized_dequant_gemm
 
     def __init__(self, problem: Problem, device: Device, config: SpecializedDequantConfig) -> None:

@@ -39,9 +39,3 @@ class TiledConfig(SplitKConfig):
         crowded = config.tiles(problem) > device.sm_count and problem.m > DECODE_ROWS
         warps = 8 if not uses_tensor_cores(problem) and config.block_m * config.block_n >= 128 * 128 else 4
         return replace(config, split_k=split_k, num_warps=warps, num_stages=3 if crowded else 4)
-
-    @staticmethod
-    def launcher() -> type:
-        from gemmbench_triton.kernels.tiled.launch import TiledLauncher
-
-        return TiledLauncher

@@ -11,7 +11,7 @@ from gemmbench_triton.kernels.tiled.kernel import tiled_gemm
 from gemmbench_triton.launch import TritonLauncher, pipeline_arguments
 
 
-class TiledLauncher(TritonLauncher):
+class Launcher(TritonLauncher):
     kernel = tiled_gemm
 
     def __init__(self, problem: Problem, device: Device, config: TiledConfig) -> None:

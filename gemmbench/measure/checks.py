@@ -1,0 +1,133 @@
+"""The calls that a kernel must get right before it is timed, and after. Each check raises WrongResult."""
+
+import statistics
+import time
+from typing import NamedTuple
+
+import torch
+
+from gemmbench.measure.caching import check_for_caches
+from gemmbench.measure.hardware import occupy_gpu, synchronize
+from gemmbench.measure.loop import Loop
+from gemmbench.measure.rotation import POISON
+from gemmbench.measure.timers import Action
+from gemmbench.measure.verify import Accuracy, WrongResult, stage, verify
+from gemmbench.operands import as_bits
+
+
+class FirstCalls(NamedTuple):
+    accuracy: Accuracy
+    call_seconds: float
+    launch_seconds: float | None
+    """What a call costs the host, on a GPU."""
+
+
+def check_before_timing(loop: Loop) -> FirstCalls:
+    with stage("first call"):
+        accuracy = _check_one_call(loop)
+    with stage("second call"):
+        call_seconds = _check_repeat(loop)
+    if not loop.workload.device.is_gpu:
+        return FirstCalls(accuracy, call_seconds, None)
+    launch_seconds = _time_launch(loop, 9 if call_seconds < 1e-3 else 3)
+    head_start = min(0.05, 1e-3 + 3 * launch_seconds)
+    _check_stream(loop, head_start)
+    if loop.workload.device.capability >= 90:
+        _check_dependent_launch(loop, head_start)
+    return FirstCalls(accuracy, call_seconds, launch_seconds)
+
+
+def check_after_timing(loop: Loop, timed_batch: Action) -> Accuracy:
+    """On the workload's fresh values: every copy by the timed path, one more call, and then for caches."""
+    workload, returns = loop.workload, loop.provider.returns_output
+    loop.reload()
+    used = min(loop.calls, len(workload.outputs.copies))
+    workload.outputs.reset(workload.values, used)
+    for result in loop.results.values() if returns else ():
+        as_bits(result).fill_(POISON)
+    timed_batch()
+    results = workload.outputs.stack[:used]
+    if returns:
+        returned = [as_bits(loop.output(loop.results[index])) for index in range(used)]
+        results = torch.stack(returned).view(results.dtype)
+    with stage("right at first, but not on fresh values at the same addresses, by the timed path"):
+        accuracy = _verify_all(loop, results)
+    with stage("right at first, but not on a call after timing"):
+        _check_one_call(loop)
+    check_for_caches(loop)
+    return accuracy
+
+
+def _verify_all(loop: Loop, outputs: torch.Tensor) -> Accuracy:
+    """The outputs, and that nothing else was written."""
+    synchronize(loop.workload.device)
+    if damage := loop.inputs.change() or loop.workload.outputs.arena.stray_write(len(outputs)):
+        raise WrongResult(damage)
+    return verify(outputs, loop.workload.reference)
+
+
+def _check_one_call(loop: Loop) -> Accuracy:
+    loop.workload.outputs.reset(loop.workload.values, 1)
+    synchronize(loop.workload.device)
+    return _verify_all(loop, loop.output(loop.call())[None])
+
+
+def _check_repeat(loop: Loop) -> float:
+    """Call again over the first result, which shows stale workspace and sums onto old output."""
+    workload = loop.workload
+    if workload.problem.accumulate:
+        workload.outputs.reset(workload.values, 1)
+    output, seconds = loop.timed_call()
+    verify(output[None], workload.reference)
+    return seconds
+
+
+def _time_launch(loop: Loop, calls: int) -> float:
+    times = []
+    for _ in range(calls):
+        start = time.perf_counter()
+        loop.call()
+        times.append(time.perf_counter() - start)
+    synchronize(loop.workload.device)
+    return statistics.median(times)
+
+
+def _check_stream(loop: Loop, head_start: float) -> None:
+    """Queue poison, the call and a snapshot behind a delay, so that they start back to back.
+
+    Work on a stream that does not wait for ours is overwritten by the poison, and work that ours
+    does not wait for misses the snapshot.
+    """
+    workload, returns = loop.workload, loop.provider.returns_output
+    snapshot = torch.empty_like(workload.outputs.copies[0])
+    if returns:  # its output cannot be poisoned, so its inputs arrive late instead
+        loop.inputs.blank()
+        synchronize(workload.device)
+    occupy_gpu(head_start)
+    if returns:
+        loop.inputs.restore()
+    workload.outputs.reset(workload.values, 1)
+    snapshot.copy_(loop.output(loop.call()))
+    synchronize(workload.device)
+    with stage("right only after a device-wide sync, so a side stream may do work that the timer misses"):
+        verify(snapshot[None], workload.reference)
+
+
+def _check_dependent_launch(loop: Loop, head_start: float) -> None:
+    """Call right behind a kernel that allows it to start early, and that has not yet written A."""
+    from gemmbench.measure.producer import LateProducer
+
+    workload = loop.workload
+    workload.outputs.reset(workload.values, 1)
+    if not (copies := loop.inputs.first_copy_of_a()):
+        return
+    producer = LateProducer(copies)
+    occupy_gpu(head_start)
+    producer()
+    result = loop.call()
+    synchronize(workload.device)
+    with stage(
+        "right only if A is complete at launch, so it may use programmatic dependent launch without "
+        "waiting (griddepcontrol.wait) before it reads A"
+    ):
+        verify(loop.output(result)[None], workload.reference)

@@ -1,0 +1,60 @@
+"""Bind a provider to a problem. The runner, the tuner, the test helpers and users all come through here."""
+
+from typing import Any
+
+import torch
+
+from gemmbench.device import Device
+from gemmbench.plugins.loading import load
+from gemmbench.plugins.specs import Entry
+from gemmbench.provider import BASE_FEATURES, Config, Unsupported
+
+
+class Kernel:
+    """One instance of a provider, with one config for one problem. Its code runs only within `scope`."""
+
+    def __init__(self, entry: Entry, device: Device, config: Config) -> None:
+        self.problem, self.device, self.config = entry.problem, device, config
+        kind, self.scope = load(entry.plugin)
+        with self.scope.active():
+            self.provider = kind()
+
+    def configs(self, entry: Entry, every: bool = False) -> list[Config]:
+        """The configs that contend for the entry's row, or `every` one on offer. Raises Unsupported."""
+        provider, problem, device = self.provider, self.problem, self.device
+        if unknown := problem.features - BASE_FEATURES - set(provider.features):
+            raise Unsupported(f"it does not take {' or '.join(sorted(unknown))}")
+        with self.scope.active():
+            if reason := provider.unsupported(problem, device):
+                raise Unsupported(reason)
+            if entry.tuned is not None:
+                return [entry.tuned]
+            if entry.pins:
+                return [provider.pin(problem, device, entry.pins)]
+            offered = provider.configs(problem, device)
+            configs: list[Config] = list(map(dict, offered[: None if every else max(1, provider.contenders)]))
+            if entry.once_tuned and entry.once_tuned not in configs and entry.once_tuned in offered:
+                configs.append(entry.once_tuned)
+            return configs or [{}]
+
+    def setup(self) -> "Kernel":
+        with self.scope.active():
+            self.provider.setup(self.problem, self.device, self.config)
+        return self
+
+    def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
+        with self.scope.active():
+            return self.provider.pack(a, b)
+
+    def run(self, a: Any, b: Any, out: torch.Tensor) -> torch.Tensor:
+        """Multiply packed operands, and return the result: `out`, unless the provider makes its own."""
+        with self.scope.active():
+            result = self.provider.run(a, b, out)
+            return self.provider.unpack(result) if self.provider.returns_output else out
+
+
+def contenders(entry: Entry, device: Device) -> list[Kernel]:
+    """The kernels that contend for a row, most often just one, not yet set up."""
+    first = Kernel(entry, device, entry.fixed)
+    first.config, *others = first.configs(entry)
+    return [first, *(Kernel(entry, device, config) for config in others)]
