@@ -4,12 +4,12 @@ import tempfile
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from gemmbench import api
-from gemmbench.device import Device
+from gemmbench.api import measuring
+from gemmbench.core.device import Device
+from gemmbench.core.problem import Problem
+from gemmbench.core.provider import Config
+from gemmbench.core.settings import Settings
 from gemmbench.plugins.specs import Entry, ProviderLike, resolve_here
-from gemmbench.problem import Problem
-from gemmbench.provider import Config
-from gemmbench.settings import Settings
 from gemmbench.store.table import FAILURES
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ def check_conformance(
     provider: ProviderLike,
     *,
     device: str = "auto",
-    suite: api.Suites = "conformance",
+    suite: measuring.Suites = "conformance",
     filter: str | Sequence[str] = (),
 ) -> "pd.DataFrame":
     """Put `provider` through every check on the shapes that break kernels, and return the rows.
@@ -28,7 +28,7 @@ def check_conformance(
     Raises AssertionError unless each problem is right or declined with a reason, and some are right.
     """
     with tempfile.TemporaryDirectory() as folder:
-        rows = api.run(
+        rows = measuring.run(
             suite,
             [provider],
             filter=filter,
@@ -60,9 +60,9 @@ def check_call(
     from gemmbench.measure.checks import check_before_timing
     from gemmbench.measure.hardware import open_device
     from gemmbench.measure.loop import Loop
-    from gemmbench.measure.verify import WrongResult
     from gemmbench.measure.workload import Workload
     from gemmbench.plugins.kernel import contenders
+    from gemmbench.verify.compare import WrongResult
 
     device = open_device(device) if isinstance(device, str) else device
     kernel = contenders(Entry(problem, resolve_here(provider), pins or {}), device)[0].setup()

@@ -11,12 +11,12 @@ import numpy as np
 from rich.console import Console
 
 from gemmbench import DTYPES, Device, Groups, Problem, Provider, Run, load_run
+from gemmbench.analysis.winners import CaseResult, case_results, sparse_beside_dense
+from gemmbench.core.provider import BASE_FEATURES
 from gemmbench.plugins.loading import load
 from gemmbench.plugins.specs import installed
-from gemmbench.provider import BASE_FEATURES
-from gemmbench.report.case_results import CaseResult, case_results, sparse_beside_dense
-from gemmbench.report.terminal import print_run
-from gemmbench.report.wording import winners_text
+from gemmbench.render.text.terminal import print_run
+from gemmbench.render.wording import winners_text
 from gemmbench.store.table import row_key
 
 ROOT = Path(__file__).parent.parent

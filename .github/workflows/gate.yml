@@ -5,9 +5,9 @@ name: gate
 on:
   pull_request:
     paths:
-      - providers/gemmbench_kernels/**
-      - providers/gemmbench_tilelang/**
-      - providers/gemmbench_triton/**
+      - providers/gemmbench_providers/common/**
+      - providers/gemmbench_providers/tilelang/**
+      - providers/gemmbench_providers/triton/**
       - .github/gate_providers.py
       - .github/workflows/gate.yml
 

@@ -51,7 +51,7 @@ def _start_torch_early(words: list[str]) -> None:
         and not stored
         and not any(word.startswith(("--help", "--ray")) for word in rest)
     ):
-        from gemmbench.runner.process import SERVER
+        from gemmbench.workers.process import SERVER
 
         with contextlib.suppress(OSError):  # the first worker meets the same error, and reports it
             SERVER.start_early()
@@ -70,7 +70,7 @@ def invoke(words: list[str]) -> int | str | None:
     """Run one command, and return its exit status."""
     from gemmbench.cli.commands import app
     from gemmbench.cli.options import with_ray_address
-    from gemmbench.errors import GemmbenchError
+    from gemmbench.core.errors import GemmbenchError
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label that cannot be shown must not cost the output
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -7,7 +7,7 @@ import typer
 
 from gemmbench.cli import options as o
 from gemmbench.cli.measuring import exit_for, given_options
-from gemmbench.errors import InputError
+from gemmbench.core.errors import InputError
 
 OneDevice = Annotated[
     str | None,
@@ -43,10 +43,10 @@ def check(
     **problem_flags: Any,
 ) -> None:
     """Check one provider without timing it, and say where and how a result is wrong."""
-    from gemmbench import checking
+    from gemmbench.api import checking
     from gemmbench.cli.progress import progress_bar
-    from gemmbench.report.terminal import plain_console, say
-    from gemmbench.report.terminal_check import print_check
+    from gemmbench.render.text.check import print_check
+    from gemmbench.render.text.terminal import plain_console, say
 
     sources = o.sources(suites, shape, problem_flags) or "conformance"
     options = given_options(context.params)
@@ -80,10 +80,11 @@ def profile(
     **problem_flags: Any,
 ) -> None:
     """Check and time one problem, then show each provider's kernels by Nsight Compute's counters."""
-    from gemmbench import load_run, profiling
+    from gemmbench import load_run
+    from gemmbench.api import profiling
     from gemmbench.cli.progress import progress_bar
-    from gemmbench.report.terminal import plain_console
-    from gemmbench.report.terminal_profile import print_profile
+    from gemmbench.render.text.profile import print_profile
+    from gemmbench.render.text.terminal import plain_console
 
     if not (sources := o.sources(suites, shape, problem_flags)):
         raise InputError("give --shape MxNxK, or a suite and a --filter that leaves one problem")

@@ -9,9 +9,8 @@ from typing import Annotated
 
 import typer
 
-from gemmbench.cli import authoring, measuring, reading
-from gemmbench.cli import options as o
-from gemmbench.errors import InputError, one_line
+from gemmbench.cli import authoring, measuring, options as o, reading
+from gemmbench.core.errors import InputError, one_line
 from gemmbench.store.table import PROBLEM_COLUMNS, format_csv
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -43,9 +42,9 @@ def cases(
     csv: Annotated[bool, typer.Option("--csv", help="Print the problem columns as CSV.")] = False,
 ) -> None:
     """List a suite's expanded problems, measuring nothing."""
-    from gemmbench import api
+    from gemmbench.api import measuring
 
-    listed = api.select(suites, filter or ()).cases
+    listed = measuring.select(suites, filter or ()).cases
     if csv:
         print(format_csv((case.columns() for case in listed), PROBLEM_COLUMNS), end="")
         return
@@ -115,10 +114,13 @@ def import_file(
 
 def list_providers(providers: o.Providers = None, device: o.DeviceName = None) -> None:
     """Show what is installed, whether it really runs here, and the fix if not."""
-    from gemmbench import api
-    from gemmbench.report.terminal import plain_console, print_table, say
+    from gemmbench.api import measuring
+    from gemmbench.render.text.terminal import plain_console, print_table, say
 
-    rows, console = api.providers(providers, device=device or "auto").to_dict("records"), plain_console()
+    rows, console = (
+        measuring.providers(providers, device=device or "auto").to_dict("records"),
+        plain_console(),
+    )
     columns = ["provider", "status", "version", "device"]
     print_table(console, columns, ([row[column] for column in columns] for row in rows), left=len(columns))
     for row in rows:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gemmbench.cli import options as o
-from gemmbench.errors import InputError, NothingMeasuredError, in_words
-from gemmbench.settings import Settings
+from gemmbench.core.errors import InputError, NothingMeasuredError, in_words
+from gemmbench.core.settings import Settings
 from gemmbench.store.table import FAILURES
 
 if TYPE_CHECKING:
-    from gemmbench.report.comparison import Comparison
+    from gemmbench.analysis.comparison import Comparison
     from gemmbench.store.reader import Run
 
 HELP = {
@@ -77,7 +77,7 @@ def measure(
     **problem_flags: Any,
 ) -> None:
     import gemmbench
-    from gemmbench import api
+    from gemmbench.api import measuring
     from gemmbench.cli.progress import progress_bar
 
     name, options = str(context.info_name), given_options(context.params) | o.percentages(threshold=threshold)
@@ -97,12 +97,12 @@ def measure(
         options |= {"observer": observer, "command": o.command()}
         result: Any
         if name == "compare":
-            result = api.comparison(source, providers, **options)
+            result = measuring.comparison(source, providers, **options)
         elif name == "nightly":
             result = gemmbench.nightly(source, providers, **options)
         else:
             options |= {"tune": "again"} if name == "tune" else {}
-            result = api.measure_runs(source, providers, **options)
+            result = measuring.measure_runs(source, providers, **options)
     if name == "compare":
         _show_comparison(result, min_speedup, format, bool(all))
     else:
@@ -110,7 +110,7 @@ def measure(
 
 
 def _show_runs(runs: "list[Run]") -> None:
-    from gemmbench.report.terminal import plain_console, print_run
+    from gemmbench.render.text.terminal import plain_console, print_run
 
     for run in runs:
         print_run(plain_console(), run)
@@ -122,10 +122,10 @@ def _show_runs(runs: "list[Run]") -> None:
 def _show_comparison(
     comparison: "Comparison", min_speedup: float | None, format: str | None, everything: bool
 ) -> None:
-    from gemmbench.report.comparison_text import gate_text
-    from gemmbench.report.markdown import comparison_markdown
-    from gemmbench.report.terminal import paragraph, plain_console
-    from gemmbench.report.terminal_comparison import print_comparison
+    from gemmbench.render.comparison_text import gate_text
+    from gemmbench.render.text.comparison import print_comparison
+    from gemmbench.render.text.markdown import comparison_markdown
+    from gemmbench.render.text.terminal import paragraph, plain_console
 
     failed = comparison.faults(min_speedup) if min_speedup else comparison.failures
     verdict, console = gate_text(comparison, min_speedup) if min_speedup else "", plain_console()
@@ -142,9 +142,9 @@ def _show_comparison(
 
 
 def _show_nightly(nightly: Any) -> None:
-    from gemmbench.nightly_job import CHANGES_HEADING
-    from gemmbench.report.terminal import plain_console, print_changes, print_run, say
-    from gemmbench.report.terminal_status import print_status
+    from gemmbench.api.nightly import CHANGES_HEADING
+    from gemmbench.render.text.status import print_status
+    from gemmbench.render.text.terminal import plain_console, print_changes, print_run, say
 
     console = plain_console()
     print_run(console, nightly.run)

@@ -13,10 +13,10 @@ from typing import Annotated, Any, get_args
 
 import typer
 
-from gemmbench.errors import InputError, unknown
-from gemmbench.files import write_atomically
-from gemmbench.problem import OPTIONS
-from gemmbench.provider import ConfigValue, parse_config_value
+from gemmbench.core.errors import InputError, unknown
+from gemmbench.core.files import write_atomically
+from gemmbench.core.problem import OPTIONS
+from gemmbench.core.provider import ConfigValue, parse_config_value
 
 
 def _option(name: str, metavar: str | None, text: str, panel: str) -> Any:

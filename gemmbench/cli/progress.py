@@ -9,8 +9,8 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from gemmbench.observer import Observer
-from gemmbench.report.terminal import say
+from gemmbench.core.observer import Observer
+from gemmbench.render.text.terminal import say
 
 
 class _Bar(Observer):

@@ -36,11 +36,11 @@ def diff(
 
     Exit 1 on a regression, and 3 if too little could be decided to rule one out.
     """
-    from gemmbench.report.changes import diff_runs
-    from gemmbench.report.exports import diff_json
-    from gemmbench.report.finding import two_runs
-    from gemmbench.report.markdown import changes_markdown
-    from gemmbench.report.terminal import plain_console, print_changes
+    from gemmbench.analysis.diff import diff_runs
+    from gemmbench.history.finding import two_runs
+    from gemmbench.render.exports import diff_json
+    from gemmbench.render.text.markdown import changes_markdown
+    from gemmbench.render.text.terminal import plain_console, print_changes
 
     o.check_choice("format", format, ("text", "markdown", "json"))
     percentages = o.percentages(threshold=threshold, noise=noise)
@@ -62,9 +62,9 @@ def report(
     ] = None,
 ) -> None:
     """Write a run as one self-contained HTML page."""
-    from gemmbench import analysis
+    from gemmbench.api import reading
 
-    print(analysis.write_report(run, out))
+    print(reading.write_report(run, out))
 
 
 def dashboard(
@@ -78,9 +78,9 @@ def dashboard(
     baseline: o.Baseline = None,
 ) -> None:
     """Write a static site: the open problems, each row's history, and status.json."""
-    from gemmbench import analysis
+    from gemmbench.api import reading
 
-    site = analysis.dashboard(folder, out, **o.percentages(threshold=threshold), baseline=baseline)
+    site = reading.dashboard(folder, out, **o.percentages(threshold=threshold), baseline=baseline)
     for reason in site.damaged:
         print(f"warning: skipped {reason}", file=sys.stderr)
     print(site.index)
@@ -103,11 +103,11 @@ def accept(
     baseline: o.Baseline = None,
 ) -> None:
     """Accept open problems, so that their rows are judged from there. A failure needs --id or --kind."""
-    from gemmbench import analysis
-    from gemmbench.report.terminal import plain_console
-    from gemmbench.report.terminal_status import print_status
+    from gemmbench.api import reading
+    from gemmbench.render.text.status import print_status
+    from gemmbench.render.text.terminal import plain_console
 
-    entries = analysis.accept(
+    entries = reading.accept(
         folder,
         filter=filter or (),
         provider=provider,
@@ -138,9 +138,9 @@ def export(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Print a run in another tool's format."""
-    from gemmbench import analysis
+    from gemmbench.api import reading
 
-    text = analysis.export(
+    text = reading.export(
         run, format, provider=provider, dtype=dtype, filter=filter or (), peak_tflops=peak_tflops
     )
     o.deliver(text, out, overwrite)
@@ -156,7 +156,7 @@ def merge(
     no_plots: o.NoPlots = False,
 ) -> None:
     """Join the shards of a run."""
-    from gemmbench import analysis
+    from gemmbench.api import reading
 
-    merged = analysis.merge(runs, out, allow_missing=allow_missing, overwrite=overwrite, plots=not no_plots)
+    merged = reading.merge(runs, out, allow_missing=allow_missing, overwrite=overwrite, plots=not no_plots)
     print(f"{len(merged.rows)} rows in {merged.path}")

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gemmbench.errors import InputError, unknown
+from gemmbench.analysis.naming import count_text
+from gemmbench.core.errors import InputError, unknown
+from gemmbench.core.problem import Problem
 from gemmbench.history.open_problems import (
     KINDS,
     Accepted,
@@ -17,8 +19,6 @@ from gemmbench.history.open_problems import (
 )
 from gemmbench.history.runs import History
 from gemmbench.history.watch import judge_history
-from gemmbench.problem import Problem
-from gemmbench.report.wording import count_text
 from gemmbench.store.acceptances import (
     Acceptance,
     add_acceptances,

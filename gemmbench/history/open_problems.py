@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from gemmbench.analysis.conditions import differences
+from gemmbench.analysis.naming import count_text, row_id
 from gemmbench.history.fit import LASTING, Fit
 from gemmbench.history.runs import History, Series
 from gemmbench.history.stretch import Step
-from gemmbench.report.conditions import differences
-from gemmbench.report.wording import count_text, row_id
 from gemmbench.store.acceptances import Acceptance, short_id
 
 SLOWDOWNS = ("slower", "drift")

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gemmbench.errors import InputError, NothingMeasuredError
-from gemmbench.report.changes import identity
-from gemmbench.report.conditions import conditions, differences, least_noise, method_text
-from gemmbench.report.verdicts import median_variance
+from gemmbench.analysis.conditions import conditions, differences, least_noise, method_text
+from gemmbench.analysis.diff import identity
+from gemmbench.analysis.significance import median_variance
+from gemmbench.core.errors import InputError, NothingMeasuredError
 from gemmbench.store.acceptances import Acceptance, load_acceptances
 from gemmbench.store.manifest import MANIFEST, load_manifest
 from gemmbench.store.reader import RESULTS, Run, load_run

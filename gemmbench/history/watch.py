@@ -5,11 +5,11 @@ import re
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from gemmbench.analysis.naming import time_text
 from gemmbench.history.noise import run_to_run_noise
 from gemmbench.history.open_problems import REGRESSIONS, SLOWDOWNS, Accepted, Judgement, OpenProblem, causes
 from gemmbench.history.runs import History, Reading, problem_of
 from gemmbench.history.stretch import Slowdown, Step, Stretch
-from gemmbench.report.wording import time_text
 from gemmbench.store.acceptances import Acceptance
 from gemmbench.store.table import FAILURES
 

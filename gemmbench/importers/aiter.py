@@ -2,7 +2,7 @@
 
 import re
 
-from gemmbench.dtypes import canonical_dtype
+from gemmbench.core.dtypes import canonical_dtype
 from gemmbench.importers.blas import dtype_of, read_log, row_major
 from gemmbench.importers.calls import Call, ImportedCalls, LeftOut
 from gemmbench.importers.source import Source

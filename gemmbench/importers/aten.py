@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from gemmbench.dtypes import cdiv
+from gemmbench.core.dtypes import cdiv
 from gemmbench.importers.blas import PADDED, dtype_of, row_major
 from gemmbench.importers.calls import Call
 from gemmbench.importers.server_ops import element, scalar_type

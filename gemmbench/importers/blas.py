@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 
-from gemmbench.dtypes import DTYPES
-from gemmbench.errors import InputError
+from gemmbench.core.dtypes import DTYPES
+from gemmbench.core.errors import InputError
+from gemmbench.core.problem import Problem
 from gemmbench.importers.calls import Call, ImportedCalls, LeftOut
 from gemmbench.importers.source import Source
-from gemmbench.problem import Problem
 
 BIAS = "the bias or activation was left out"
 PADDED = "a leading dimension was padded, and is measured without the padding"

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from gemmbench.errors import InputError
-from gemmbench.problem import Problem
+from gemmbench.core.errors import InputError
+from gemmbench.core.problem import Problem
 
 MAX_DISTINCT = 10_000
 _MOST_NOTES = 50

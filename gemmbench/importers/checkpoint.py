@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gemmbench.errors import InputError, one_line
+from gemmbench.core.errors import InputError, one_line
 from gemmbench.importers.source import Source
 
 _CONFIG, _SIDE_FILES = "config.json", "*quant*.json"

@@ -5,9 +5,9 @@ from typing import Any
 
 import yaml
 
-from gemmbench.groups import Groups
+from gemmbench.core.groups import Groups
+from gemmbench.core.problem import Problem
 from gemmbench.importers.calls import ImportedCalls
-from gemmbench.problem import Problem
 from gemmbench.suite.schema import SUITE_FORMAT
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gemmbench.dtypes import DTYPES, canonical_dtype
-from gemmbench.errors import InputError, one_line, unknown
-from gemmbench.fields import MAX_SIZE
+from gemmbench.core.dtypes import DTYPES, canonical_dtype
+from gemmbench.core.errors import InputError, one_line, unknown
+from gemmbench.core.fields import MAX_SIZE
 from gemmbench.importers import (
     aiter,
     cublaslt,

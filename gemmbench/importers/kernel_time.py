@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from gemmbench.errors import one_line
+from gemmbench.core.errors import one_line
 
 Event = dict[str, Any]
 

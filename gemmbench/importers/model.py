@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gemmbench.dtypes import DTYPES, canonical_dtype, cdiv
-from gemmbench.errors import InputError
-from gemmbench.groups import Groups
+from gemmbench.core.dtypes import DTYPES, canonical_dtype, cdiv
+from gemmbench.core.errors import InputError
+from gemmbench.core.groups import Groups
+from gemmbench.core.problem import Problem
 from gemmbench.importers.calls import Call, ImportedCalls
 from gemmbench.importers.checkpoint import load_json, quantisation_settings
 from gemmbench.importers.fusing import activation_notes
@@ -16,7 +17,6 @@ from gemmbench.importers.schemes import Scheme
 from gemmbench.importers.serving import Layer, Parallelism, layers_of
 from gemmbench.importers.source import Source
 from gemmbench.importers.weights import MOST_LAYERS, Model, size
-from gemmbench.problem import Problem
 
 TITLE = "a model config"
 _PLAIN = ("fp32", "tf32", "fp16", "bf16")

@@ -13,7 +13,7 @@ import torch
 import transformers
 from transformers.integrations import hub_kernels
 
-from gemmbench.errors import InputError, one_line
+from gemmbench.core.errors import InputError, one_line
 from gemmbench.importers.weights import (
     EXPERT_COUNT,
     SHARED_COUNT,

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from transformers.pytorch_utils import Conv1D
 
-from gemmbench.errors import InputError
+from gemmbench.core.errors import InputError
 from gemmbench.importers.model_build import build, explained, respelt_counts
 from gemmbench.importers.weights import (
     EXPERT_COUNT,

@@ -4,7 +4,7 @@ import fnmatch
 import re
 from collections.abc import Iterable, Iterator
 
-from gemmbench.errors import InputError
+from gemmbench.core.errors import InputError
 from gemmbench.importers.weights import Weight
 
 # Checkpoints and transformers name the same modules differently.

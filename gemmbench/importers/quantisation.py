@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from gemmbench.errors import InputError
+from gemmbench.core.errors import InputError
 from gemmbench.importers.module_names import Names
 from gemmbench.importers.schemes import (
     FP8,

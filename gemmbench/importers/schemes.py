@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from gemmbench.dtypes import SCALE_BLOCK
+from gemmbench.core.dtypes import SCALE_BLOCK
 
 TENSOR, ROW, BLOCK = "tensor", -1, [SCALE_BLOCK, SCALE_BLOCK]
 

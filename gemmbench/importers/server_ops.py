@@ -5,11 +5,11 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from gemmbench.dtypes import DTYPES, SCALE_BLOCK, canonical_dtype, cdiv
-from gemmbench.groups import Groups
+from gemmbench.core.dtypes import DTYPES, SCALE_BLOCK, canonical_dtype, cdiv
+from gemmbench.core.groups import Groups
+from gemmbench.core.problem import Problem
 from gemmbench.importers.blas import dtype_of, row_major
 from gemmbench.importers.calls import Call, LeftOut
-from gemmbench.problem import Problem
 
 Reader = Callable[[list[Any], list[str], list[str]], list[Call]]
 """From the inputs' shapes, element types and scalar values."""

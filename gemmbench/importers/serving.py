@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from gemmbench.dtypes import cdiv
-from gemmbench.errors import InputError
+from gemmbench.core.dtypes import cdiv
+from gemmbench.core.errors import InputError
 from gemmbench.importers.fusing import activation_after
 from gemmbench.importers.schemes import Scheme
 from gemmbench.importers.weights import Weight

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, TextIO
 
-from gemmbench.errors import InputError
+from gemmbench.core.errors import InputError
 
 _HEAD, _LONGEST_LINE = 2**20, 2**20
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")  # in a log captured from a terminal

@@ -5,10 +5,10 @@ import difflib
 import re
 from collections.abc import Sequence
 
-from gemmbench.errors import InputError
+from gemmbench.core.errors import InputError
+from gemmbench.core.problem import FIELDS
 from gemmbench.importers.calls import Call, ImportedCalls
 from gemmbench.importers.source import Source
-from gemmbench.problem import FIELDS
 from gemmbench.store.table import PROBLEM_COLUMNS
 from gemmbench.suite.load import cases_of_entry
 from gemmbench.suite.schema import split_shape

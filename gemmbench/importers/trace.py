@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gemmbench.errors import InputError, one_line
+from gemmbench.core.errors import InputError, one_line
 from gemmbench.importers import aten
 from gemmbench.importers.calls import Call, ImportedCalls, LeftOut
 from gemmbench.importers.kernel_time import Event, KernelTime

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gemmbench.errors import InputError
-from gemmbench.fields import MAX_SIZE
+from gemmbench.core.errors import InputError
+from gemmbench.core.fields import MAX_SIZE
 
 MOST_LAYERS = 10_000
 EXPERT_COUNT = re.compile(r"(moe_)?(n|num)_((routed|local)_)?experts")

@@ -1,1 +1,1 @@
-"""Everything that touches tensors: it runs in the worker process."""
+"""Rotate the operands, check the calls and time them."""

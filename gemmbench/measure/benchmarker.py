@@ -5,8 +5,9 @@ import itertools
 import statistics
 from collections.abc import Iterable
 
-from gemmbench.device import Device
-from gemmbench.dtypes import cdiv
+from gemmbench.core.device import Device
+from gemmbench.core.dtypes import cdiv
+from gemmbench.core.settings import Settings
 from gemmbench.measure.ceilings import Ceilings, Limits
 from gemmbench.measure.outcome import Outcome
 from gemmbench.measure.race import BEATEN, Race
@@ -14,10 +15,9 @@ from gemmbench.measure.sampler import Sampler
 from gemmbench.measure.sensors import Sensors
 from gemmbench.measure.stopping import StoppingRule, uncertainty
 from gemmbench.measure.trial import Trial
-from gemmbench.measure.verify import Accuracy, WrongResult
 from gemmbench.measure.workload import Workload
 from gemmbench.plugins.kernel import Kernel
-from gemmbench.settings import Settings
+from gemmbench.verify.compare import Accuracy, WrongResult
 
 _SELECTION_ROUNDS = 3
 _CLOSE = 1.1  # more than the block scheduler's state moves a cuBLAS kernel

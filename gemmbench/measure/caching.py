@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 import torch
 
+from gemmbench.core.operands import as_bits, data_and_scale
 from gemmbench.measure.loop import Loop
-from gemmbench.measure.reference import compute_reference
-from gemmbench.measure.verify import WrongResult, stage, verify
-from gemmbench.operands import as_bits, data_and_scale
+from gemmbench.verify.compare import WrongResult, stage, verify
+from gemmbench.verify.reference import compute_reference
 
 _SLOWER = 1.25
 _SLOW_TRIES = 12  # all in a row, which noise does not give

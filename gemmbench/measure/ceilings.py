@@ -7,14 +7,14 @@ from functools import cache, partial
 
 import torch
 
-from gemmbench.device import Device
-from gemmbench.dtypes import DTYPES, cdiv
+from gemmbench.core.device import Device
+from gemmbench.core.dtypes import DTYPES, cdiv
+from gemmbench.core.operands import torch_dtype
+from gemmbench.core.peaks import published_peaks
+from gemmbench.core.problem import Problem
 from gemmbench.measure.failures import log
 from gemmbench.measure.hardware import HEAD_START, occupy_gpu
 from gemmbench.measure.timers import Action, GraphTimer
-from gemmbench.operands import torch_dtype
-from gemmbench.peaks import published_peaks
-from gemmbench.problem import Problem
 
 _READ_BLOCK = 2048  # words
 _READ_BYTES = 2**30

@@ -1,14 +1,14 @@
 """Put the kernels of a race through the checks without timing them, and diagnose those that fail."""
 
-from gemmbench.dtypes import cdiv
+from gemmbench.core.dtypes import cdiv
 from gemmbench.measure.diagnosis import diagnose
 from gemmbench.measure.failures import failure
 from gemmbench.measure.outcome import Outcome
 from gemmbench.measure.race import Race
-from gemmbench.measure.regions import TILES
 from gemmbench.measure.rotation import GUARD, Outputs
 from gemmbench.measure.trial import Trial
 from gemmbench.measure.workload import Workload
+from gemmbench.verify.regions import TILES
 
 
 def check(race: Race) -> None:

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import torch
 
+from gemmbench.core.operands import as_bits
 from gemmbench.measure.caching import check_for_caches
 from gemmbench.measure.hardware import occupy_gpu, synchronize
 from gemmbench.measure.loop import Loop
 from gemmbench.measure.rotation import POISON
 from gemmbench.measure.timers import Action
-from gemmbench.measure.verify import Accuracy, WrongResult, stage, verify
-from gemmbench.operands import as_bits
+from gemmbench.verify.compare import Accuracy, WrongResult, stage, verify
 
 
 class FirstCalls(NamedTuple):

@@ -4,16 +4,17 @@ from typing import Any
 
 import torch
 
-from gemmbench.dtypes import cdiv
-from gemmbench.measure.causes import Evidence, cause
+from gemmbench.core.dtypes import cdiv
+from gemmbench.core.operands import as_bits, map_tensors
 from gemmbench.measure.hardware import synchronize
 from gemmbench.measure.outcome import Diagnosis
-from gemmbench.measure.regions import where
 from gemmbench.measure.rotation import GUARD, POISON, Inputs, pack_privately
-from gemmbench.measure.verify import Tolerance, WrongResult, expectation, verify
 from gemmbench.measure.workload import Workload
-from gemmbench.operands import as_bits, map_tensors
 from gemmbench.plugins.kernel import Kernel
+from gemmbench.verify.bounds import Tolerance
+from gemmbench.verify.causes import Evidence, cause
+from gemmbench.verify.compare import WrongResult, expectation, verify
+from gemmbench.verify.regions import where
 
 _PICTURE_SIDE = 256
 _MOST_PADDING = 2**27

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import torch
 
-from gemmbench.device import Device
-from gemmbench.errors import InputError, one_line
+from gemmbench.core.device import Device
+from gemmbench.core.errors import InputError, one_line
+from gemmbench.core.provider import Unsupported
 from gemmbench.measure.hardware import synchronize
 from gemmbench.measure.outcome import DeviceLost, Outcome
-from gemmbench.measure.verify import WrongResult
-from gemmbench.provider import Unsupported
+from gemmbench.verify.compare import WrongResult
 
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "ALLOC_FAILED")
 

@@ -5,14 +5,14 @@ from functools import cache
 
 import torch
 
-from gemmbench.device import Device
-from gemmbench.dtypes import ELEMENTS
+from gemmbench.core.device import Device
+from gemmbench.core.dtypes import ELEMENTS
+from gemmbench.core.operands import torch_dtype
+from gemmbench.core.problem import ACTIVATIONS, Problem
+from gemmbench.core.settings import Settings
 from gemmbench.measure.hardware import free_memory
 from gemmbench.measure.outcome import Outcome
 from gemmbench.measure.rotation import SPREAD_BYTES, RotationPlan
-from gemmbench.operands import torch_dtype
-from gemmbench.problem import ACTIVATIONS, Problem
-from gemmbench.settings import Settings
 
 _CALLS_AT_LEAST = 14  # checks, warm-up and the fewest samples, over two copies
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import psutil
 import torch
 
-from gemmbench.device import Device
-from gemmbench.errors import InputError, NothingMeasuredError
+from gemmbench.core.device import Device
+from gemmbench.core.errors import InputError, NothingMeasuredError
 
 HEAD_START = 1.2e-3
 """Seconds that the host needs after a sleep to queue a sample; 0.3 ms proved too little."""

@@ -7,9 +7,9 @@ import torch
 
 from gemmbench.measure.hardware import synchronize
 from gemmbench.measure.rotation import Inputs, pack_privately
-from gemmbench.measure.verify import WrongResult
 from gemmbench.measure.workload import Workload
 from gemmbench.plugins.kernel import Kernel
+from gemmbench.verify.compare import WrongResult
 
 
 class Loop:

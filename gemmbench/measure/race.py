@@ -8,7 +8,9 @@ from functools import partial
 
 import torch
 
-from gemmbench.device import Device
+from gemmbench.core.device import Device
+from gemmbench.core.provider import Config, format_config
+from gemmbench.core.settings import Settings
 from gemmbench.measure.failures import failure
 from gemmbench.measure.feasibility import refusal
 from gemmbench.measure.hardware import synchronize
@@ -19,8 +21,6 @@ from gemmbench.plugins.kernel import Kernel, contenders
 from gemmbench.plugins.patches import unpatched
 from gemmbench.plugins.scope import forget_compiled_shapes, lift_recompile_limit
 from gemmbench.plugins.specs import Entry
-from gemmbench.provider import Config, format_config
-from gemmbench.settings import Settings
 
 BEATEN = "beaten"
 """The status of a contender that lost to another of its provider's. It never becomes a row."""

@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from gemmbench.device import Device
-from gemmbench.dtypes import cdiv
-from gemmbench.measure.values import Values, empty_output
-from gemmbench.operands import map_tensors
-from gemmbench.problem import Problem
-from gemmbench.settings import Settings
+from gemmbench.core.device import Device
+from gemmbench.core.dtypes import cdiv
+from gemmbench.core.operands import map_tensors
+from gemmbench.core.problem import Problem
+from gemmbench.core.settings import Settings
+from gemmbench.verify.values import Values, empty_output
 
 GUARD = 4096
 POISON = -1  # all bits set: NaN in fp32, fp16, bf16 and NVIDIA's fp8

@@ -4,11 +4,11 @@ import math
 import time
 from functools import cached_property
 
-from gemmbench.device import Device
+from gemmbench.core.device import Device
+from gemmbench.core.settings import Settings
 from gemmbench.measure.hardware import HEAD_START, CacheFlusher, occupy_gpu
 from gemmbench.measure.sensors import Sensors, mean_watts, seconds_waited_for_cpu
 from gemmbench.measure.trial import Samples, Trial
-from gemmbench.settings import Settings
 
 _REST_PER_BUSY = 4  # a card that works a fifth of the time stays under its power cap
 _LONGEST_REST = 0.5

@@ -10,7 +10,7 @@ from typing import Any
 
 import pynvml
 
-from gemmbench.device import Device
+from gemmbench.core.device import Device
 
 # NVML's clock event bits that mean a lower clock than was asked for.
 _THROTTLES = {

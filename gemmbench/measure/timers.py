@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import torch
 
-from gemmbench.device import Device
-from gemmbench.errors import one_line
-from gemmbench.workspace import replayed_on_the_capturing_stream
+from gemmbench.core.device import Device
+from gemmbench.core.errors import one_line
+from gemmbench.core.workspace import replayed_on_the_capturing_stream
 
 Action = Callable[[], object]
 

@@ -9,9 +9,9 @@ from gemmbench.measure.loop import Loop
 from gemmbench.measure.outcome import Launch
 from gemmbench.measure.sensors import Reading
 from gemmbench.measure.timers import CaptureError, Timer, make_timer
-from gemmbench.measure.verify import Accuracy
 from gemmbench.measure.workload import Workload
 from gemmbench.plugins.kernel import Kernel
+from gemmbench.verify.compare import Accuracy
 
 _LONGEST_SAMPLE = {True: 1.0, False: 0.05}  # seconds, on a GPU and on a CPU
 

@@ -2,13 +2,13 @@
 
 import torch
 
-from gemmbench.device import Device
+from gemmbench.core.device import Device
+from gemmbench.core.problem import Problem
+from gemmbench.core.settings import Settings
 from gemmbench.measure.feasibility import spare_copies
-from gemmbench.measure.reference import compute_reference
 from gemmbench.measure.rotation import MAX_COPIES, Inputs, Outputs, RotationPlan, rough_seconds
-from gemmbench.measure.values import make_values
-from gemmbench.problem import Problem
-from gemmbench.settings import Settings
+from gemmbench.verify.reference import compute_reference
+from gemmbench.verify.values import make_values
 
 # A sample this long makes the few microseconds around a graph launch a small fraction of a percent.
 _SAMPLE_SECONDS = 1e-3

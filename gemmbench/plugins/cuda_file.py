@@ -7,13 +7,13 @@ from pathlib import Path
 
 import torch
 
-from gemmbench.device import Device
-from gemmbench.errors import InputError
+from gemmbench.core.device import Device
+from gemmbench.core.errors import InputError
+from gemmbench.core.problem import Problem
+from gemmbench.core.provider import Config, Provider, Unsupported
+from gemmbench.core.toolkit import find_tool, not_found
 from gemmbench.plugins.functions import beyond_plain
 from gemmbench.plugins.nvcc import Build, build
-from gemmbench.problem import Problem
-from gemmbench.provider import Config, Provider, Unsupported
-from gemmbench.toolkit import find_tool, not_found
 
 _LARGEST_INT = 2**31 - 1
 

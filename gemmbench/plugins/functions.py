@@ -4,11 +4,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from gemmbench.device import Device
-from gemmbench.dtypes import DTYPES, canonical_dtype
-from gemmbench.errors import InputError, unknown
-from gemmbench.problem import Problem
-from gemmbench.provider import Provider
+from gemmbench.core.device import Device
+from gemmbench.core.dtypes import DTYPES, canonical_dtype
+from gemmbench.core.errors import InputError, unknown
+from gemmbench.core.problem import Problem
+from gemmbench.core.provider import Provider
 
 _USUAL_DTYPES = ("fp32", "fp16", "bf16")
 

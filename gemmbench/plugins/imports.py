@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gemmbench.errors import InputError
+from gemmbench.core.errors import InputError
 
 
 class PrivateImports:

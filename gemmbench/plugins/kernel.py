@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
-from gemmbench.device import Device
+from gemmbench.core.device import Device
+from gemmbench.core.provider import BASE_FEATURES, Config, Unsupported
 from gemmbench.plugins.loading import load
 from gemmbench.plugins.specs import Entry
-from gemmbench.provider import BASE_FEATURES, Config, Unsupported
 
 
 class Kernel:

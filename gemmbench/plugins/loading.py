@@ -13,8 +13,10 @@ from typing import Any
 
 import cloudpickle
 
-from gemmbench.device import Device
-from gemmbench.errors import InputError, one_line
+from gemmbench.core.device import Device
+from gemmbench.core.errors import InputError, one_line
+from gemmbench.core.files import cache_folder
+from gemmbench.core.provider import Provider
 from gemmbench.plugins.cuda_file import CudaFile
 from gemmbench.plugins.functions import function_provider, is_function
 from gemmbench.plugins.imports import PrivateImports
@@ -22,8 +24,6 @@ from gemmbench.plugins.scope import Scope
 from gemmbench.plugins.source import source_hash, with_neighbours
 from gemmbench.plugins.specs import Plugin, ProviderInfo, installed
 from gemmbench.plugins.state import SWITCHES, variable
-from gemmbench.provider import Provider
-from gemmbench.store.tuning import cache_folder
 
 # The libraries that the harness itself stands on.
 _SHARED = {*sys.stdlib_module_names, "gemmbench", "numpy", "torch", "triton"}

@@ -12,9 +12,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from gemmbench.errors import CompileError, InputError
-from gemmbench.files import write_atomically
-from gemmbench.store.tuning import cache_folder
+from gemmbench.core.errors import CompileError, InputError
+from gemmbench.core.files import cache_folder, write_atomically
 
 _ENTRY_POINT = Path(__file__).with_name("entry_point.cuh")
 _VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH")

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from gemmbench.errors import InputError
+from gemmbench.core.errors import InputError
 
-_HARNESS = ("gemmbench.measure", "gemmbench.operands")
+_HARNESS = ("gemmbench.measure", "gemmbench.verify", "gemmbench.core.operands")
 _ABSENT = object()
 
 

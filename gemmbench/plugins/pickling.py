@@ -14,7 +14,7 @@ from typing import Any
 
 import cloudpickle
 
-from gemmbench.errors import InputError, one_line
+from gemmbench.core.errors import InputError, one_line
 
 
 def pickled(provider: object, name: str) -> bytes:

@@ -23,7 +23,7 @@ def source_hash(provider: object, file: Path | None = None) -> str:
     """
     files = with_neighbours(file) if file else []
     owners = provider.__mro__ if isinstance(provider, type) else [getattr(provider, "func", provider)]
-    for name in dict.fromkeys(str(getattr(owner, "__module__", "")).partition(".")[0] for owner in owners):
+    for name in dict.fromkeys(_unit(str(getattr(owner, "__module__", ""))) for owner in owners):
         top = sys.modules.get(name)
         if name in ("gemmbench", "torch") or name in sys.stdlib_module_names:  # a run records their versions
             continue
@@ -34,12 +34,22 @@ def source_hash(provider: object, file: Path | None = None) -> str:
         if hasattr(top, "__path__"):
             paths = (path for folder in top.__path__ for path in Path(folder).rglob("*"))
             files += sorted(path for path in paths if path.suffix in _CODE)
+        elif "." in name:
+            files.append(Path(inspect.getfile(top)))
         else:
             files += with_neighbours(Path(inspect.getfile(top)))
     digest = hashlib.sha256()
     for path in dict.fromkeys(files):
         digest.update(hashlib.sha256(path.read_bytes()).digest())
     return digest.hexdigest()[:16]
+
+
+def _unit(module: str) -> str:
+    """The top-level package, or the part of one that declares `SEPARATE_SOURCES`."""
+    unit, *inner = module.split(".")
+    while inner and getattr(sys.modules.get(unit), "__dict__", {}).get("SEPARATE_SOURCES"):
+        unit += f".{inner.pop(0)}"
+    return unit
 
 
 def with_neighbours(first: Path) -> list[Path]:

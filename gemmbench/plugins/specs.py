@@ -10,12 +10,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from gemmbench.errors import InputError, unknown
+from gemmbench.core.errors import InputError, unknown
+from gemmbench.core.problem import Problem
+from gemmbench.core.provider import Config, Provider
 from gemmbench.plugins.functions import function_name, is_function
 from gemmbench.plugins.pickling import pickled
 from gemmbench.plugins.source import with_neighbours
-from gemmbench.problem import Problem
-from gemmbench.provider import Config, Provider
 
 BASELINE = "torch"
 

@@ -1,1 +1,1 @@
-"""Drive worker processes through a suite and record what they find. Only `service` imports torch."""
+"""A whole run: the queue, compiling, tuning and the records."""

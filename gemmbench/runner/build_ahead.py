@@ -16,8 +16,8 @@ from pathlib import Path
 
 import pynvml
 
+from gemmbench.core.toolkit import find_tool
 from gemmbench.plugins.nvcc import build
-from gemmbench.toolkit import find_tool
 
 
 @contextlib.contextmanager

@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 
 import psutil
 
-from gemmbench.device import Device
-from gemmbench.dtypes import cdiv
-from gemmbench.errors import GemmbenchError
+from gemmbench.core.device import Device
+from gemmbench.core.dtypes import cdiv
+from gemmbench.core.errors import GemmbenchError
 from gemmbench.plugins.specs import Entry
-from gemmbench.runner.process import WorkerLost
-from gemmbench.runner.worker import DeviceWorker
+from gemmbench.workers.process import WorkerLost
+from gemmbench.workers.worker import DeviceWorker
 
 _KERNELS_WORTH_A_PROCESS = 3
 _HOST_BYTES, _DEVICE_BYTES = 2 * 2**30, 4 * 2**30  # to set aside for each compiling process

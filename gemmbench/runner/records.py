@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from gemmbench.device import Device
+from gemmbench.core.device import Device
+from gemmbench.core.peaks import published_peaks
+from gemmbench.core.provider import format_config
+from gemmbench.core.settings import Settings
 from gemmbench.measure.outcome import Outcome
 from gemmbench.measure.stopping import median_interval
-from gemmbench.peaks import published_peaks
 from gemmbench.plugins.specs import Entry
-from gemmbench.provider import format_config
 from gemmbench.runner.selection import Selection
-from gemmbench.settings import Settings
 from gemmbench.store.manifest import now
 from gemmbench.store.table import Row, row_key
 from gemmbench.store.writer import RunWriter

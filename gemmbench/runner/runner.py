@@ -8,20 +8,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gemmbench.errors import GemmbenchError, InputError
-from gemmbench.observer import Observer
+from gemmbench.core.errors import GemmbenchError, InputError
+from gemmbench.core.observer import Observer
+from gemmbench.core.provider import format_config
+from gemmbench.core.settings import Settings
 from gemmbench.plugins.specs import Entry
-from gemmbench.provider import format_config
 from gemmbench.runner.build_ahead import building_ahead
-from gemmbench.runner.cluster import ray_workers
 from gemmbench.runner.compiling import precompile
-from gemmbench.runner.pool import WorkerPool, local_workers
 from gemmbench.runner.records import make_manifest, make_row, now, record
-from gemmbench.runner.retrying import measure
 from gemmbench.runner.selection import Selection
 from gemmbench.runner.tuner import TuningPlan, tune, tuning_key
-from gemmbench.runner.worker import DeviceWorker
-from gemmbench.settings import Settings
 from gemmbench.store.destination import Destination
 from gemmbench.store.reader import Run, load_run
 from gemmbench.store.table import RowKey
@@ -29,6 +25,10 @@ from gemmbench.store.tuning import TuningFile
 from gemmbench.store.writer import RunWriter
 from gemmbench.suite.model import Suite
 from gemmbench.suite.shards import Shard
+from gemmbench.workers.cluster import ray_workers
+from gemmbench.workers.pool import WorkerPool, local_workers
+from gemmbench.workers.retrying import measure
+from gemmbench.workers.worker import DeviceWorker
 
 _WARNINGS = {"shared": "another process is using {}", "busy": "other work is delaying the host of {}"}
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gemmbench.errors import InputError, unknown
+from gemmbench.core.errors import InputError, unknown
+from gemmbench.core.provider import format_config
 from gemmbench.plugins.specs import Entry, Plugin, ProviderInfo, ProviderLike, installed, resolve
-from gemmbench.provider import format_config
 from gemmbench.suite.model import Case, Suite
 
 

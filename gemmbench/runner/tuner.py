@@ -7,16 +7,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gemmbench.errors import InputError
+from gemmbench.core.errors import InputError
+from gemmbench.core.observer import Observer
+from gemmbench.core.provider import Config
+from gemmbench.core.settings import Settings
 from gemmbench.measure.outcome import Outcome
-from gemmbench.observer import Observer
 from gemmbench.plugins.specs import Entry
-from gemmbench.provider import Config
-from gemmbench.runner.pool import WorkerPool
-from gemmbench.runner.retrying import measure
-from gemmbench.runner.worker import DeviceWorker
-from gemmbench.settings import Settings
 from gemmbench.store.tuning import TuningFile, TuningKey
+from gemmbench.workers.pool import WorkerPool
+from gemmbench.workers.retrying import measure
+from gemmbench.workers.worker import DeviceWorker
 
 _ROUND = 12  # configs at a time, between looks at the clock
 _FINALISTS, _CLOSE = 4, 1.05

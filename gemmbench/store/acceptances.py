@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from gemmbench.errors import GemmbenchError, InputError
-from gemmbench.files import append, decode, head, not_ours, read_bytes, write_atomically
-from gemmbench.problem import Problem
+from gemmbench.core.errors import GemmbenchError, InputError
+from gemmbench.core.files import append, decode, head, not_ours, read_bytes, write_atomically
+from gemmbench.core.problem import Problem
 
 ACCEPTED = "accepted.jsonl"
 

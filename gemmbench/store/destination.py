@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from gemmbench.device import Device
-from gemmbench.errors import InputError
+from gemmbench.core.device import Device
+from gemmbench.core.errors import InputError
 from gemmbench.store.manifest import incompatibility, now
 from gemmbench.store.ownership import holds_run
 from gemmbench.store.reader import is_run, load_run

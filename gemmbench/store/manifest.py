@@ -1,6 +1,7 @@
 """run.json: what a run measured, on what, and when."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -9,13 +10,18 @@ from typing import Any
 
 from pydantic import BaseModel, NonNegativeInt, PositiveInt, ValidationError
 
-from gemmbench.errors import InputError
-from gemmbench.files import decode, read_bytes
-from gemmbench.settings import Settings
+from gemmbench.core.errors import InputError
+from gemmbench.core.files import decode, read_bytes
+from gemmbench.core.settings import Settings
 from gemmbench.suite.model import Case
 
 RUN_FORMAT = 1
 MANIFEST = "run.json"
+_OLD_SPEC = re.compile(
+    r"^gemmbench_(torch|triton|tilelang|deepgemm|cublaslt|flashinfer|humming|inductor)"
+    r"(?:\.provider)?:\w+Provider$"
+)
+"""Runs of 0.1 and 0.2 may name a built-in provider by the package that it was then in."""
 
 
 class _Case(BaseModel):
@@ -95,6 +101,8 @@ def load_manifest(folder: Path) -> dict[str, Any]:
     except ValidationError as errors:
         fault = errors.errors()[0]
         raise InputError(f"{path}: {'.'.join(map(str, fault['loc']))}: {fault['msg'].lower()}") from None
+    for provider in manifest["providers"]:
+        provider["spec"] = _OLD_SPEC.sub(r"\1", provider["spec"])
     return manifest
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from gemmbench.errors import InputError
+from gemmbench.core.errors import InputError
 from gemmbench.store.manifest import incompatibility
 from gemmbench.store.ownership import holds_run
 from gemmbench.store.reader import Run, load_run, missing_rows

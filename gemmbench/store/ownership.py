@@ -5,8 +5,8 @@ import os
 import re
 from pathlib import Path
 
-from gemmbench.errors import InputError
-from gemmbench.files import head, is_page, not_ours, read_bytes
+from gemmbench.core.errors import InputError
+from gemmbench.core.files import head, is_page, not_ours, read_bytes
 from gemmbench.store.manifest import MANIFEST, load_manifest
 from gemmbench.store.reader import RESULTS, SAMPLES
 

@@ -13,9 +13,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from gemmbench.errors import InputError
-from gemmbench.files import decode, read_bytes
-from gemmbench.provider import format_config
+from gemmbench.core.errors import InputError
+from gemmbench.core.files import decode, read_bytes
+from gemmbench.core.provider import format_config
 from gemmbench.store.manifest import MANIFEST, load_manifest
 from gemmbench.store.table import COLUMNS, Row, RowKey, case_of, parse_csv, row_key
 from gemmbench.suite.model import Case, Suite

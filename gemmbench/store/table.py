@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from gemmbench.fields import boolean
-from gemmbench.problem import FIELDS, Problem
+from gemmbench.core.fields import boolean
+from gemmbench.core.problem import FIELDS, Problem
 from gemmbench.suite.model import Case
 
 STATUSES = ("ok", "wrong", "unsupported", "unavailable", "oom", "timeout", "crashed", "error")

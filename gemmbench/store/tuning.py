@@ -9,10 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gemmbench.errors import GemmbenchError
-from gemmbench.files import append, head, not_ours
-from gemmbench.problem import Problem
-from gemmbench.provider import Config
+from gemmbench.core.errors import GemmbenchError
+from gemmbench.core.files import append, cache_folder, head, not_ours
+from gemmbench.core.problem import Problem
+from gemmbench.core.provider import Config
 
 TUNING_FORMAT = 1
 
@@ -25,10 +25,6 @@ class TuningKey(NamedTuple):
     version: str
     source: str
     problem: Problem
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gemmbench"
 
 
 def default_tuning_file() -> Path:

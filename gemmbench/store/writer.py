@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gemmbench.errors import GemmbenchError, InputError
-from gemmbench.files import append, remove, write_atomically
+from gemmbench.core.errors import GemmbenchError, InputError
+from gemmbench.core.files import append, remove, write_atomically
 from gemmbench.store.manifest import MANIFEST, RUN_FORMAT, load_manifest
 from gemmbench.store.ownership import PLOTS, WORKER_LOG, derived_files, digest, own_plots, plot_stem
 from gemmbench.store.reader import RESULTS, SAMPLES, Run

@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
-from gemmbench.errors import InputError
-from gemmbench.files import decode, read_bytes
+from gemmbench.core.errors import InputError
+from gemmbench.core.files import decode, read_bytes
 
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 32

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from gemmbench.errors import InputError
-from gemmbench.problem import FIELDS
+from gemmbench.core.errors import InputError
+from gemmbench.core.problem import FIELDS
 
 _TERM = re.compile(r"\s*(\w+(?:-\w+)*|)\s*(!=|<=|>=|==|=|<|>)(.*)", re.S)
 _INNER_TERM = re.compile(r"[\s,](\w+(?:-\w+)*)\s*(?:!=|[<>=])")

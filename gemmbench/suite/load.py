@@ -5,16 +5,15 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from gemmbench.dtypes import DTYPES
-from gemmbench.errors import InputError, unknown
-from gemmbench.groups import Groups
-from gemmbench.problem import OPTIONS, Problem
+from gemmbench.core.dtypes import DTYPES
+from gemmbench.core.errors import InputError, unknown
+from gemmbench.core.groups import Groups
+from gemmbench.core.problem import OPTIONS, Problem
 from gemmbench.suite.document import Document, Place, read_text
 from gemmbench.suite.model import MAX_PINNED_ROWS, Case, Suite, expand_sweep, sweep_size
 from gemmbench.suite.schema import (
@@ -36,7 +35,7 @@ SuiteLike = str | os.PathLike[str] | Suite | Problem
 
 
 def shipped_suites() -> dict[str, Path]:
-    folder = Path(str(resources.files("gemmbench_suites")))
+    folder = Path(__file__).with_name("shipped")  # in a checkout, a link to suites/
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 

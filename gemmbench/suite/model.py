@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gemmbench.dtypes import canonical_dtype
-from gemmbench.errors import InputError
-from gemmbench.problem import Problem
-from gemmbench.provider import Config, ConfigValue
+from gemmbench.core.dtypes import canonical_dtype
+from gemmbench.core.errors import InputError
+from gemmbench.core.problem import Problem
+from gemmbench.core.provider import Config, ConfigValue
 from gemmbench.suite import filters
 from gemmbench.suite.steps import ModelStep
 

@@ -6,11 +6,11 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, create_model, model_validator
 
-from gemmbench.errors import InputError, unknown
-from gemmbench.fields import Field, whole_number
-from gemmbench.groups import GROUP_KINDS, Groups
-from gemmbench.problem import OPTIONS
-from gemmbench.provider import parse_config_value
+from gemmbench.core.errors import InputError, unknown
+from gemmbench.core.fields import Field, whole_number
+from gemmbench.core.groups import GROUP_KINDS, Groups
+from gemmbench.core.problem import OPTIONS
+from gemmbench.core.provider import parse_config_value
 
 SUITE_FORMAT = 1
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gemmbench.errors import InputError
+from gemmbench.core.errors import InputError
 from gemmbench.suite.model import Case
 
 _MOST_SHARDS = 10_000

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gemmbench.problem import Problem
+from gemmbench.core.problem import Problem
 
 CaseKey = tuple[str, str, Problem]
 """Suite, label and problem."""

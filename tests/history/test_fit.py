@@ -5,8 +5,7 @@ import random
 from functools import cache
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from gemmbench.history.open_problems import is_confirmed
 from gemmbench.history.runs import History, find_runs

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import gemmbench
-from gemmbench import NothingMeasuredError, Problem, api
+from gemmbench import NothingMeasuredError, Problem
+from gemmbench.api import measuring
 from helpers import ROOT, cli, store_run
 from histories import Nights
 
@@ -74,7 +75,7 @@ def test_a_gpus_history_is_not_carried_on_by_the_cpu(tmp_path, monkeypatch, vend
     def run(*_, device="auto", **__):
         raise NothingMeasuredError(f"no device {device}")
 
-    monkeypatch.setattr(api, "measure_runs", run)
+    monkeypatch.setattr(measuring, "measure_runs", run)
     store_run(tmp_path / "runs/1", {Problem(1, 1, 1): {"a": 1.0}}, device={"name": "x", "vendor": vendor})
     assert cli("nightly", "--out", tmp_path).stderr == f"error: no device {device}\n"
 
@@ -86,7 +87,7 @@ def night(tmp_path, monkeypatch):
 
     def run(factor, *flags, **cells):
         folder = nights.add(factor, **cells)
-        monkeypatch.setattr(api, "measure_runs", lambda *_, **__: [gemmbench.load_run(folder)])
+        monkeypatch.setattr(measuring, "measure_runs", lambda *_, **__: [gemmbench.load_run(folder)])
         done = cli("nightly", "--out", tmp_path, *flags)
         return done.returncode, done.stdout + done.stderr
 

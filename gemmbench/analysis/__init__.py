@@ -1,0 +1,1 @@
+"""What the results say: winners, comparisons, totals and differences. Nothing here draws."""

@@ -1,0 +1,152 @@
+"""Speed-ups over a baseline, and their geometric means."""
+
+import math
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from gemmbench.analysis.winners import CaseResult, case_results
+from gemmbench.core.errors import InputError, NothingMeasuredError, unknown
+from gemmbench.store.reader import Run
+from gemmbench.store.table import FAILURES, Row, case_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Comparison:
+    run: Run
+    names: list[str]
+    """The baseline, and then its rivals."""
+
+    @cached_property
+    def results(self) -> list[CaseResult]:
+        """With only these providers' rows."""
+        return [
+            CaseResult(result.case, {name: result.rows[name] for name in self.names if name in result.rows})
+            for result in case_results(self.run.rows)
+        ]
+
+    @cached_property
+    def pairs(self) -> list[Row]:
+        """One for each problem and rival. Without a `speedup`, `left_out` says why."""
+        baseline, *rivals = self.names
+        return [_pair(result, baseline, rival) for result in self.results for rival in rivals]
+
+    @cached_property
+    def means(self) -> list[Row]:
+        return _means(self.pairs)
+
+    @property
+    def failures(self) -> list[Row]:
+        return [row for row in self.run.rows if row["provider"] in self.names and row["status"] in FAILURES]
+
+    def faults(self, min_speedup: float) -> list[str]:
+        """Why the gate fails. Every rival must reach `min_speedup` in each dtype, and no row may fail.
+
+        Another version of the baseline, `name#2`, must run all that it ran, or declining would hide a loss.
+        """
+        faults = []
+        for provider in self.names[1:]:
+            compared = [mean for mean in self.means if mean["provider"] == provider and mean["problems"]]
+            faults += [] if compared else [f"{provider} could not be compared on any problem"]
+            faults += [
+                f"{provider} is at {mean['speedup']:.4f}x in {mean['dtype']}, under {min_speedup:g}x"
+                for mean in compared
+                if mean["speedup"] < min_speedup
+            ]
+        for pair in self.pairs:
+            is_twin = pair["provider"].partition("#")[0] == pair["baseline"]
+            if is_twin and pair["baseline_us"] and pair["left_out"]:
+                faults.append(f"{pair['provider']} has lost {case_of(pair)}")
+                break
+        if failed := len(self.failures):
+            faults.append(f"{failed} row{'s' * (failed > 1)} failed")
+        return faults
+
+    def frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        figures = ("baseline_us", "latency_us", "speedup")
+        frame = pd.DataFrame(self.pairs).astype(dict.fromkeys(figures, "float64"))
+        frame.attrs["path"] = str(self.run.path)
+        return frame
+
+
+def compare_providers(run: Run, providers: Sequence[str] | None = None) -> Comparison:
+    names = _names(run, providers)
+    if len(names) < 2:
+        raise InputError(f"{run.path} has only one provider, so there is nothing to compare")
+    if not run.rows:
+        raise NothingMeasuredError(f"{run.path} has no rows yet")
+    return Comparison(run, names)
+
+
+def _names(run: Run, providers: Sequence[str] | None) -> list[str]:
+    stored = [provider["name"] for provider in run.manifest["providers"]]
+    by_spec = {provider["spec"]: provider["name"] for provider in reversed(run.manifest["providers"])}
+    names: list[str] = []
+    for provider in stored if providers is None else providers:
+        name = provider if provider in stored else by_spec.get(provider, provider.lower())
+        if name in names:
+            name += "#2"
+        if name not in stored:
+            raise InputError(f"{run.path}: {unknown('provider', name, stored)}")
+        names.append(name)
+    return names
+
+
+def _pair(result: CaseResult, baseline: str, rival: str) -> Row:
+    base, other = result.rows.get(baseline, {}), result.rows.get(rival, {})
+    excuses = [
+        f"{name} {row['status']}: {row['reason']}" if row else f"{name} was not entered"
+        for name, row in ((baseline, base), (rival, other))
+        if row.get("status") != "ok"
+    ]
+    if not excuses and base["timer"] != other["timer"]:
+        excuses = [f"timed differently: {baseline} by {base['timer']}, {rival} by {other['timer']}"]
+    return {
+        "suite": result.case.suite,
+        **result.case.columns(),
+        "baseline": baseline,
+        "provider": rival,
+        "baseline_us": base.get("latency_us"),
+        "latency_us": other.get("latency_us"),
+        "speedup": None if excuses else base["latency_us"] / other["latency_us"],
+        "flags": " ".join(sorted({*base.get("flags", "").split(), *other.get("flags", "").split()})),
+        "left_out": "; ".join(excuses),
+        "baseline_flags": base.get("flags", ""),
+        "provider_flags": other.get("flags", ""),
+    }
+
+
+def geometric_means(comparison: "pd.DataFrame") -> "pd.DataFrame":
+    """From the result of `compare`: for each dtype and provider, the mean over the problems that both ran."""
+    import pandas as pd
+
+    return pd.DataFrame(_means(comparison.to_dict("records")))
+
+
+def _means(pairs: Iterable[Mapping[Any, Any]]) -> list[Row]:
+    groups: dict[tuple[str, str, str], list[Mapping[Any, Any]]] = {}
+    for pair in pairs:
+        groups.setdefault((pair["dtype"], pair["baseline"], pair["provider"]), []).append(pair)
+    means = []
+    for (dtype, baseline, provider), group in groups.items():
+        ratios = [pair["speedup"] for pair in group if not pair["left_out"]]
+        means.append(
+            {
+                "dtype": dtype,
+                "baseline": baseline,
+                "provider": provider,
+                "speedup": statistics.geometric_mean(ratios) if ratios else math.nan,
+                "worst": min(ratios, default=math.nan),
+                "best": max(ratios, default=math.nan),
+                "problems": len(ratios),
+                "left_out": len(group) - len(ratios),
+            }
+        )
+    return means

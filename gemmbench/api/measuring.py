@@ -1,0 +1,222 @@
+"""The commands, as Python functions."""
+
+import contextlib
+import inspect
+import os
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, cast
+
+from gemmbench.analysis.comparison import Comparison, compare_providers
+from gemmbench.core.dtypes import DTYPES
+from gemmbench.core.errors import InputError
+from gemmbench.core.observer import Observer
+from gemmbench.core.problem import Problem
+from gemmbench.core.settings import Settings
+from gemmbench.plugins import specs
+from gemmbench.plugins.specs import ProviderLike
+from gemmbench.render.repeat import config_flag, setting_flags
+from gemmbench.runner.runner import Job, run_job
+from gemmbench.runner.selection import Selection
+from gemmbench.runner.tuner import TuningPlan
+from gemmbench.store.destination import Destination
+from gemmbench.store.reader import Run, RunLike, is_run, load_run, to_frame
+from gemmbench.store.table import PROBLEM_COLUMNS
+from gemmbench.store.tuning import check_tuning_file, default_tuning_file
+from gemmbench.suite.load import SuiteLike, load_suite
+from gemmbench.suite.model import Suite, Sweep, filter_terms
+from gemmbench.suite.shards import Shard
+from gemmbench.workers.retrying import measure as measure_entries
+from gemmbench.workers.worker import DeviceWorker
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Suites = SuiteLike | Sequence[SuiteLike]
+Providers = str | Sequence[ProviderLike]
+Options = ParamSpec("Options")
+
+
+def select(suites: Suites, filter: str | Sequence[str] = ()) -> Suite:
+    return load_suite(suites).filtered(filter)
+
+
+def cases(suites: Suites, *, filter: str | Sequence[str] = ()) -> "pd.DataFrame":
+    """The expanded problems, with their `label` and `count`. Nothing is measured."""
+    import pandas as pd
+
+    return pd.DataFrame(
+        [case.columns() for case in select(suites, filter).cases], columns=list(PROBLEM_COLUMNS)
+    )
+
+
+def measure_runs(
+    suites: Suites,
+    providers: Providers | None = None,
+    *,
+    filter: str | Sequence[str] = (),
+    configs: Mapping[str, Sweep] | None = None,
+    device: str = "auto",
+    shard: str | None = None,
+    ray: str | None = None,
+    each_model: bool = False,
+    out: str | os.PathLike[str] | None = None,
+    under: str | os.PathLike[str] = "results",
+    resume: bool = False,
+    overwrite: bool = False,
+    plots: bool = True,
+    tune: bool | Literal["again"] = False,
+    tune_budget: float = 10.0,
+    tuning: str | os.PathLike[str] | None = None,
+    untuned: bool = False,
+    jobs: int | None = None,
+    observer: Observer | None = None,
+    command: str | None = None,
+    **settings: Any,
+) -> list[Run]:
+    """Measure, and write a run folder; with `each_model`, one for each model of GPU."""
+    suite = select(suites, filter).pinned(configs or {})
+    selection, chosen = Selection(suite, providers, remote=bool(ray)), Settings(**settings)
+    if jobs is not None and jobs < 1:
+        raise InputError(f"jobs must be at least 1, not {jobs}")
+    if tune and not untuned:
+        check_tuning_file(Path(tuning or default_tuning_file()))
+    search = "all" if tune == "again" else "missing" if tune else "none"
+    flags = {
+        "device": device,
+        "providers": ",".join(plugin.spec for plugin in selection.plugins) if providers else None,
+        "shard": shard,
+        "ray": ray,
+        "each-model": each_model,
+        "tune": search == "missing",
+        "tune-budget": tune_budget if tune else None,
+        "tuning": tuning,
+        "untuned": untuned,
+    }
+    job = Job(
+        suite=suite,
+        selection=selection,
+        settings=chosen,
+        tuning=TuningPlan(
+            file=None if untuned else Path(tuning or default_tuning_file()), search=search, budget=tune_budget
+        ),
+        jobs=jobs,
+        shard=None if shard is None else Shard.parse(shard),
+        command=command
+        or _command("tune" if search == "all" else "run", suites, flags, filter, configs or {}, chosen),
+    )
+    destination = Destination(
+        out=None if out is None else Path(out), under=Path(under), resume=resume, overwrite=overwrite
+    )
+    runs = run_job(job, destination, device, ray, each_model, observer or Observer())
+    if plots and len(suite.cases) > 1:  # for one problem, the table says all that a plot would
+        from gemmbench.render.plots.figures import write_plots
+
+        for stored in runs:
+            write_plots(stored)
+    return runs
+
+
+def _returning_rows(measure: Callable[Options, list[Run]]) -> Callable[Options, "pd.DataFrame"]:
+    def run(*arguments: Options.args, **options: Options.kwargs) -> "pd.DataFrame":
+        """Measure, write a run folder, and return its rows; `attrs["path"]` names the folder.
+
+        `settings` are the fields of `Settings`. A provider's failure is a row, never an exception.
+        """
+        runs = measure(*arguments, **options)
+        frame = to_frame(row for stored in runs for row in stored.rows)
+        frame.attrs = {"path": str(runs[0].path), "paths": [str(stored.path) for stored in runs]}
+        return frame
+
+    signature = inspect.signature(measure).replace(return_annotation="pd.DataFrame")
+    run.__signature__, run.__qualname__ = signature, "run"  # type: ignore[attr-defined]
+    return run
+
+
+run = _returning_rows(measure_runs)
+
+
+def tune(suites: Suites, providers: Providers | None = None, **options: Any) -> "pd.DataFrame":
+    """Search every problem's configs anew, store the winners, and then `run` with them."""
+    return run(suites, providers, **{**options, "tune": "again"})
+
+
+def compare(
+    source: "Suites | RunLike" = "decode", providers: Providers | None = None, **options: Any
+) -> "pd.DataFrame":
+    """Each later provider's speed-up over the first, a row for each problem; see also `geometric_means`.
+
+    `source` is a run folder, or suites to measure first with the `options` of `run`.
+    """
+    return comparison(source, providers, **options).frame()
+
+
+def comparison(source: "Suites | RunLike", providers: Providers | None, **options: Any) -> Comparison:
+    providers = None if providers is None else specs.listed(providers)
+    if providers is not None and len(providers) < 2:
+        raise InputError("compare needs at least two providers, as in --providers torch,triton")
+    if not _is_measured(source):
+        if options.get("each_model"):
+            raise InputError("a comparison is for one model; use run --each-model, and compare each folder")
+        return compare_providers(measure_runs(cast(Suites, source), providers, **options)[0])
+    stored = load_run(cast(RunLike, source))
+    terms = options.pop("filter", ())
+    if idle := sorted(options.keys() - {"observer", "command", "plots"}):
+        raise InputError(f"{stored.path} is already measured, so {', '.join(idle)} cannot apply")
+    names = None if providers is None else list(map(specs.row_name, providers))
+    return compare_providers(stored.filtered(terms), names)
+
+
+def _is_measured(source: object) -> bool:
+    if isinstance(source, str | os.PathLike):
+        return is_run(source) or Path(source).suffix in (".csv", ".json")
+    return isinstance(source, Run) or hasattr(source, "attrs")
+
+
+def providers(providers: Providers | None = None, *, device: str = "auto") -> "pd.DataFrame":
+    """Each provider's version, and whether it gets a small GEMM right here; by default all installed."""
+    import pandas as pd
+
+    chosen = list(specs.installed().values()) if providers is None else specs.resolve(providers)
+    with contextlib.closing(DeviceWorker(device, Settings.timeout)) as worker:
+        return pd.DataFrame([_try(worker, plugin, named=providers is not None) for plugin in chosen])
+
+
+def _try(worker: DeviceWorker, plugin: specs.Plugin, named: bool) -> dict[str, str]:
+    """Give a provider a small checked GEMM, in the first dtype that it takes."""
+    info = worker.probe(plugin)
+    status, reason = "installed", "it compiles for minutes, so it runs only when named"
+    if named or not plugin.on_request or info.status != "ok":
+        settings = Settings(cache="flush", budget=0.01)
+        for dtype in dict.fromkeys(["bf16", *DTYPES]):
+            (outcome,) = measure_entries(
+                worker, [specs.Entry(Problem(128, 128, 128, dtype), plugin, info=info)], settings
+            )
+            if outcome.status != "unsupported":
+                break
+        status, reason = outcome.status, outcome.reason
+    found = {"provider": info.name, "version": info.version, "status": status, "reason": reason}
+    return found | {"device": worker.device().name}
+
+
+def _command(
+    name: str,
+    suites: Suites,
+    flags: Mapping[str, object],
+    terms: str | Sequence[str],
+    configs: Mapping[str, Sweep],
+    settings: Settings,
+) -> str:
+    """The shell command for a run made from Python; empty if its problems are in no file."""
+    sources = suites if isinstance(suites, list | tuple) else [suites]
+    if not all(isinstance(source, str | os.PathLike) for source in sources):
+        return ""
+    words = ["gemmbench", name, *map(str, sources)]
+    words += [f"--{flag}" if value is True else f"--{flag}={value}" for flag, value in flags.items() if value]
+    words += [f"--filter={term}" for term in filter_terms(terms)]
+    for provider, sweep in configs.items():
+        for key, values in sweep.items():
+            listed = [values] if isinstance(values, str | int | float) else values
+            words.append(config_flag(provider, key, listed))
+    return shlex.join(words + setting_flags(vars(settings)))

@@ -1,0 +1,159 @@
+"""The commands that work on stored runs, as Python functions. None of them imports torch."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gemmbench.analysis.totals import StepTotal, step_totals
+from gemmbench.core.dtypes import canonical_dtype
+from gemmbench.core.errors import InputError, unknown
+from gemmbench.core.settings import Settings
+from gemmbench.store.ownership import REPORT
+from gemmbench.store.reader import Run, RunLike, load_run
+from gemmbench.suite.model import filter_terms
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from gemmbench.render.html.dashboard_site import Site
+
+PathLike = str | os.PathLike[str]
+
+
+def whole_baseline(baseline: "RunLike | None") -> Run | None:
+    run = None if baseline is None else load_run(baseline)
+    if run and run.partial:
+        raise InputError(f"a baseline is a whole run, not some of the rows of {run.path}")
+    return run
+
+
+def diff(
+    old: RunLike,
+    new: "RunLike | None" = None,
+    *,
+    threshold: float = 3.0,
+    noise: float | None = None,
+    allow_unlike: bool = False,
+    filter: str | Sequence[str] = (),
+) -> "pd.DataFrame":
+    """A `verdict` for each row; `attrs["regressions"]` counts the slower, broken and gone ones.
+
+    `attrs["state"]` is regressed, inconclusive or fine.
+    A folder of runs stands for its latest that is like the other run; without `new`, for its last two.
+    `threshold` and `noise` are percentages. By default the noise between runs is estimated from the rows.
+    """
+    from gemmbench.analysis.diff import diff_runs
+    from gemmbench.history.finding import two_runs
+
+    terms = filter_terms(filter)
+    return diff_runs(*two_runs(old, new, terms), threshold, noise, allow_unlike, terms).frame()
+
+
+def write_report(run: RunLike, out: PathLike | None = None) -> Path:
+    """Write one self-contained HTML page, by default report.html in the run's folder, and return its path."""
+    from gemmbench.render.html import run_page
+
+    run = load_run(run)
+    path = run.path if out is None else Path(out)
+    return run_page.write_report(run, path if path.suffix in (".html", ".htm") else path / REPORT)
+
+
+def dashboard(
+    root: PathLike, out: PathLike, *, threshold: float = 3.0, baseline: "RunLike | None" = None
+) -> "Site":
+    """Write a static site over all the runs under `root`.
+
+    The result has `index`, `runs`, `damaged`, the `open` and `accepted` problems, and the `state`.
+    """
+    from gemmbench.analysis.diff import check_percentage
+    from gemmbench.render.html.dashboard_site import write_site
+
+    check_percentage("threshold", threshold)
+    return write_site(Path(root), Path(out), threshold, whole_baseline(baseline))
+
+
+def accept(
+    root: PathLike = "results/nightly",
+    *,
+    filter: str | Sequence[str] = (),
+    provider: str | None = None,
+    kind: str | None = None,
+    id: str | Sequence[str] = (),
+    note: str = "",
+    undo: bool = False,
+    threshold: float = 3.0,
+    baseline: "RunLike | None" = None,
+) -> list[dict[str, Any]]:
+    """Accept the matching open problems of the runs under `root`, and return them as status.json has them.
+
+    A failure is accepted only by its `id` or by `kind="failed"`. `undo` takes back the latest matching
+    acceptance instead.
+    """
+    from gemmbench.analysis.diff import check_percentage
+    from gemmbench.history.accepting import Wanted, accept_problems, undo_acceptances
+    from gemmbench.history.runs import gather
+    from gemmbench.render.status import Entries
+
+    check_percentage("threshold", threshold)
+    if undo and note:
+        raise InputError("--undo removes the record, so it takes no --note")
+    fixed = whole_baseline(baseline)
+    histories = gather(Path(root), [], fixed)
+    wanted = Wanted(filter_terms(filter), provider, kind, [id] if isinstance(id, str) else id)
+    if undo:
+        done = undo_acceptances(histories, threshold, wanted)
+    else:
+        done = accept_problems(histories, threshold, wanted, note)
+    return list(map(Entries(histories, Path(root), threshold, fixed).accepted, done))
+
+
+def export(
+    run: RunLike,
+    format: str,
+    *,
+    provider: str | None = None,
+    dtype: str | None = None,
+    filter: str | Sequence[str] = (),
+    peak_tflops: float | None = None,
+) -> str:
+    """The run as markdown, json, github-benchmark, infersim or best."""
+    from gemmbench.render.exports import FORMATS
+
+    if format not in FORMATS:
+        raise InputError(unknown("format", format, FORMATS))
+    run = load_run(run).filtered(filter)
+    rows = run.rows
+    for column, wanted in (("provider", provider), ("dtype", dtype and canonical_dtype(dtype))):
+        found = dict.fromkeys(row[column] for row in rows)
+        if wanted and wanted not in found:
+            raise InputError(f"{run.path}: {unknown(column, wanted, found)}")
+        rows = [row for row in rows if not wanted or row[column] == wanted]
+    if peak := Settings(peak_tflops=peak_tflops).peak_tflops:
+        rows = [{**row, "mfu": row["tflops"] and row["tflops"] / peak} for row in rows]
+    return FORMATS[format](replace(run, rows=rows))
+
+
+def totals(run: RunLike, providers: Sequence[str] | None = None) -> list[StepTotal]:
+    """For a suite with counts, each provider's GEMM time for each model step. The first is the baseline."""
+    return step_totals(load_run(run), providers)
+
+
+def merge(
+    runs: Sequence[RunLike],
+    out: PathLike,
+    *,
+    allow_missing: bool = False,
+    overwrite: bool = False,
+    plots: bool = True,
+) -> Run:
+    """Join shards into one run. Unlike runs are refused, and missing or doubled rows are named."""
+    from gemmbench.store.merging import merge_runs
+
+    merged = merge_runs([load_run(run) for run in runs], Path(out), allow_missing, overwrite)
+    if plots:
+        from gemmbench.render.plots.figures import write_plots
+
+        write_plots(merged)
+    return merged

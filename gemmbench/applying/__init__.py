@@ -1,1 +1,0 @@
-"""Give a torch module's linear layers a run's winners."""

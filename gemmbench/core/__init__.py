@@ -1,0 +1,1 @@
+"""What everything else imports: problems, formats, operands, devices and the provider interface."""

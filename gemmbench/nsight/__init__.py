@@ -1,0 +1,1 @@
+"""Providers' calls under Nsight Compute and compute-sanitizer."""

@@ -1,0 +1,1 @@
+"""Results in words, tables, plots, pages and exports. Nothing here judges."""

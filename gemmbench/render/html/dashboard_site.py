@@ -1,0 +1,180 @@
+"""A static site over a history of runs: a front page, one page for each history, and status.json."""
+
+import itertools
+import math
+import re
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gemmbench.analysis.conditions import differences
+from gemmbench.analysis.naming import problem_text, provider_text, row_id
+from gemmbench.core.files import head, is_page, remove, write_atomically
+from gemmbench.history.fit import Fit
+from gemmbench.history.open_problems import STATES, Judgement, by_urgency, newest_accepted, overall
+from gemmbench.history.runs import History, Series, gather
+from gemmbench.history.stretch import Step
+from gemmbench.history.watch import judge_history
+from gemmbench.render.status import (
+    Entries,
+    Entry,
+    check_status_file,
+    line_id,
+    lines,
+    page_name,
+    status_text,
+    step_entry,
+    step_text,
+)
+from gemmbench.render.templating import check_replaceable, filter_columns, write_page
+from gemmbench.render.wording import date_text
+from gemmbench.store.reader import Run
+
+
+@dataclass(frozen=True)
+class Site:
+    index: Path
+    runs: int
+    damaged: list[str]
+    """Why each skipped run could not be read."""
+    open: list[Entry] = field(default_factory=list)
+    """The open problems, as in status.json."""
+    state: str = "new"
+    headline: str = ""
+    accepted: list[Entry] = field(default_factory=list)
+
+
+def check_site(out: Path) -> None:
+    check_replaceable(out / "index.html")
+    check_status_file(out / "status.json")
+
+
+def write_site(root: Path, out: Path, threshold: float, baseline: Run | None) -> Site:
+    check_site(out)
+    damaged: list[str] = []
+    histories = gather(root, damaged, baseline)
+    entries = Entries(histories, root, threshold, baseline)
+    judged = [(history, judge_history(history, threshold / 100)) for history in histories]
+    cards = [_write_history(history, judgements, entries, out, threshold) for history, judgements in judged]
+    cards.sort(key=lambda card: (STATES.index(card["state"]), card["device"], card["title"]))
+    state, headline = overall([(history, list(judgements.values())) for history, judgements in judged])
+    opened, accepted = ([found for card in cards for found in card[key]] for key in ("open", "accepted"))
+    # A site gets published, so it names runs from the history's folder on.
+    named = [reason.replace(f"{root}/", "") for reason in damaged]
+    # The earlier front page is the record of which pages are ours; a copy under another name is not in it.
+    earlier = set(re.findall(r'href="([\w.+-]+\.html)', head(out / "index.html", -1)))
+    index = write_page(
+        out / "index.html",
+        "index.html",
+        title="gemmbench",
+        cards=cards,
+        damaged=named,
+        state=state,
+        headline=headline,
+    )
+    status = {"state": state, "open": opened, "accepted": accepted, "skipped": named}
+    write_atomically({out / "status.json": status_text(status)})
+    for name in earlier - {index.name, *(card["page"] for card in cards)}:
+        if is_page(out / name):
+            remove(out / name)
+    runs = {run.path for history in histories for run in history.runs if run.readable}
+    return Site(index, len(runs), damaged, opened, state, headline, accepted)
+
+
+def _write_history(
+    history: History, judgements: Mapping[Hashable, Judgement], entries: Entries, out: Path, threshold: float
+) -> dict[str, Any]:
+    """Write its page, and return what the front page shows of it."""
+    state, headline = overall([(history, list(judgements.values()))])
+    problems = by_urgency(judgements.values())
+    opened = list(map(entries.open, problems))
+    accepted = list(map(entries.accepted, newest_accepted(judgements.values())))
+    card = {
+        "page": page_name(history),
+        "title": entries.title(history),
+        "device": history.method["device"],
+        "runs": history.runs,
+        "baseline": None if history.baseline is None else history.runs[history.baseline],
+        "threshold": threshold,
+        "state": state,
+        "headline": headline,
+        "open": opened,
+        "accepted": accepted,
+        "lines": lines(opened),
+        "accepted_lines": lines(accepted),
+        "new_methods": [
+            (new.started, "; ".join(map(str, differences(old.timing, new.timing))))
+            for old, new in itertools.pairwise(history.runs)
+            if old.timing != new.timing
+        ],
+    }
+    urgency = {id(problem.series): place for place, problem in enumerate(problems)}
+    ordered = sorted(
+        history.series.items(),
+        key=lambda item: (urgency.get(id(item[1]), len(urgency)), not item[1].undisturbed),
+    )
+    data = {
+        "runs": [
+            {"date": date_text(run.started), "commit": run.conditions.get("commit", "")}
+            for run in history.runs
+        ],
+        "rows": [_describe(history, series, judgements[key], entries) for key, series in ordered],
+    }
+    write_page(out / page_name(history), "history.html", title=card["title"], card=card, data=data)
+    return card
+
+
+def _describe(history: History, series: Series, judgement: Judgement, entries: Entries) -> dict[str, Any]:
+    readings = [series.readings.get(run) for run in range(len(history.runs))]
+    problem, latest, level = judgement.problem, readings[-1], judgement.level_us
+    opened = [entries.open(problem)] if problem else []
+    accepted = list(map(entries.accepted, newest_accepted([judgement])))
+    standing = {found["id"]: found["command"] for found in accepted}
+    columns = {"line": list(map(line_id, opened + accepted)), "accepted": bool(accepted)}
+    return {
+        "id": row_id(series.row),
+        "columns": filter_columns(series.row) | columns,
+        "problem": problem_text(series.row),
+        "provider": provider_text(series.row),
+        "status": latest.status if latest else "absent",
+        "verdict": judgement.verdict,
+        "since": problem and problem.start,
+        "reason": problem.reason if problem else latest.reason if latest else "",
+        "changed": "; ".join(problem.changed) if problem and not problem.steps else "",
+        "command": opened[0]["command"] if opened else "",
+        "config": latest.config if latest else "",
+        "kernels": latest.kernels if latest else "",
+        "level": level,
+        "latest": (latest and latest.us) or None,
+        "change": latest.us / level - 1 if latest and latest.us and level else None,
+        "times": [_rounded(reading.us) if reading and reading.us else None for reading in readings],
+        "disturbed": [run for run, reading in series.readings.items() if reading.disturbance and reading.us],
+        "fit": [piece for fit in judgement.fits for piece in _pieces(fit)],
+        "steps": [_mark(history, series, step) for step in judgement.steps],
+        "accepted": [
+            {"at": run, "kind": record.kind, "note": record.note, "undo": standing.get(record.id, "")}
+            for run, records in series.accepted.items()
+            for record in records
+        ],
+    }
+
+
+def _mark(history: History, series: Series, step: Step) -> dict[str, Any]:
+    found = step_entry(history, series, step)
+    shown = {key: found[key] for key in ("kind", "change", "confirmed")}
+    return shown | {"at": step.first, "text": step_text(found)}
+
+
+def _rounded(time: float) -> float:
+    return float(f"{time:.4g}")
+
+
+def _pieces(fit: Fit) -> list[list[tuple[int, float]]]:
+    """The fitted line between one step and the next, as the run and time of each corner."""
+    starts = [0, *(move.last for move in fit.moves if not move.gradual), len(fit.x)]
+    corners = {point for move in fit.moves for point in (move.before, move.last)} | {0, len(fit.x) - 1}
+    return [
+        [(int(fit.x[at]), _rounded(math.exp(fit.y[at]))) for at in sorted(corners) if start <= at < stop]
+        for start, stop in itertools.pairwise(starts)
+    ]

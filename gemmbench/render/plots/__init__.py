@@ -1,0 +1,1 @@
+"""Charts, and the pictures made from them."""

@@ -1,0 +1,230 @@
+"""A run's plots: curves against M where a shape has several, and bars for the rest."""
+
+import contextlib
+import hashlib
+import itertools
+import re
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import matplotlib as mpl
+import resvg_py
+
+from gemmbench.analysis.conditions import method_text
+from gemmbench.analysis.dtype_choice import DtypeChoice, dtype_choices
+from gemmbench.analysis.totals import step_totals
+from gemmbench.analysis.winners import CaseResult, case_results
+from gemmbench.render.dtype_text import UNQUANTISED
+from gemmbench.render.plots import charts
+from gemmbench.render.templating import render
+from gemmbench.render.wording import flags_text
+from gemmbench.store.reader import Run
+from gemmbench.store.table import Row
+from gemmbench.store.writer import RunWriter
+
+_PALETTE = (
+    "#0072b2",
+    "#e69f00",
+    "#009e73",
+    "#d55e00",
+    "#cc79a7",
+    "#56b4e9",
+    "#8c564b",
+    "#7f3fbf",
+    "#999933",
+    "#555555",
+)
+_SALT = b"5530"  # spreads the built-in providers over the colours that are easiest to tell apart
+_ACROSS, _GROUPS = 4, 6  # charts to a picture, and groups of bars to a chart
+_MOST_PICTURES, _MOST_PAGE_CHARTS = 100, 400
+_CHART_WIDTH, _LETTER_WIDTH, _ZOOM = 345, 6.5, 1.5
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_MARKS = "Dashed: the card's measured limit. A triangle is off the scale."
+
+Colours = dict[str, str]
+Chart = charts.Curves | charts.Bars
+Item = TypeVar("Item")
+
+
+def provider_colours(run: Run) -> Colours:
+    """A colour follows from the name. Where two would share one, an installed provider keeps it."""
+    colours: Colours = {}
+    for provider in sorted(run.manifest["providers"], key=lambda p: (p["spec"] != p["name"], p["name"])):
+        start = hashlib.sha256(_SALT + provider["name"].encode()).digest()[0] % len(_PALETTE)
+        order = _PALETTE[start:] + _PALETTE[:start]
+        colours[provider["name"]] = next(
+            (colour for colour in order if colour not in colours.values()), order[0]
+        )
+    return {provider["name"]: colours[provider["name"]] for provider in run.manifest["providers"]}
+
+
+def dtype_colours(choices: Sequence[DtypeChoice]) -> Colours:
+    dtypes = dict.fromkeys(dtype for choice in choices for dtype in choice.results)
+    return dict(zip(dtypes, itertools.cycle(_PALETTE), strict=False))
+
+
+def write_plots(run: Run) -> list[Path]:
+    """Write PNGs into the run's `plots/`, in place of its earlier ones and beside any of the user's."""
+    pngs = [
+        (picture.title, _png(picture, run)) for picture in itertools.islice(pictures(run), _MOST_PICTURES)
+    ]
+    with contextlib.closing(RunWriter(run.path)) as writer:
+        return writer.replace_plots(pngs)
+
+
+class Picture(NamedTuple):
+    title: str
+    notes: list[str]
+    colours: Colours
+    """Of the providers or dtypes that it shows."""
+    charts: Sequence[Chart]
+
+
+def pictures(run: Run) -> Iterator[Picture]:
+    colours, measured = provider_colours(run), [result for result in case_results(run.rows) if result.ranking]
+    ranges = "Medians with the 20-80% range."
+    for steps in _batches([step for step in step_totals(run) if step.best_us], 2 * _GROUPS):
+        drawn = [chart for part in _batches(steps, _GROUPS) for chart in charts.step_bars(part)]
+        shown = {name: colours[name] for step in steps for name in step.totals_us} | {charts.BEST: "black"}
+        yield Picture(
+            f"{measured[0].case.suite} totals", ["Sums of medians, with their rows' flags."], shown, drawn
+        )
+    choices = [choice for choice in dtype_choices(measured) if len(choice.sizes) > 1]
+    for suite in dict.fromkeys(choice.suite for choice in choices):
+        for own in _batches([choice for choice in choices if choice.suite == suite], _ACROSS):
+            shown = {
+                d: colour for d, colour in dtype_colours(choices).items() if any(d in c.results for c in own)
+            }
+            yield Picture(
+                f"{suite} dtypes", [ranges, *_dtype_caveats(own)], shown, list(map(charts.dtype_curves, own))
+            )
+    for title, every in _headings(measured):
+        for parts in _batches(every, _ACROSS):
+            section = _section(title, parts, colours)
+            shown = {name: colours[name] for name in section.providers}
+            yield Picture(title, [f"{ranges} {_MARKS}", section.flags], shown, section.charts)
+
+
+def svg(picture: Picture, run: Run) -> str:
+    width = _CHART_WIDTH * max(2, len(picture.charts)) + 8
+    key_width = 36 + _LETTER_WIDTH * max(map(len, picture.colours))
+    notes = [f"{method_text(run.manifest)}.", *picture.notes]
+    text = render(
+        "picture.svg",
+        title=f"{picture.title[:60]} on {run.manifest['device']['name']}",
+        lines=[
+            line for note in notes for line in textwrap.wrap(note, int(width / _LETTER_WIDTH), max_lines=4)
+        ],
+        legend=picture.colours.items(),
+        key_width=key_width,
+        across=max(1, int(width / key_width)),
+        width=width,
+        colours=picture.colours,
+        charts=picture.charts,
+    )
+    return _NOT_IN_XML.sub("?", text)
+
+
+def _png(picture: Picture, run: Run) -> bytes:
+    """In the font that matplotlib ships, since a GPU's host often has none."""
+    fonts = [f"{mpl.get_data_path()}/fonts/ttf/DejaVuSans{face}.ttf" for face in ("", "-Bold")]
+    return resvg_py.svg_to_bytes(
+        svg(picture, run),
+        background="white",
+        zoom=_ZOOM,
+        skip_system_fonts=True,
+        font_files=fonts,
+        font_family="DejaVu Sans",
+    )
+
+
+def _batches(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _timed(parts: Iterable[Sequence[CaseResult]]) -> list[Row]:
+    return [row for part in parts for result in part for row in result.ranking]
+
+
+def _dtype_caveats(choices: Sequence[DtypeChoice]) -> list[str]:
+    unquantised = ", ".join(dict.fromkeys(dtype for choice in choices for dtype in choice.unquantised))
+    sizes = (by_m for choice in choices for by_m in choice.results.values())
+    return [
+        "The fastest provider for each dtype; speed only, not a model's accuracy.",
+        f"{UNQUANTISED}: {unquantised}." if unquantised else "",
+        flags_text(result.ranking[0] for by_m in sizes for result in by_m.values()),
+    ]
+
+
+class Section(NamedTuple):
+    """The charts under one heading."""
+
+    title: str
+    providers: list[str]
+    charts: Sequence[Chart]
+    flags: str = ""
+    left_out: int = 0
+
+
+def page_sections(results: Sequence[CaseResult], colours: Colours) -> list[Section]:
+    """With each dtype's roofline. Where there are too many charts, each heading gets its share."""
+    headings = _headings(results)
+    places = sorted(place for _, parts in headings for place in range(len(parts)))
+    share = max(1, places[_MOST_PAGE_CHARTS]) if len(places) > _MOST_PAGE_CHARTS else len(places)
+    sections = [
+        _section(title, parts[:share], colours)._replace(left_out=len(parts[share:]))
+        for title, parts in headings
+    ]
+    dtypes: dict[str, list[CaseResult]] = defaultdict(list)
+    for result in results:
+        dtypes[result.case.problem.dtype].append(result)
+    if dtypes:
+        sections.append(
+            Section("Roofline", _providers([results], colours), list(map(charts.roofline, dtypes.values())))
+        )
+    return sections
+
+
+class _Part(NamedTuple):
+    """The problems of one chart."""
+
+    results: Sequence[CaseResult]
+    is_curve: bool
+
+
+def _section(title: str, parts: Sequence[_Part], colours: Colours) -> Section:
+    drawn = [charts.curves(own) if is_curve else charts.bars(own, colours) for own, is_curve in parts]
+    results = [part.results for part in parts]
+    return Section(title, _providers(results, colours), drawn, flags_text(_timed(results)))
+
+
+def _providers(parts: Sequence[Sequence[CaseResult]], colours: Colours) -> list[str]:
+    timed = {row["provider"] for row in _timed(parts)}
+    return [name for name in colours if name in timed]
+
+
+def _headings(results: Sequence[CaseResult]) -> list[tuple[str, list[_Part]]]:
+    """First the weight shapes that have several M, and then each suite's other problems."""
+    families: dict[tuple[str, str, int, int], list[CaseResult]] = defaultdict(list)
+    for result in results:
+        case, problem = result.case, result.case.problem
+        title = f"{case.suite} {problem.dtype} {problem.traits}".strip()
+        families[title, case.label, problem.n, problem.k].append(result)
+    curves: dict[str, list[_Part]] = defaultdict(list)
+    singles: dict[str, list[CaseResult]] = defaultdict(list)
+    for (title, *_), family in families.items():
+        if len({result.case.problem.m for result in family}) > 1:
+            curves[title].append(_Part(sorted(family, key=lambda result: result.case.problem.m), True))
+        else:
+            singles[family[0].case.suite] += family
+    return [*curves.items(), *((suite, list(_bar_parts(rest))) for suite, rest in singles.items())]
+
+
+def _bar_parts(results: Sequence[CaseResult]) -> Iterator[_Part]:
+    """Problems that are bound by memory and by arithmetic go apart, as each kind has its own unit."""
+    for column in ("gbps", "tflops"):
+        alike = [result for result in results if charts.rate_column([result]) == column]
+        yield from (_Part(batch, False) for batch in _batches(alike, _GROUPS))

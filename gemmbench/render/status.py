@@ -1,0 +1,174 @@
+"""Open problems as plain data, for status.json and for everything that words them."""
+
+import hashlib
+import json
+import os
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+from gemmbench.analysis.conditions import differences
+from gemmbench.analysis.naming import problem_text, provider_text, row_id
+from gemmbench.core.files import head, not_ours
+from gemmbench.history.open_problems import Accepted, OpenProblem, causes, is_confirmed
+from gemmbench.history.runs import History, Series
+from gemmbench.history.stretch import Step
+from gemmbench.render.wording import date_text
+from gemmbench.store.acceptances import short_id
+from gemmbench.store.reader import Run
+
+Entry = dict[str, Any]
+_MARK = {"generator": "gemmbench"}
+
+
+def page_name(history: History) -> str:
+    title = f"{history.suite} on {history.method['device']}"
+    mark = hashlib.sha256(repr((history.suite, history.method)).encode()).hexdigest()[:8]
+    return f"{re.sub(r'[^a-z0-9]+', '-', title.lower()).strip('-')[:80]}-{mark}.html"
+
+
+def history_title(history: History, histories: Sequence[History]) -> str:
+    """With the settings that tell it from the other histories of its suite and device."""
+    ours, device = history.runs[-1].timing, history.method["device"]
+    twins = [h.runs[-1].timing for h in histories if (h.suite, h.method["device"]) == (history.suite, device)]
+    names = dict.fromkeys(change.name for twin in twins for change in differences(ours, twin))
+    apart = [f"{name} {ours.get(name, 'none')}" for name in names]
+    return f"{history.suite} on {device}" + (f" ({', '.join(apart)})" if apart else "")
+
+
+def _public_path(path: Path, placeholder: str) -> str:
+    """A site gets published, so it names a folder only from the working directory on."""
+    if path.is_absolute() and not path.is_relative_to(Path.cwd()):
+        return placeholder
+    text = os.path.relpath(path) if path.is_absolute() else str(path)
+    return f"./{text}" if text.startswith("-") else text
+
+
+def step_entry(history: History, series: Series, step: Step) -> Entry:
+    return {
+        "kind": step.kind,
+        "since": history.runs[step.first].started,
+        "until": history.runs[step.last].started,
+        "change": round(step.change, 4),
+        "confirmed": is_confirmed(series, step),
+        "changed": causes(history, series, step),
+    }
+
+
+def step_text(step: Entry) -> str:
+    since, until, cause = date_text(step["since"]), date_text(step["until"]), "; ".join(step["changed"])
+    if step["kind"] == "drift":
+        return f"{step['change']:+.1%} drift from {since} to {until}" + f": {cause}" * bool(cause)
+    remark = " (a new level)" if step["kind"] == "method" else "" if step["confirmed"] else " (unconfirmed)"
+    return f"{step['change']:+.1%} on {since}{remark}: {cause or 'no recorded change'}"
+
+
+class Entries:
+    """Makes the entries of status.json. Their commands judge the runs as the site does."""
+
+    def __init__(
+        self, histories: Sequence[History], root: Path, threshold: float, baseline: Run | None
+    ) -> None:
+        self._histories = histories
+        self._words = ["gemmbench", "accept", _public_path(root, "DIR")]
+        self._words += ["--threshold", str(threshold)] * (threshold != 3)
+        self._words += ["--baseline", _public_path(baseline.path, "BASELINE")] if baseline else []
+
+    def title(self, history: History) -> str:
+        return history_title(history, self._histories)
+
+    def open(self, problem: OpenProblem) -> Entry:
+        command = shlex.join([*self._words, "--id", problem.id]) if problem.acceptable else ""
+        return self._entry(problem) | {"id": problem.id, "command": command}
+
+    def accepted(self, accepted: Accepted) -> Entry:
+        record = accepted.record
+        command = shlex.join([*self._words, "--undo", "--id", record.id])
+        fields = record.model_dump(include={"id", "kind", "accepted", "note"})
+        return self._entry(accepted.problem) | fields | {"command": command}
+
+    def _entry(self, problem: OpenProblem) -> Entry:
+        history, row = problem.history, problem.series.row
+        return {
+            "problem": problem_text(row),
+            "provider": provider_text(row),
+            "kind": problem.kind,
+            "since": history.runs[problem.start].started,
+            "change": None if problem.change is None else round(problem.change, 4),
+            "reason": problem.reason,
+            "changed": problem.changed,
+            "steps": [step_entry(history, problem.series, step) for step in problem.steps],
+            "suite": history.suite,
+            "device": history.method["device"],
+            "history": self.title(history),
+            "link": f"{page_name(history)}?row={row_id(row)}",
+        }
+
+
+class Line(NamedTuple):
+    """An open or accepted problem in words, or several that differ only in their row."""
+
+    kind: str
+    problem: str
+    provider: str
+    change: str
+    since: str
+    reason: str
+    changed: str
+    steps: list[str]
+    """Empty unless there are several."""
+    note: str
+    command: str
+    """Empty for several rows, as each has its own."""
+    history: str
+    link: str
+
+
+def line_id(found: Entry) -> str:
+    """The same for the entries that share a line."""
+    alone = found["link"] if found["change"] is not None else ""
+    provider = "" if found["kind"] == "uncompared" else found["provider"]
+    shared = (found.get(key) for key in ("history", "kind", "since", "reason", "accepted", "note"))
+    return short_id(*shared, provider, alone)
+
+
+def lines(entries: Sequence[Entry]) -> list[Line]:
+    alike: dict[str, list[Entry]] = defaultdict(list)
+    for found in entries:
+        alike[line_id(found)].append(found)
+    return list(map(_line, alike.values()))
+
+
+def _line(group: Sequence[Entry]) -> Line:
+    first = group[0]
+    problem, command, link = first["problem"], first["command"], first["link"]
+    if len(group) > 1:
+        problem, command = f"{len(group)} rows", ""
+        link = link.partition("?")[0] + "?" + urlencode({"filter": f"line={line_id(first)}"})
+    return Line(
+        first["kind"],
+        problem,
+        ", ".join(dict.fromkeys(found["provider"] for found in group)),
+        "" if first["change"] is None else f"{first['change']:+.1%}",
+        date_text(first["since"]),
+        first["reason"],
+        "; ".join(first["changed"]),
+        list(map(step_text, first["steps"])) if len(first["steps"]) > 1 else [],
+        first.get("note", ""),
+        command,
+        first["history"],
+        link,
+    )
+
+
+def check_status_file(path: Path) -> None:
+    if os.path.lexists(path) and not re.match(r'\s*\{\s*"generator":\s*"gemmbench"', head(path)):
+        raise not_ours(path, "status file")
+
+
+def status_text(status: Mapping[str, Any]) -> str:
+    return json.dumps({**_MARK, **status}, indent=1) + "\n"

@@ -1,0 +1,1 @@
+"""Providers' kernels in the user's own torch program: `bind` and `apply`."""

@@ -1,0 +1,1 @@
+"""The processes that hold a device, here or on a Ray cluster."""

@@ -1,5 +1,0 @@
-"""cuBLASLt, called directly through NVIDIA's Python bindings."""
-
-from gemmbench_cublaslt.provider import CublasLtProvider
-
-__all__ = ["CublasLtProvider"]

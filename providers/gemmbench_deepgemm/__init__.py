@@ -1,5 +1,0 @@
-"""DeepGEMM, through the `deep_gemm` library."""
-
-from gemmbench_deepgemm.provider import DeepGemmProvider
-
-__all__ = ["DeepGemmProvider"]

@@ -1,0 +1,4 @@
+"""The built-in providers. They use only gemmbench's public API."""
+
+SEPARATE_SOURCES = True
+"""Each part has its own source hash, so that a change to one is not blamed on the others."""

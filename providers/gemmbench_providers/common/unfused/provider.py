@@ -1,0 +1,207 @@
+"""The base of an adapter that quantises A, calls a GEMM, and finishes what that left of the epilogue."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+
+from gemmbench import (
+    Biased,
+    Device,
+    Grouped,
+    Problem,
+    Provider,
+    Scaled,
+    Workspace,
+    cdiv,
+    map_tensors,
+    matrix_and_bias,
+    reads_only,
+    torch_dtype,
+)
+from gemmbench_providers.common.unfused import eager
+from gemmbench_providers.common.unfused.unpadded import Unpadded
+
+_LONGEST_ROW = 2**16  # a row stays in one block's registers while its largest value is found
+
+
+def gemm_of(problem: Problem, bias: bool = False, activation: bool = False) -> Problem:
+    """The part of `problem` that is left to a library, which may fuse its `bias` and `activation`."""
+    recipe = problem.recipe
+    gemm = replace(
+        problem,
+        bias=problem.bias and bias,
+        activation=problem.activation if activation else "none",
+        quantize=False,
+    )
+    if recipe.scaled and recipe.accumulator == "int32":  # none of them scales integer sums
+        return replace(gemm, dtype=recipe.a, out_dtype=recipe.accumulator, bias=False, activation="none")
+    return gemm
+
+
+def unfused_violation(problem: Problem, device: Device) -> str | None:
+    """Why the kernels around a library's GEMM cannot do the rest of `problem`."""
+    gemm = gemm_of(problem)
+    if gemm == problem:
+        return None
+    if device.is_gpu and not find_spec("triton"):
+        return "the kernels that run before and after its GEMM need Triton: pip install triton"
+    if problem.batch > 1 and (problem.quantize or gemm.dtype != problem.dtype):
+        return "the kernels that quantise A and scale integer sums take no batch"
+    if problem.accumulate and gemm.dtype != problem.dtype:
+        return "the kernel that scales integer sums cannot accumulate"
+    if problem.quantize and problem.recipe.a_scaling == "row" and problem.k > _LONGEST_ROW:
+        return f"the kernel that quantises A takes rows of up to {_LONGEST_ROW}"
+    return None
+
+
+def _kernels(device: Device) -> Any:
+    if not device.is_gpu:
+        return eager
+    from gemmbench_providers.common.unfused import launch
+
+    return launch
+
+
+def _room_for_a(problem: Problem, device: Device, rows: int, alignment: int) -> Scaled:
+    """Where the quantised A goes, laid out so that no library needs to copy it."""
+    format = problem.recipe.a_format
+    block = format.block_of(rows, problem.k)
+    data = torch.zeros(rows, problem.k, dtype=torch_dtype(format.element, device), device=device.id)
+    if format.scaling != "block":
+        return Scaled(data, torch.ones(cdiv(rows, block[0]), 1, device=device.id), block)
+    pitch = cdiv(rows, alignment) * alignment
+    return Scaled(data, torch.ones(cdiv(problem.k, block[1]), pitch, device=device.id).T[:rows], block)
+
+
+class _Scratch:
+    """The buffers between one call's kernels."""
+
+    def __init__(self, problem: Problem, gemm: Problem, device: Device, rows: int, alignment: int) -> None:
+        self.product: torch.Tensor | None = None  # the epilogue works in place where the product fits
+        self.packed_a: Any = None
+        if problem.quantize:
+            self.quantized = _room_for_a(problem, device, rows, alignment)
+            self.quantize = _kernels(device).Quantizer(problem, device, self.quantized)
+        if (gemm.out_columns, gemm.out_dtype) != (problem.out_columns, problem.out_dtype):
+            shape = [problem.batch] * (problem.batch > 1) + [problem.stored_rows, problem.n]
+            self.product = torch.empty(shape, dtype=torch_dtype(gemm.out_dtype, device), device=device.id)
+
+    def part_under(self, view: torch.Tensor) -> str | None:
+        """Which tensor of the quantised A `view` is a view of, if any."""
+        for name in ("data", "scale"):
+            if getattr(self.quantized, name).data_ptr() == view.untyped_storage().data_ptr():
+                return name
+        return None
+
+    def view_like(self, view: torch.Tensor, part: str) -> torch.Tensor:
+        storage = getattr(self.quantized, part).untyped_storage()
+        return view.new_empty(0).set_(storage, view.storage_offset(), view.shape, view.stride())
+
+
+class UnfusedProvider(Provider):
+    """Its `setup` calls `surround`, and it has `pack_gemm` and `run_gemm` in place of `pack` and `run`.
+
+    The quantised A and the product have one buffer each on a stream, as a caching allocator would give them.
+    """
+
+    scale_alignment = 4
+    """A's block scales are quantised into M-major runs of a multiple of this, as cuBLAS and TMA need."""
+
+    _unpadded: Unpadded | None = None
+    _quantizes = False
+    _finish: Any = None
+
+    @abstractmethod
+    def pack_gemm(self, a: Any, b: Any) -> tuple[Any, Any]:
+        """It must not write to its arguments. With `quantize`, it must return views of A's matrix."""
+
+    @abstractmethod
+    def run_gemm(self, a: Any, b: Any, out: torch.Tensor) -> torch.Tensor | None:
+        """Write the product into `out`, or return it."""
+
+    def unpad(self, problem: Problem, device: Device) -> Problem:
+        """For a call that takes any row counts: the problem with its groups laid end to end."""
+        if not (problem.groups and problem.stored_rows > problem.m):
+            return problem
+        self._unpadded, self.returns_output = Unpadded(problem, device), True
+        return self._unpadded.problem
+
+    def surround(self, problem: Problem, gemm: Problem, device: Device, rows: int = 0) -> None:
+        """Prepare for what `problem` has beyond the library's `gemm`, which may read more `rows` of A."""
+        self._scales_sums, self._adds_bias = gemm.dtype != problem.dtype, problem.bias and not gemm.bias
+        self._quantizes = problem.quantize
+        activation = "none" if gemm.activation != "none" else problem.activation
+        if self._scales_sums or self._adds_bias or activation != "none":
+            self._finish = _kernels(device).Epilogue(problem, device, activation)
+        if self._quantizes or self._finish:
+            sizes = rows or problem.stored_rows, self.scale_alignment
+            self._workspace = Workspace(device, partial(_Scratch, problem, gemm, device, *sizes))
+
+    @reads_only
+    def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
+        a = self._unpadded.pack(a) if self._unpadded else a
+        if not (self._quantizes or self._finish):
+            return self.pack_gemm(a, b)
+        groups, given = (a, a.matrix) if isinstance(a, Grouped) else (None, a)
+        left: Any = self._workspace.get().quantized if self._quantizes else given
+        right, bias = matrix_and_bias(b)
+        a_scale = b_scale = None
+        if self._scales_sums:
+            (left, a_scale), (right, b_scale) = (left.data, left.scale), (right.data, right.scale)
+        if bias is not None and not self._adds_bias:
+            right, bias = Biased(right, bias), None
+        left, right = self.pack_gemm(replace(groups, matrix=left) if groups else left, right)
+        packed_a = (given, self._note_layout((left, a_scale))) if self._quantizes else (left, a_scale)
+        return (*packed_a, groups and groups.row_group), (right, b_scale, bias)
+
+    def _note_layout(self, packed_a: Any) -> dict[str, torch.Tensor]:
+        """Keep how the GEMM views the quantised A. Returns its other tensors, such as the groups' rows."""
+        scratch, others = self._workspace.get(), {}
+
+        def described(tensor: torch.Tensor, path: str) -> torch.Tensor:
+            if part := scratch.part_under(tensor):
+                self._parts[path] = part
+            else:
+                others[path] = tensor
+            return tensor
+
+        self._parts: dict[str, str] = {}
+        self._layout = map_tensors(packed_a, described)
+        return others
+
+    def _quantized(self, scratch: _Scratch, others: dict[str, torch.Tensor]) -> Any:
+        """The packed A, in this stream's scratch."""
+
+        def moved(view: torch.Tensor, path: str) -> torch.Tensor:
+            return others[path] if path in others else scratch.view_like(view, self._parts[path])
+
+        if others or scratch.packed_a is None:
+            scratch.packed_a = map_tensors(self._layout, moved)
+        return scratch.packed_a
+
+    def run(self, a: Any, b: Any, out: torch.Tensor) -> torch.Tensor | None:
+        if self._unpadded:
+            out = out[: self._unpadded.problem.m]
+        if not (self._quantizes or self._finish):
+            result = self.run_gemm(a, b, out)
+            return out if result is None else result
+        (*packed_a, row_group), (right, b_scale, bias), scratch = a, b, self._workspace.get()
+        if self._quantizes:
+            given, others = packed_a
+            scratch.quantize(given, row_group)
+            packed_a = self._quantized(scratch, others)
+        left, a_scale = packed_a
+        target = out if scratch.product is None else scratch.product
+        result = self.run_gemm(left, right, target)
+        product = target if result is None else result
+        if not self._finish:
+            return product
+        self._finish(product, out, a_scale, b_scale, bias, row_group)
+        return out
+
+    def unpack(self, result: torch.Tensor) -> torch.Tensor:
+        return self._unpadded.unpack(result) if self._unpadded else result

@@ -1,0 +1,86 @@
+"""The persistent kernel's grid, workspace, compiler options and layout of scales."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from tilelang import PassConfigKey
+
+from gemmbench import SCALE_BLOCK, Device, Grouped, Groups, Problem, cdiv, data_and_scale
+from gemmbench_providers.common.scales import scales_by_step
+from gemmbench_providers.common.schedule import SplitKMode
+from gemmbench_providers.tilelang.kernels.specialized.config import SpecializedConfig
+from gemmbench_providers.tilelang.kernels.specialized.kernel import persistent
+from gemmbench_providers.tilelang.kernels.specialized.roles import Build
+from gemmbench_providers.tilelang.launch import TileLangLauncher
+
+
+class Launcher(TileLangLauncher):
+    program = staticmethod(persistent)
+
+    def __init__(self, problem: Problem, device: Device, config: SpecializedConfig) -> None:
+        super().__init__(problem, device, config)
+        self.config, schedule = config, config.schedule(problem, device)
+        blocks = config.blocks(problem, device)
+        shared = self.built_with(problem, device, config).mode is SplitKMode.SHARED and schedule.parts > 1
+        splitting, groups = blocks if shared else 1, problem.groups.count if problem.groups else 1
+        self.reserve((splitting, config.block_m // 16, 16 * config.block_n), splitting * 12 * 8, used=shared)
+        self._sizes = blocks, schedule.items, schedule.whole_tiles, schedule.parts
+        self._no_scales = self._no_scale, self._no_scale.repeat(groups, 1, 1)
+        self._no_groups = [torch.zeros(1, dtype=torch.int32, device=device.id)] * 2
+
+    @staticmethod
+    def pass_configs(config: SpecializedConfig) -> dict[str, bool]:
+        """It has its own roles and barriers, and its buffers are all live at once."""
+        return {
+            PassConfigKey.TL_DISABLE_WARP_SPECIALIZED: True,
+            PassConfigKey.TL_DISABLE_THREAD_STORAGE_SYNC: True,
+            PassConfigKey.TL_DISABLE_SHARED_MEMORY_REUSE: True,
+        }
+
+    @staticmethod
+    def built_with(problem: Problem, device: Device, config: SpecializedConfig) -> Build:
+        return Build(
+            **vars(replace(config, split_k=min(config.split_k, 2))),
+            cluster_parts=config.clustered_parts(problem, device),
+            ahead=config.looks_ahead(problem, device),
+            products=config.queued_products(problem),
+        )
+
+    @staticmethod
+    def built_for(problem: Problem, config: SpecializedConfig) -> Problem:
+        """The sizes are arguments. TMA is slow to fill rows that do not exist, so a lone tile loads fewer."""
+        rows = 8 if problem.stored_rows <= 8 else min(config.block_m, cdiv(problem.stored_rows, 16) * 16)
+        return replace(problem, m=rows, n=2, k=1, groups=problem.groups and Groups((rows,)))
+
+    def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
+        (a_data, a_scale), (b_data, b_scale) = data_and_scale(a), data_and_scale(b)
+        routing = [a.starts, a.rows] if isinstance(a, Grouped) else []
+        scales: tuple[Any, Any] = (None, None)
+        if a_scale is not None and b_scale is not None:
+            b_scale = b_scale.mT.reshape(-1, *b_scale.mT.shape[-2:])  # [groups, N blocks, K blocks]
+            pitch = len(a_scale)
+            if self.problem.recipe.b_scaling == "block":
+                pitch = cdiv(pitch, self.config.block_m) * self.config.block_m
+                b_scale = b_scale[:, self._scale_columns().to(b_scale.device)].flatten(0, 1).T[None]
+            scales = _dense(scales_by_step(a_scale, pitch)[None]), _dense(b_scale)
+        return (a_data, scales[0], routing), (b_data.mT.flatten(0, -2), scales[1], self.bias(b))
+
+    def __call__(self, a: Any, b: Any, out: torch.Tensor) -> None:
+        (a_data, a_scale, routing), (b_data, b_scale, bias) = a, b
+        scales = self._no_scales if a_scale is None else (a_scale, b_scale)
+        routing = routing or self._no_groups
+        self._kernel(a_data, b_data, *scales, out, *routing, *self.last_arguments(bias), *self._sizes)
+
+    def _scale_columns(self) -> torch.Tensor:
+        """For each slot of each tile, the block of B whose scale it holds."""
+        problem, config = self.problem, self.config
+        n, width = problem.out_columns, config.out_width(problem)
+        slots = config.scale_span(problem) * torch.arange(config.scale_slots(problem))
+        columns = torch.arange(0, n, width)[:, None] + slots // width * n + slots % width
+        return columns.flatten().clamp(max=problem.n - 1) // SCALE_BLOCK
+
+
+def _dense(tensor: torch.Tensor) -> torch.Tensor:
+    """With the strides that TileLang expects, on dimensions of size 1 too."""
+    return tensor.flatten().view(tensor.shape)

@@ -1,8 +1,0 @@
-"""The tiled kernel takes only the common arguments."""
-
-from gemmbench_tilelang.kernels.tiled.kernel import tiled
-from gemmbench_tilelang.launch import TileLangLauncher
-
-
-class Launcher(TileLangLauncher):
-    program = staticmethod(tiled)

@@ -1,5 +1,0 @@
-"""cuBLAS, hipBLASLt and cuSPARSELt, through torch's best call for each problem."""
-
-from gemmbench_torch.provider import TorchProvider
-
-__all__ = ["TorchProvider"]

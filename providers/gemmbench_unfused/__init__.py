@@ -1,5 +1,0 @@
-"""What the adapters share: the kernels that run before and after a GEMM, for what it does not fuse."""
-
-from gemmbench_unfused.provider import UnfusedProvider, gemm_of, unfused_violation
-
-__all__ = ["UnfusedProvider", "gemm_of", "unfused_violation"]
