@@ -134,7 +134,8 @@ def test_a_provider_keeps_its_colour_whoever_else_runs(tmp_path):
 def test_reading_results_and_listing_cases_import_no_torch(tmp_path):
     store_run(tmp_path, RESULTS)
     code = (
-        "import sys, gemmbench, gemmbench.cli, gemmbench.render.plots.figures, gemmbench.render.text.terminal;"
+        "import sys, gemmbench, gemmbench.cli, gemmbench.render.plots.figures;"
+        "import gemmbench.render.text.terminal;"
         "gemmbench.compare(sys.argv[1]); gemmbench.cases('decode'); sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-P", "-c", code, tmp_path]).returncode == 0
