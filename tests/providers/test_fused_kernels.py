@@ -39,8 +39,8 @@ def test_every_problem_of_the_shipped_suites_is_taken_with_its_epilogue(provider
     for case in load_suite(["quant", "fused"]).cases:
         problem, best = case.problem, provider().candidates(case.problem, H100)[0]
         assert provider().unsupported(problem, H100) is None, case
-        assert best.invalid(best.own_part(problem), H100) is None, case
-        if best.own_part(problem) != replace(problem, quantize=False):
+        assert best.invalid(best.fused_problem(problem), H100) is None, case
+        if best.fused_problem(problem) != replace(problem, quantize=False):
             unfused.add((best.kernel, problem.dtype, problem.activation))
     assert unfused == ({("decode", "fp8_block", "swiglu")} if provider is TritonProvider else set())
 

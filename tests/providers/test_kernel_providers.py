@@ -8,6 +8,7 @@ import pytest
 
 from devices import H100, MI300X
 from gemmbench import InputError, Problem
+from gemmbench.core.provider import format_config, parse_config
 from gemmbench_providers.tilelang import TileLangProvider
 from gemmbench_providers.triton import TritonProvider
 
@@ -39,27 +40,12 @@ for provider in TritonProvider(), TileLangProvider():
 
 
 @pytest.mark.parametrize(
-    ("provider", "kernel", "keys"),
-    [
-        (TritonProvider(), "tiled", "num_warps num_stages split_k group_m"),
-        (TritonProvider(), "decode", "num_warps num_stages split_k swap tma"),
-        (TritonProvider(), "persistent", "num_warps num_stages ctas_per_sm group_m"),
-        (TritonProvider(), "specialized", "num_stages group_m tail_pieces out_stages"),
-        (TileLangProvider(), "tiled", "threads num_stages specialize group_m"),
-        (TileLangProvider(), "decode", "threads num_stages specialize split_k"),
-        (TileLangProvider(), "sparse", "threads num_stages specialize group_m operands"),
-        (TileLangProvider(), "persistent", "threads num_stages group_m multicast out_stages split_k"),
-    ],
+    ("provider", "device"), [(TritonProvider(), H100), (TritonProvider(), MI300X), (TileLangProvider(), H100)]
 )
-def test_a_config_has_its_kernels_keys_in_the_order_of_stored_runs(provider, kernel, keys):
-    config = provider.pin(Problem(256, 256, 256), H100, {"kernel": kernel})
-    assert " ".join(config) == f"kernel block_m block_n block_k {keys}"
-    assert provider.parse(config).as_config(H100) == config
-
-
-def test_amds_options_come_last():
-    config = TritonProvider().configs(Problem(256, 256, 256), MI300X)[0]
-    assert list(config)[-4:] == ["group_m", "matrix_instr_nonkdim", "kpack", "waves_per_eu"]
+@pytest.mark.parametrize("problem", [Problem(8, 512, 512), Problem(2048, 2048, 256, "bf16_int4")], ids=str)
+def test_every_config_comes_back_from_a_results_table_as_a_pin(provider, device, problem):
+    for config in provider.configs(problem, device):
+        assert provider.pin(problem, device, parse_config(format_config(config))) == config
 
 
 @each_provider

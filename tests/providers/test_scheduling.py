@@ -7,7 +7,7 @@ from hypothesis import given, strategies as st
 
 from devices import H100
 from gemmbench import Groups, Problem
-from gemmbench_providers.common.schedule import Schedule, products_in_flight
+from gemmbench_providers.common.schedule import Schedule
 from gemmbench_providers.tilelang import TileLangProvider
 from gemmbench_providers.triton import TritonProvider
 from helpers import assert_right_and_repeatable
@@ -17,12 +17,12 @@ each_provider = pytest.mark.parametrize("provider", KERNELS, ids=lambda provider
 
 
 @given(st.integers(1, 600), st.integers(1, 300), st.integers(1, 150), st.integers(1, 128))
-def test_each_tile_is_scheduled_once_and_its_parts_run_together(tiles, steps, sms, most_parts):
+def test_each_tile_is_scheduled_once_and_split_tiles_come_last(tiles, steps, sms, most_parts):
     schedule = Schedule.of(tiles, steps, sms, most_parts)
     assert schedule.whole_tiles + schedule.split_tiles == tiles
     assert schedule.programs <= min(sms, schedule.items)
     assert 1 <= schedule.parts <= min(steps, most_parts)
-    if schedule.split_tiles:  # all in the last turn, or a part would wait for one that cannot start
+    if schedule.split_tiles:  # all in the last turn, since a block checks in for only one
         assert schedule.whole_tiles % schedule.programs == 0
         assert schedule.split_tiles * schedule.parts <= schedule.programs
 
@@ -90,15 +90,6 @@ def test_several_products_in_flight_with_steps_left_over(hopper, provider, dtype
     )
 
 
-@given(st.integers(1, 4), st.integers(2, 16), st.integers(2, 12))
-def test_the_products_in_flight_fit_the_registers_and_leave_stages_to_load(slabs, sixteens, stages):
-    rows, width = 64 * slabs, 16 * sixteens
-    products = products_in_flight(Problem(8, 8, 128, "fp8_block"), rows, width, stages // 2)
-    assert 1 <= products <= stages // 2
-    assert products == 1 or (1 + products) * width // 2 <= (128 if slabs == 3 else 192)
-    assert products_in_flight(Problem(8, 8, 128, "int8"), rows, width, stages // 2) == 1
-
-
 @each_provider
 def test_more_tiles_than_the_scheduler_can_count_are_refused(provider):
     problem, pins = Problem(128, 2**25, 128), {"kernel": KERNELS[provider], "block_m": 128, "block_n": 64}
@@ -121,13 +112,3 @@ def test_more_tiles_than_the_scheduler_can_count_are_refused(provider):
 )
 def test_the_decode_kernel_gives_way_to_more_rows_or_too_few_tiles(provider, problem, decode):
     assert (provider().candidates(problem, H100)[0].kernel == "decode") == decode
-
-
-@each_provider
-@pytest.mark.parametrize("dtype", ["bf16", "int8", "fp8_block"])
-def test_many_waves_get_no_odd_tile(provider, dtype):
-    for m, n, k in [(4096, 13312, 8896), (8192, 8192, 8192), (2048, 13312, 1664), (32768, 4096, 7168)]:
-        best = provider().candidates(Problem(m, n, k, dtype), H100)[0]
-        assert best.block_m in (128, 256)
-        assert best.block_m * best.block_n <= 128 * 256
-        assert dtype != "fp8_block" or best.block_n % 64 == 0

@@ -23,7 +23,7 @@ def halves(problem: Problem) -> int:
 
 
 def with_epilogue(problem: Problem) -> Problem:
-    """The `own_part` of a warp-specialised kernel. With swiglu, the values must start on a block scale."""
+    """What a warp-specialised kernel fuses. With swiglu, the values must start on a block scale."""
     cuts_a_scale = problem.recipe.b_scaling == "block" and problem.out_columns % SCALE_BLOCK
     if problem.misaligned() or (halves(problem) > 1 and cuts_a_scale):
         return gemm_of(problem)
@@ -31,7 +31,7 @@ def with_epilogue(problem: Problem) -> Problem:
 
 
 def with_decode_epilogue(problem: Problem) -> Problem:
-    """The `own_part` of a decode kernel, whose tile has one block scale for each step."""
+    """What a decode kernel fuses. Its tile has one block scale for each step."""
     scattered = problem.recipe.b_scaling == "block" or problem.layout != "nt"
     return gemm_of(problem) if halves(problem) > 1 and scattered else replace(problem, quantize=False)
 
@@ -57,7 +57,7 @@ class KernelConfig(ABC):
         return 1
 
     @classmethod
-    def own_part(cls, problem: Problem) -> Problem:
+    def fused_problem(cls, problem: Problem) -> Problem:
         """What the kernel itself does of `problem`, by default the product. The other methods get only that.
 
         Separate launches quantise A before it, and apply what is left of the epilogue after it.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gemmbench import GROUP_ALIGNMENT, Device, Problem, cdiv
 from gemmbench_providers.common.elements import CACHE_LINE_BITS, promotes
-from gemmbench_providers.common.schedule import MOST_PARTS, SLAB, Schedule, products_in_flight
+from gemmbench_providers.common.schedule import MMA_M, MOST_PARTS, Schedule, products_in_flight
 
 TUNED_TILINGS = 12
 """How many of the model's best the tuner tries."""
@@ -27,16 +27,16 @@ _TILE_ELEMENTS = 128 * 128  # the size to which the times of the epilogue and th
 
 class Tile(NamedTuple):
     rows: int
-    strips: tuple[int, ...]
+    n_subs: tuple[int, ...]
     """The width of each wgmma across the tile."""
     direct_stores: bool = False
-    """Whether a strip is too narrow to leave by TMA."""
+    """Whether a subtile is too narrow to leave by TMA."""
     clusters: bool = False
     """Whether its parts can be summed in a cluster's shared memory, and not only in L2."""
 
     @property
     def width(self) -> int:
-        return sum(self.strips)
+        return sum(self.n_subs)
 
 
 def ranked(problem: Problem, device: Device, tiles: Iterable[Tile]) -> list[tuple[Tile, int]]:
@@ -44,7 +44,7 @@ def ranked(problem: Problem, device: Device, tiles: Iterable[Tile]) -> list[tupl
     options = [
         (tile, parts)
         for tile in tiles
-        if tile.rows - SLAB < problem.m
+        if tile.rows - MMA_M < problem.m
         and _leaves_registers(problem, tile)
         and (_suits_groups(problem, tile) if problem.groups else _suits_waves(problem, device, tile))
         for parts in _splits(problem, device, tile)
@@ -74,11 +74,11 @@ def _suits_groups(problem: Problem, tile: Tile) -> bool:
 
 def _suits_waves(problem: Problem, device: Device, tile: Tile) -> bool:
     """Odd tiles serve to fill one or two waves. Over more, they are some 5% slower than the model says."""
-    small = problem.m * problem.n < 3 * device.sm_count * _TILE_ELEMENTS or problem.m <= 3 * SLAB
+    small = problem.m * problem.n < 3 * device.sm_count * _TILE_ELEMENTS or problem.m <= 3 * MMA_M
     if small or 1.8 <= _tiles(problem, tile) / device.sm_count <= 2:
         return True
     cuts_scales = problem.recipe.b_scaling == "block" and tile.width % 64
-    return tile.rows != 3 * SLAB and tile.rows * tile.width <= 2 * _TILE_ELEMENTS and not cuts_scales
+    return tile.rows != 3 * MMA_M and tile.rows * tile.width <= 2 * _TILE_ELEMENTS and not cuts_scales
 
 
 def _tiles(problem: Problem, tile: Tile) -> int:
@@ -108,11 +108,11 @@ def overlapped(*times: float) -> float:
 
 def _step_us(problem: Problem, tile: Tile, rows: int, busy_share: float) -> float:
     """128 bytes of K, for a tile that has `rows` real rows."""
-    slabs, width = cdiv(rows, SLAB), tile.width
-    tensor_cores = 2 * slabs * width
-    # Each wgmma reads its slab of A and its strip of B, and TMA writes the stage. Scales add to both.
-    lines = slabs * (SLAB * len(tile.strips) + width) + rows + width
-    shared_memory = 0.77 * lines + 65 * slabs * promotes(problem)
+    m_subs, width = cdiv(rows, MMA_M), tile.width
+    tensor_cores = 2 * m_subs * width
+    # Each wgmma reads its subtiles of A and B, and TMA writes the stage. Scales add to both.
+    lines = m_subs * (MMA_M * len(tile.n_subs) + width) + rows + width
+    shared_memory = 0.77 * lines + 65 * m_subs * promotes(problem)
     # With scales, a warpgroup waits for the products that it has queued before it starts more.
     own_warpgroup = 2 * width + 268 * promotes(problem) / products_in_flight(problem, tile.rows, width)
     l2 = 1.72 * (rows + width) * busy_share
@@ -120,7 +120,7 @@ def _step_us(problem: Problem, tile: Tile, rows: int, busy_share: float) -> floa
 
 
 def _store_us(tile: Tile, rows: int) -> float:
-    return rows * tile.width / _TILE_ELEMENTS + 0.32 * tile.direct_stores * cdiv(rows, SLAB)
+    return rows * tile.width / _TILE_ELEMENTS + 0.32 * tile.direct_stores * cdiv(rows, MMA_M)
 
 
 def memory_us(size: float, device: Device) -> float:
@@ -147,7 +147,7 @@ def _dense_us(problem: Problem, device: Device, tile: Tile, parts: int) -> float
         step *= 0.75 + 21 * (1 / tile.rows + 1 / tile.width)
     work = busiest * step + earlier_tiles * store
     # Cold weights that several SMs ask for arrive more slowly than those with one reader.
-    sharing = 1 if problem.m <= tile.rows else 1.15 if tile.rows == SLAB else 1.09
+    sharing = 1 if problem.m <= tile.rows else 1.15 if tile.rows == MMA_M else 1.09
     memory = memory_us(sharing * problem.input_bytes + problem.output_bytes, device)
     return _LAUNCH_US + overlapped(work, memory) + last
 

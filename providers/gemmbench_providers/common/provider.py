@@ -39,14 +39,14 @@ class KernelProvider(UnfusedProvider):
 
     def _by_preference(self, problem: Problem, device: Device) -> list[type[KernelConfig]]:
         def rank(kernel: type[KernelConfig]) -> int:
-            part = kernel.own_part(problem)
+            part = kernel.fused_problem(problem)
             return 2 if not kernel.suits(part, device) else 0 if kernel.leads(part, device) else 1
 
         return sorted(reversed(self.kernels), key=rank)
 
     def candidates(self, problem: Problem, device: Device) -> list[KernelConfig]:
         """The suitable kernels' best guesses, then their tuning candidates; one guess if none is valid."""
-        part = {kernel: kernel.own_part(problem) for kernel in self._by_preference(problem, device)}
+        part = {kernel: kernel.fused_problem(problem) for kernel in self._by_preference(problem, device)}
         suitable = [kernel for kernel in part if kernel.suits(part[kernel], device)]
         guesses = [kernel.best_guess(part[kernel], device) for kernel in suitable]
         others = [other for guess in guesses for other in guess.tuning_candidates(part[type(guess)], device)]
@@ -62,7 +62,7 @@ class KernelProvider(UnfusedProvider):
         having = [kernel for kernel in kernels if pins.keys() - {"kernel"} <= _keys(kernel)] or kernels[:1]
         configs = []
         for kernel in having:
-            part = kernel.own_part(problem)
+            part = kernel.fused_problem(problem)
             configs.append(kernel.best_guess(part, device).pinned(pins, part, device))
             if not self.parse(configs[-1]).invalid(part, device):
                 return configs[-1]
@@ -70,12 +70,12 @@ class KernelProvider(UnfusedProvider):
 
     def setup(self, problem: Problem, device: Device, config: Config) -> None:
         parsed = self.parse(config)
-        part = parsed.own_part(problem)
+        part = parsed.fused_problem(problem)
         if reason := parsed.invalid(part, device):
             raise Unsupported(reason)
         self.launcher = launcher_of(parsed)(part, device, parsed)
         self.scale_alignment = parsed.scale_alignment
-        self.surround(problem, part, device)
+        self.setup_prologue_epilogue(problem, part, device)
 
     def pack_gemm(self, a: Any, b: Any) -> tuple[Any, Any]:
         return self.launcher.pack(a, b)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from gemmbench import Problem, cdiv
 from gemmbench_providers.common.elements import promotes
 
-SLAB = 64
+MMA_M = 64
 """The rows of one wgmma."""
-HEIGHTS = (SLAB, 2 * SLAB, 3 * SLAB, 4 * SLAB)
+HEIGHTS = (MMA_M, 2 * MMA_M, 3 * MMA_M, 4 * MMA_M)
 MOST_PARTS = 128
 MOST_STAGES = 12
 MOST_PRODUCTS = 4
@@ -88,9 +88,9 @@ def deepest_pipeline(fits: Callable[[int, int], bool]) -> tuple[int, int]:
 
 def products_in_flight(problem: Problem, rows: int, width: int, most: int = MOST_PRODUCTS) -> int:
     """How many steps' products a warpgroup queues before it adds the first, as far as its registers go."""
-    if not promotes(problem) or rows > 3 * SLAB:
+    if not promotes(problem) or rows > 3 * MMA_M:
         return 1
-    accumulators = (128 if rows == 3 * SLAB else 192) // (width // 2)
+    accumulators = (128 if rows == 3 * MMA_M else 192) // (width // 2)
     return max(1, min(most, MOST_PRODUCTS, accumulators - 1))
 
 
@@ -106,7 +106,7 @@ def tile_rows(problem: Problem, block_m: int) -> int:
 
 
 def misaligned_groups(problem: Problem) -> str | None:
-    """Slabs are stored whole, so they must not reach into the next group."""
+    """A wgmma's 64 rows are stored whole, so they must not reach into the next group."""
     if problem.groups and problem.groups.kind == "packed":
         return "packed groups can start within a tile, which only the tiled kernel allows"
     return None

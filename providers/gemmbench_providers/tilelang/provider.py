@@ -32,7 +32,7 @@ class TileLangProvider(KernelProvider):
             return "TileLang's T.gemm runs fp32 operands as tf32"
         if problem.recipe.b_format.bits < 8 or (problem.groups and narrow_weights(problem)):
             return DequantConfig.best_guess(problem, device).invalid(problem, device)
-        part = SpecializedConfig.own_part(problem)
+        part = SpecializedConfig.fused_problem(problem)
         if problem.groups and (reason := SpecializedConfig.best_guess(part, device).invalid(part, device)):
             return f"groups run only on the persistent kernel, and {reason}"
         if is_fp8(problem.recipe.b) and not device.has_fp8:

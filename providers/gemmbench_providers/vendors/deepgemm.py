@@ -111,7 +111,7 @@ class DeepGemmProvider(UnfusedProvider):
     def setup(self, problem: Problem, device: Device, config: Config) -> None:
         import deep_gemm
 
-        self.surround(problem, gemm_of(problem), device)
+        self.setup_prologue_epilogue(problem, gemm_of(problem), device)
         self._problem, self._device = problem, device
         fp8, groups = problem.recipe.scaled, problem.groups
         self._masked = bool(groups and groups.kind == "masked")

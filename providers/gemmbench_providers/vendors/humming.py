@@ -72,7 +72,7 @@ class HummingProvider(UnfusedProvider):
         weights, groups = problem.recipe.b_format, problem.groups
         self._masked = bool(groups and groups.kind == "masked")
         problem = problem if self._masked else self.unpad(problem, device)
-        self.surround(problem, gemm_of(problem, bias=True), device)
+        self.setup_prologue_epilogue(problem, gemm_of(problem, bias=True), device)
         schema = HummingWeightSchema(
             b_dtype=_TYPES[weights.element],
             bs_dtype=_TYPES[str(weights.scale)],

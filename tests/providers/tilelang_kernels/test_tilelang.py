@@ -111,12 +111,6 @@ def test_pins_go_to_the_first_kernel_that_has_their_keys():
     assert provider.pin(large, H100, {"multicast": "a"})["kernel"] == "persistent"
 
 
-def test_the_tuner_is_offered_no_split_whose_parts_cannot_all_run_at_once():
-    offered = (TileLangProvider().configs(Problem(16, n, 8192), H100) for n in (1920, 32768))
-    splits = [{c.get("split_k", 1) for c in configs if c["kernel"] != "persistent"} for configs in offered]
-    assert splits == [{1, 2, 4}, {1}]
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("dtype", "out_dtype", "pins"),

@@ -128,9 +128,9 @@ def test_the_persistent_kernel_in_every_layout(triton_device, layout):
 )
 def test_the_heuristics_have_a_valid_config_for_anything(m, n, k, dtype, layout, device):
     problem = Problem(m, n, k, dtype, layout=layout)
-    guesses = [kernel.best_guess(kernel.own_part(problem), device) for kernel in TritonProvider.kernels]
+    guesses = [kernel.best_guess(kernel.fused_problem(problem), device) for kernel in TritonProvider.kernels]
     general = guesses[0]  # which nothing has filtered
-    assert general.invalid(general.own_part(problem), device) is None
+    assert general.invalid(general.fused_problem(problem), device) is None
     best = TritonProvider().candidates(problem, device)[0]
     assert best in guesses
     assert best.stage_bytes(problem) * (best.num_stages - (device.vendor == "amd")) <= device.shared_memory

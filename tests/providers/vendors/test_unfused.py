@@ -52,7 +52,7 @@ class Library(UnfusedProvider):
         if problem.groups and problem.groups.kind == "contiguous":
             problem = self.unpad(problem, device)
         self.gemm = gemm_of(problem)
-        self.surround(problem, self.gemm, device)
+        self.setup_prologue_epilogue(problem, self.gemm, device)
 
     def pack_gemm(self, a, b):
         return a, b

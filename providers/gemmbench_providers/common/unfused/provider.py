@@ -103,7 +103,7 @@ class _Scratch:
 
 
 class UnfusedProvider(Provider):
-    """Its `setup` calls `surround`, and it has `pack_gemm` and `run_gemm` in place of `pack` and `run`.
+    """It has `pack_gemm` and `run_gemm` in place of `pack` and `run`, and calls `setup_prologue_epilogue`.
 
     The quantised A and the product have one buffer each on a stream, as a caching allocator would give them.
     """
@@ -130,7 +130,7 @@ class UnfusedProvider(Provider):
         self._unpadded, self.returns_output = Unpadded(problem, device), True
         return self._unpadded.problem
 
-    def surround(self, problem: Problem, gemm: Problem, device: Device, rows: int = 0) -> None:
+    def setup_prologue_epilogue(self, problem: Problem, gemm: Problem, device: Device, rows: int = 0) -> None:
         """Prepare for what `problem` has beyond the library's `gemm`, which may read more `rows` of A."""
         self._scales_sums, self._adds_bias = gemm.dtype != problem.dtype, problem.bias and not gemm.bias
         self._quantizes = problem.quantize

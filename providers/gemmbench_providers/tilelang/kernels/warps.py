@@ -26,6 +26,6 @@ def _among(first: int, count: int) -> Any:
 
 @T.macro
 def wait_for_inputs(row: Any, column: Any, first: Any, last: Any) -> None:
-    """The condition always holds. It keeps the divisions ahead of the wait, under the kernel before."""
+    """The condition always holds. It keeps the divisions ahead of the wait for the previous kernel."""
     if row | column | first | last >= 0:
         T.pdl_sync()

@@ -114,7 +114,7 @@ class CublasLtProvider(UnfusedProvider):
         self._problem, self._rows = _gemm(problem, config), launched_rows(problem)
         self._matmul, search = _search(self._problem, device)
         self._algo = self._matmul.algo(search.pinned(_algorithm_keys(config))).ctypes.data
-        self.surround(problem, self._problem, device, self._rows)
+        self.setup_prologue_epilogue(problem, self._problem, device, self._rows)
         self.returns_output = self._rows != problem.m
 
     def pack_gemm(self, a: Any, b: Any) -> tuple[Any, Any]:

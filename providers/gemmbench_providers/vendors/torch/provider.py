@@ -54,7 +54,7 @@ class TorchProvider(UnfusedProvider):
     def setup(self, problem: Problem, device: Device, config: Config) -> None:
         problem, fused = self.unpad(problem, device), bool(config.get("fused"))
         gemm = gemm_of(problem, bias=fused, activation=fused)
-        self.surround(problem, gemm, device)
+        self.setup_prologue_epilogue(problem, gemm, device)
         self._call = call_for(gemm, device)
         self._call.setup(config)
         self.returns_output = self._call.returns_output

@@ -18,7 +18,7 @@ class DecodeConfig(PipelinedConfig):
     split_k: int = 1
 
     @classmethod
-    def own_part(cls, problem: Problem) -> Problem:
+    def fused_problem(cls, problem: Problem) -> Problem:
         return with_decode_epilogue(problem)
 
     def invalid(self, problem: Problem, device: Device) -> str | None:

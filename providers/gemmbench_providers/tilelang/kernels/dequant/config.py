@@ -10,8 +10,8 @@ from gemmbench_providers.common.cost import TUNED_TILINGS, expected_tile_rows, m
 from gemmbench_providers.common.elements import is_fp8
 from gemmbench_providers.common.schedule import (
     LARGEST_CLUSTER,
+    MMA_M,
     MOST_STAGES,
-    SLAB,
     clusters_at_once,
     tile_rows,
     too_many_tiles,
@@ -35,7 +35,7 @@ class DequantConfig(TileLangConfig):
     """The blocks of a cluster, which share a tile's K."""
 
     @classmethod
-    def own_part(cls, problem: Problem) -> Problem:
+    def fused_problem(cls, problem: Problem) -> Problem:
         return problem
 
     def tiles(self, problem: Problem) -> int:
@@ -95,7 +95,7 @@ class DequantConfig(TileLangConfig):
 
     @classmethod
     def heuristic(cls, problem: Problem, device: Device) -> Self:
-        return next(iter(cls.by_cost(problem, device)), cls(16, SLAB, RUN))
+        return next(iter(cls.by_cost(problem, device)), cls(16, MMA_M, RUN))
 
     @classmethod
     def by_cost(cls, problem: Problem, device: Device) -> list[Self]:
@@ -103,7 +103,7 @@ class DequantConfig(TileLangConfig):
         tallest = next((rows for rows in _HEIGHTS if rows >= problem.m), _HEIGHTS[-1])
         options = (
             cls(rows, width, RUN * (1 + (rows <= 32)), 2 * width, split_k=parts)
-            for rows, width, parts in itertools.product(_HEIGHTS, range(SLAB, 257, SLAB), _PARTS)
+            for rows, width, parts in itertools.product(_HEIGHTS, range(MMA_M, 257, MMA_M), _PARTS)
             if rows <= tallest
         )
         valid = (config for config in options if not config.invalid(problem, device))
@@ -118,7 +118,7 @@ class DequantConfig(TileLangConfig):
     def _estimate_us(self, problem: Problem, device: Device) -> float:
         """A fit to some 300 timings of int4 on an H200, over 8 weight shapes. It is good to about 6%."""
         blocks, rows = self._blocks_on_an_sm(problem, device), self.block_m
-        warpgroups, wgmmas = blocks * self.block_n // SLAB, 0.0021 * (rows + 16)
+        warpgroups, wgmmas = blocks * self.block_n // MMA_M, 0.0021 * (rows + 16)
         unpacking = 0.143 if rows <= 16 else 0.213
         run = overlapped(warpgroups * wgmmas, warpgroups * unpacking, 0.115 + wgmmas, 0.0026 * blocks * rows)
         runs = cdiv(problem.k, self.block_k * self.split_k) * self.block_k // RUN

@@ -67,7 +67,7 @@ class _Block:
         self.received = T.alloc_barrier([1]) if config.split_k > 1 else None
 
     def item(self, turn: Any, cursor: Any) -> _Item:
-        """What this block takes in a turn, once the kernel before has ended."""
+        """What this block takes in a turn, once the previous kernel has ended."""
         config, args, group = self.config, self.args, 0
         top, rows, index = 0, args.out.shape[0], self.index + turn * args.blocks
         tile, part = T.truncdiv(index, config.split_k), T.truncmod(index, config.split_k)

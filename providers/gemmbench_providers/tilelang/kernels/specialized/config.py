@@ -13,9 +13,9 @@ from gemmbench_providers.common.elements import promotes
 from gemmbench_providers.common.schedule import (
     BAND_ROWS,
     HEIGHTS,
+    MMA_M,
     MOST_PARTS,
     MOST_STAGES,
-    SLAB,
     Schedule,
     deepest_pipeline,
     misaligned_groups,
@@ -31,8 +31,8 @@ _PAIRS = {"none": (1, 1), "a": (1, 2), "b": (2, 1)}
 
 
 def _threads(rows: int) -> int:
-    """A warpgroup for each slab, or for two of them."""
-    return rows if rows > 3 * SLAB else 2 * rows
+    """A warpgroup for each 64 rows, or for twice as many."""
+    return rows if rows > 3 * MMA_M else 2 * rows
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class SpecializedConfig(TileLangConfig):
         return _PAIRS[self.multicast]
 
     @classmethod
-    def own_part(cls, problem: Problem) -> Problem:
+    def fused_problem(cls, problem: Problem) -> Problem:
         return with_epilogue(problem)
 
     def out_width(self, problem: Problem) -> int:
@@ -108,7 +108,7 @@ class SpecializedConfig(TileLangConfig):
         return promotes(problem) and self.block_m * self.block_n > 128 * 128 and steps >= 8
 
     def queued_products(self, problem: Problem) -> int:
-        """Half the stages are left to the loads. A warpgroup with several slabs takes them in turn."""
+        """Half the stages are left to the loads. A warpgroup with several m_subs takes them in turn."""
         most = self.num_stages // 2 if self.block_m == self.threads // 2 else 1
         return products_in_flight(problem, self.block_m, self.block_n, most)
 
@@ -145,8 +145,8 @@ class SpecializedConfig(TileLangConfig):
         multiple, narrowest = 16 * halves(problem), 512 // ELEMENTS[problem.out_dtype].bits * halves(problem)
         if self.block_n % multiple or not narrowest <= self.block_n <= 256:
             return f"block_n must be a multiple of {multiple} from {narrowest} to 256"
-        slabs = self.block_m // (self.threads // 2) + promotes(problem)
-        if slabs * self.block_n // 2 > _MOST_ACCUMULATORS[self.threads] or (
+        m_subs = self.block_m // (self.threads // 2) + promotes(problem)
+        if m_subs * self.block_n // 2 > _MOST_ACCUMULATORS[self.threads] or (
             self.threads == 384 and self.block_n > 192
         ):
             return "the tile's accumulators do not fit in the registers"
@@ -175,7 +175,7 @@ class SpecializedConfig(TileLangConfig):
 
     @classmethod
     def heuristic(cls, problem: Problem, device: Device) -> Self:
-        best = next(cls.by_cost(problem, device), cls(SLAB, SLAB, line_of_k(problem)))
+        best = next(cls.by_cost(problem, device), cls(MMA_M, MMA_M, line_of_k(problem)))
         # Multicast ties two SMs to one pace, which only the power saved in a long run makes up for.
         paired = replace(best, multicast="a" if best.block_m > best.block_n else "b", split_k=1)
         waves = [cdiv(config.tiles(problem), device.sm_count) for config in (best, paired)]

@@ -4,7 +4,7 @@ from typing import Any
 
 import tilelang.language as T
 
-from gemmbench_providers.common.schedule import SLAB, SplitKMode
+from gemmbench_providers.common.schedule import MMA_M, SplitKMode
 from gemmbench_providers.tilelang.kernels.parts import each, kept, store_vector
 from gemmbench_providers.tilelang.kernels.scheduler import arrive, check_in, quotient
 from gemmbench_providers.tilelang.kernels.specialized.roles import Block, Consumer, Item
@@ -76,14 +76,14 @@ def write(consumer: Consumer, item: Item) -> None:
 
 @T.macro
 def _store(consumer: Consumer, item: Item, chunk: int) -> None:
-    block, stages, (slab, left) = consumer.block, len(consumer.staged), consumer.chunks[chunk]
-    row, column = item.row + consumer.tops[slab], item.tile_n * block.width + left
+    block, stages, (m_sub, left) = consumer.block, len(consumer.staged), consumer.chunks[chunk]
+    row, column = item.row + consumer.tops[m_sub], item.tile_n * block.width + left
     staged, mine = consumer.staged[chunk % stages], consumer.thread // 32 * 16
-    acc, layout = consumer.accs[slab], _accumulator_layout(consumer.chunk.shape)
+    acc, layout = consumer.accs[m_sub], _accumulator_layout(consumer.chunk.shape)
     if block.halves > 1:  # a loop can read a fragment at only one place
-        for i, j in T.Parallel(SLAB, consumer.width, loop_layout=layout):
+        for i, j in T.Parallel(MMA_M, consumer.width, loop_layout=layout):
             consumer.gates[i, j] = acc[i, left + j]
-    for i, j in T.Parallel(SLAB, consumer.width, loop_layout=layout):
+    for i, j in T.Parallel(MMA_M, consumer.width, loop_layout=layout):
         value = acc[i, (block.halves - 1) * block.width + left + j]
         sums = [consumer.gates[i, j], value] if block.halves > 1 else [value]
         consumer.chunk[i, j] = block.finished(sums, item, row + i, column + j)
@@ -103,49 +103,49 @@ def _store(consumer: Consumer, item: Item, chunk: int) -> None:
 @T.macro
 def _sum_in_cluster(consumer: Consumer, item: Item) -> None:
     """The parts take the warps' rows in turn. Each adds the others' sums to its own, in a fixed order."""
-    block, parts, slabs = consumer.block, consumer.block.config.cluster_parts, len(consumer.accs)
-    warp, words = block.warp, 16 * slabs * block.config.block_n
+    block, parts, m_subs = consumer.block, consumer.block.config.cluster_parts, len(consumer.accs)
+    warp, words = block.warp, 16 * m_subs * block.config.block_n
     T.assume(0 <= warp < block.received.shape[0])
     inbox = warp // parts * (parts - 1) * words + block.thread % 32 * 4
     T.cluster_arrive_relaxed()  # no block reads its stages any more
     T.cluster_wait()
     if item.row + consumer.tops[0] + consumer.warp * 16 < item.end:
         if warp % parts != item.part:
-            each(_send, slabs, consumer, inbox + (item.part + parts - 1 - warp % parts) % parts * words)
+            each(_send, m_subs, consumer, inbox + (item.part + parts - 1 - warp % parts) % parts * words)
         else:
             if block.thread % 32 == 0:
                 T.mbarrier_arrive_expect_tx(block.received[warp], 4 * (parts - 1) * words)
             T.mbarrier_wait_parity(block.received[warp], 0)
             for other in T.serial(parts - 1):
-                each(_add_received, slabs, consumer, inbox + other * words)
+                each(_add_received, m_subs, consumer, inbox + other * words)
             each(_store, len(consumer.chunks), consumer, item)
 
 
-def _slot(block: Block, first: Any, slab: int, four: Any) -> Any:
-    word = first + 16 * slab * block.config.block_n + 128 * four
+def _slot(block: Block, first: Any, m_sub: int, four: Any) -> Any:
+    word = first + 16 * m_sub * block.config.block_n + 128 * four
     return T.handle_add_byte_offset(block.inbox.data, 4 * word)
 
 
 @T.macro
-def _send(consumer: Consumer, first: Any, slab: int) -> None:
-    block, acc, warp = consumer.block, consumer.accs[slab].data, consumer.block.thread // 32
+def _send(consumer: Consumer, first: Any, m_sub: int) -> None:
+    block, acc, warp = consumer.block, consumer.accs[m_sub].data, consumer.block.thread // 32
     owner, barrier = warp % block.config.cluster_parts, T.address_of(block.received[warp])
     for four in T.unroll(block.config.block_n // 8):
         sums = [T.call_extern("float32", "bits_of", acc, 4 * four + v) for v in range(4)]
-        T.call_extern("handle", "send", owner, _slot(block, first, slab, four), barrier, *sums)
+        T.call_extern("handle", "send", owner, _slot(block, first, m_sub, four), barrier, *sums)
 
 
 @T.macro
-def _add_received(consumer: Consumer, first: Any, slab: int) -> None:
-    block, acc = consumer.block, consumer.accs[slab].data
+def _add_received(consumer: Consumer, first: Any, m_sub: int) -> None:
+    block, acc = consumer.block, consumer.accs[m_sub].data
     for four in T.unroll(block.config.block_n // 8):
-        T.call_extern("handle", "add_four", acc, 4 * four, _slot(block, first, slab, four))
+        T.call_extern("handle", "add_four", acc, 4 * four, _slot(block, first, m_sub, four))
 
 
 @T.macro
-def _store_partial(consumer: Consumer, item: Item, slab: int) -> None:
+def _store_partial(consumer: Consumer, item: Item, m_sub: int) -> None:
     """A warp's part is [columns / 16, rows, 16], which suits both its writer and its readers."""
-    block, top, acc = consumer.block, consumer.tops[slab], consumer.accs[slab]
+    block, top, acc = consumer.block, consumer.tops[m_sub], consumer.accs[m_sub]
     index = block.index
     T.assume(0 <= index < block.args.partials.shape[0])
     if item.row + top + consumer.warp * 16 < item.end:
@@ -154,14 +154,14 @@ def _store_partial(consumer: Consumer, item: Item, slab: int) -> None:
 
 
 @T.macro
-def _sum_partials(consumer: Consumer, item: Item, shares: list[Any], slab: int) -> None:
+def _sum_partials(consumer: Consumer, item: Item, shares: list[Any], m_sub: int) -> None:
     """Sum a range of the shares of the warp's rows over all the parts, in a fixed order, and store it.
 
     A unit is eight rows of 16 columns: one load of a warp.
     """
     block, partials = consumer.block, consumer.block.args.partials
-    strip, lane, units = (
-        consumer.tops[slab] // 16 + consumer.thread // 32,
+    band, lane, units = (
+        consumer.tops[m_sub] // 16 + consumer.thread // 32,
         block.thread % 32,
         block.width // 8,
     )
@@ -170,7 +170,7 @@ def _sum_partials(consumer: Consumer, item: Item, shares: list[Any], slab: int) 
     loaded = T.alloc_local((_AT_ONCE, _AT_ONCE, 4), partials.dtype)
     total = T.alloc_local((_AT_ONCE, 4), partials.dtype)
     values = T.alloc_local((4,), block.args.out.dtype)
-    if item.row + consumer.tops[slab] + consumer.warp * 16 < item.end:
+    if item.row + consumer.tops[m_sub] + consumer.warp * 16 < item.end:
         for start in T.serial(first, last, together):
             T.clear(total)
             for base in T.serial(0, item.parts, _AT_ONCE):
@@ -183,13 +183,13 @@ def _sum_partials(consumer: Consumer, item: Item, shares: list[Any], slab: int) 
                             T.assume(0 <= source < partials.shape[0])
                             T.assume(0 <= place < halves * units)
                             for v in T.vectorized(4):
-                                loaded[other, unit, v] = partials[source, strip, place * 128 + lane * 4 + v]
+                                loaded[other, unit, v] = partials[source, band, place * 128 + lane * 4 + v]
                 for other in T.unroll(_AT_ONCE):
                     for unit in T.unroll(_AT_ONCE):
                         for v in T.unroll(4):
                             total[unit, v] += loaded[other, unit, v]
             for unit in T.unroll(together):
-                row = item.row + strip * 16 + (start + unit) % 2 * 8 + lane // 4
+                row = item.row + band * 16 + (start + unit) % 2 * 8 + lane // 4
                 column = item.tile_n * block.width + (start + unit) // 2 * 16 + lane % 4 * 4
                 if start + unit < last and row < item.end and column < block.n:
                     for v in T.unroll(4):

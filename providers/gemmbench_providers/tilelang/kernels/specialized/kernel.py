@@ -1,5 +1,6 @@
-"""K-major problems on Hopper: one resident block on each SM, walking over tiles, or over the experts' tiles.
+"""The warp-specialised kernel for K-major problems on Hopper. Configs call it `persistent`.
 
+One block stays on each SM, and walks over tiles, or over the experts' tiles.
 One warp feeds a ring of stages by TMA, and each warpgroup multiplies at its own pace. Where the last wave has
 few tiles, their K is split, and the parts share the reduction: in a cluster if they can, and else through L2.
 Or two blocks pair up on neighbouring tiles, so that the operand they share is read from L2 once and multicast
@@ -15,7 +16,7 @@ import tilelang.language as T
 
 from gemmbench import Device, Problem
 from gemmbench_providers.common.elements import promotes
-from gemmbench_providers.common.schedule import SLAB, SplitKMode
+from gemmbench_providers.common.schedule import MMA_M, SplitKMode
 from gemmbench_providers.tilelang.kernels.parts import Buffers, advance, each, stage_before
 from gemmbench_providers.tilelang.kernels.scheduler import QUOTIENT, SEND
 from gemmbench_providers.tilelang.kernels.specialized import epilogue
@@ -25,7 +26,7 @@ from gemmbench_providers.tilelang.kernels.warps import in_threads
 _REGISTERS = {256: (232, 40), 384: (160, 32)}  # of a consumer and of the producer, by the consumers' threads
 
 
-def persistent(problem: Problem, device: Device, config: Build) -> Any:
+def specialized(problem: Problem, device: Device, config: Build) -> Any:
     """Of the problem's sizes only M counts here: it is the rows of A that a tile loads."""
     p = Buffers(problem, config)
     names = ("m", "n", "columns", "k", "lines", "depth", "rows", "slots", "groups", "splitting", "counted")
@@ -169,17 +170,17 @@ def _next_filled(consumer: Consumer) -> Any:
 @T.macro
 def _accumulate(consumer: Consumer, steps: Any) -> None:
     """The tensor cores keep the sums. A step's wgmmas are queued before the last step's are waited for."""
-    slabs, stages = len(consumer.accs), consumer.block.config.num_stages
+    m_subs, stages = len(consumer.accs), consumer.block.config.num_stages
     for step in T.serial(steps):
         stage = _next_filled(consumer)
         T.assume(0 <= stage < stages)
-        each(_add_product, slabs, consumer, stage, step == 0)
-        T.wait_wgmma(slabs)
+        each(_add_product, m_subs, consumer, stage, step == 0)
+        T.wait_wgmma(m_subs)
         if step > 0:
             _release(consumer, stage_before(stage, stages))
         advance(consumer.ring, stages)
     T.wait_wgmma(0)
-    each(_fence, slabs, consumer)
+    each(_fence, m_subs, consumer)
     _release(consumer, stage_before(consumer.ring[0], stages))
 
 
@@ -190,8 +191,8 @@ def _promote(consumer: Consumer, steps: Any) -> None:
     Looking ahead, a warpgroup does nothing else between two products. It waits for the next stage under a
     wgmma, and adds a product at the top of the loop, where ptxas can mix in the next one's addresses.
     """
-    slabs, config = len(consumer.accs), consumer.block.config
-    each(_clear, slabs, consumer)
+    m_subs, config = len(consumer.accs), consumer.block.config
+    each(_clear, m_subs, consumer)
     if config.ahead:
         T.clear(consumer.products[0])
         if consumer.block.block_scaled:
@@ -203,19 +204,19 @@ def _promote(consumer: Consumer, steps: Any) -> None:
         stage = T.shfl_sync(consumer.ring[0], 0) if config.ahead else _next_filled(consumer)
         T.assume(0 <= stage < config.num_stages)
         advance(consumer.ring, config.num_stages)
-        each(_next_product, slabs, consumer, stage, step + 1 < steps)
+        each(_next_product, m_subs, consumer, stage, step + 1 < steps)
     if config.ahead:
-        _add_scaled(consumer, consumer.products[0], slabs - 1)
+        _add_scaled(consumer, consumer.products[0], m_subs - 1)
 
 
 @T.macro
-def _clear(consumer: Consumer, slab: int) -> None:
-    T.clear(consumer.accs[slab])
+def _clear(consumer: Consumer, m_sub: int) -> None:
+    T.clear(consumer.accs[m_sub])
 
 
 @T.macro
-def _fence(consumer: Consumer, slab: int) -> None:
-    T.warpgroup_fence_operand(consumer.accs[slab], num_regs=consumer.block.config.block_n // 2)
+def _fence(consumer: Consumer, m_sub: int) -> None:
+    T.warpgroup_fence_operand(consumer.accs[m_sub], num_regs=consumer.block.config.block_n // 2)
 
 
 @T.macro
@@ -230,19 +231,19 @@ def _release(consumer: Consumer, stage: Any) -> None:
 
 
 @T.macro
-def _add_product(consumer: Consumer, stage: Any, first: Any, slab: int) -> None:
-    consumer.multiply(stage, slab, consumer.accs[slab], first)
+def _add_product(consumer: Consumer, stage: Any, first: Any, m_sub: int) -> None:
+    consumer.multiply(stage, m_sub, consumer.accs[m_sub], first)
 
 
 @T.macro
-def _next_product(consumer: Consumer, stage: Any, more: Any, slab: int) -> None:
-    block, last, ahead = consumer.block, slab == len(consumer.accs) - 1, consumer.block.config.ahead
+def _next_product(consumer: Consumer, stage: Any, more: Any, m_sub: int) -> None:
+    block, last, ahead = consumer.block, m_sub == len(consumer.accs) - 1, consumer.block.config.ahead
     if ahead:
-        _add_scaled(consumer, consumer.products[0], slab - 1)
-    consumer.multiply(stage, slab, consumer.products[0], True)
+        _add_scaled(consumer, consumer.products[0], m_sub - 1)
+    consumer.multiply(stage, m_sub, consumer.products[0], True)
     if block.block_scaled:
-        for i in T.Parallel(SLAB):
-            consumer.row_scale[i] = block.row_scales[stage, consumer.tops[slab] + i]
+        for i in T.Parallel(MMA_M):
+            consumer.row_scale[i] = block.row_scales[stage, consumer.tops[m_sub] + i]
         for part in T.unroll(consumer.column_scale.shape[0]):
             consumer.column_scale[part] = block.column_scales[stage, part]
     if ahead and last and more:
@@ -252,12 +253,12 @@ def _next_product(consumer: Consumer, stage: Any, more: Any, slab: int) -> None:
     if last:
         _release(consumer, stage)
     if not ahead:
-        _add_scaled(consumer, consumer.products[0], slab)
+        _add_scaled(consumer, consumer.products[0], m_sub)
 
 
 @T.macro
-def _add_scaled(consumer: Consumer, product: Any, slab: int) -> None:
-    acc = consumer.accs[slab]
+def _add_scaled(consumer: Consumer, product: Any, m_sub: int) -> None:
+    acc = consumer.accs[m_sub]
     for i, j in T.Parallel(*acc.shape):
         if consumer.block.block_scaled:
             acc[i, j] += product[i, j] * (consumer.row_scale[i] * consumer.scale_of_column(j))
@@ -292,7 +293,7 @@ def _take_product(consumer: Consumer, stages: Any, count: int, index: int) -> No
     block, stage = consumer.block, stages[index]
     T.assume(0 <= stage < block.config.num_stages)
     if block.block_scaled:
-        for i in T.Parallel(SLAB):
+        for i in T.Parallel(MMA_M):
             consumer.row_scale[i] = block.row_scales[stage, consumer.tops[0] + i]
         for part in T.unroll(consumer.column_scale.shape[0]):
             consumer.column_scale[part] = block.column_scales[stage, part]

@@ -10,13 +10,13 @@ from gemmbench import SCALE_BLOCK, Device, Grouped, Groups, Problem, cdiv, data_
 from gemmbench_providers.common.scales import scales_by_step
 from gemmbench_providers.common.schedule import SplitKMode
 from gemmbench_providers.tilelang.kernels.specialized.config import SpecializedConfig
-from gemmbench_providers.tilelang.kernels.specialized.kernel import persistent
+from gemmbench_providers.tilelang.kernels.specialized.kernel import specialized
 from gemmbench_providers.tilelang.kernels.specialized.roles import Build
 from gemmbench_providers.tilelang.launch import TileLangLauncher
 
 
 class Launcher(TileLangLauncher):
-    program = staticmethod(persistent)
+    program = staticmethod(specialized)
 
     def __init__(self, problem: Problem, device: Device, config: SpecializedConfig) -> None:
         super().__init__(problem, device, config)

@@ -10,7 +10,7 @@ from tilelang.layout import make_swizzled_layout
 from gemmbench import ELEMENTS, Problem
 from gemmbench_providers.common.config import halves
 from gemmbench_providers.common.elements import promotes
-from gemmbench_providers.common.schedule import SLAB, SplitKMode
+from gemmbench_providers.common.schedule import MMA_M, SplitKMode
 from gemmbench_providers.tilelang.kernels.parts import Tensors, ceildiv, finish, kept
 from gemmbench_providers.tilelang.kernels.scheduler import locate_tile, quotient, share_of_tile, walk_groups
 from gemmbench_providers.tilelang.kernels.specialized.config import SpecializedConfig
@@ -91,7 +91,7 @@ class Block:
             self.inbox = self.a_tiles if config.block_m > config.block_n else self.b_tiles
 
     def item(self, turn: Any, cursor: Any) -> Item:
-        """What this block takes in a turn, once the kernel before has ended. A cluster walks together."""
+        """What this block takes in a turn, once the previous kernel has ended. A cluster walks together."""
         config, args, (down, across) = self.config, self.args, self.config.pair
         tile, part, parts = self._first + turn * self._stride, 0, 1
         top, rows, group, steps = 0, self.m, 0, self.steps
@@ -123,36 +123,36 @@ class Block:
 
 
 class Consumer:
-    """The warpgroups take a tile's slabs of 64 rows in turn."""
+    """The warpgroups take a tile's subtiles of 64 rows, its `m_sub`s, in turn."""
 
     def __init__(self, block: Block, index: int) -> None:
         self.block, config, problem, out = block, block.config, block.problem, block.args.out
         self.thread = block.thread - 128 * index
         self.warp = block.warp - 4 * index
-        self.tops = range(index * SLAB, config.block_m, config.threads // 128 * SLAB)
-        shape, acc_type = (SLAB, config.block_n), ELEMENTS[problem.recipe.accumulator].torch_name
+        self.tops = range(index * MMA_M, config.block_m, config.threads // 128 * MMA_M)
+        shape, acc_type = (MMA_M, config.block_n), ELEMENTS[problem.recipe.accumulator].torch_name
         self.accs = [T.alloc_fragment(shape, acc_type) for _ in self.tops]
         if promotes(problem):
             self.products = [T.alloc_fragment(shape, acc_type) for _ in range(config.products)]
         if block.block_scaled:
-            self.row_scale = T.alloc_fragment((SLAB,), "float32")
+            self.row_scale = T.alloc_fragment((MMA_M,), "float32")
             self.column_scale = T.alloc_local((config.block_n // config.scale_span(problem),), "float32")
         self.ring = T.alloc_local((2,), "int32")
         self.checked_in = T.alloc_local((1,), "int32")
 
         self.width = min(1024 // out.dtype.bits, 1 << block.width.bit_length() - 1)
-        self.chunk = T.alloc_fragment((SLAB, self.width), out.dtype)
+        self.chunk = T.alloc_fragment((MMA_M, self.width), out.dtype)
         if block.halves > 1:
             self.gates = T.alloc_fragment(self.chunk.shape, acc_type)
         # A width that is no multiple of the buffers' has its last chunk overlap the one before.
         lefts = [min(left, block.width - self.width) for left in range(0, block.width, self.width)]
-        self.chunks = [(slab, left) for slab in range(len(self.tops)) for left in lefts]
+        self.chunks = [(m_sub, left) for m_sub in range(len(self.tops)) for left in lefts]
         self.staged = [T.alloc_shared(self.chunk.shape, out.dtype) for _ in self.chunks[: config.out_stages]]
         T.annotate_layout({buffer: make_swizzled_layout(buffer) for buffer in self.staged})
 
-    def multiply(self, stage: Any, slab: int, into: Any, clear: Any) -> Any:
-        top, block = self.tops[slab], self.block
-        rows, columns = block.a_tiles[stage, top : top + SLAB, :], block.b_tiles[stage, :, :]
+    def multiply(self, stage: Any, m_sub: int, into: Any, clear: Any) -> Any:
+        top, block = self.tops[m_sub], self.block
+        rows, columns = block.a_tiles[stage, top : top + MMA_M, :], block.b_tiles[stage, :, :]
         return T.wgmma_gemm(rows, columns, into, False, True, T.GemmWarpPolicy.FullRow, clear)
 
     def scale_of_column(self, column: Any) -> Any:

@@ -25,7 +25,7 @@ class DecodeConfig(SplitKConfig):
     tma: bool = False
 
     @classmethod
-    def own_part(cls, problem: Problem) -> Problem:
+    def fused_problem(cls, problem: Problem) -> Problem:
         return with_decode_epilogue(problem)
 
     def invalid(self, problem: Problem, device: Device) -> str | None:

@@ -21,7 +21,7 @@ class DequantConfig(SplitKConfig):
     group_m: int = 8
 
     @classmethod
-    def own_part(cls, problem: Problem) -> Problem:
+    def fused_problem(cls, problem: Problem) -> Problem:
         return problem
 
     def stage_bytes(self, problem: Problem) -> int:

@@ -12,8 +12,8 @@ from gemmbench_providers.common.elements import CACHE_LINE_BITS, promotes
 from gemmbench_providers.common.schedule import (
     BAND_ROWS,
     HEIGHTS,
+    MMA_M,
     MOST_PARTS,
-    SLAB,
     deepest_pipeline,
     misaligned_groups,
     products_in_flight,
@@ -42,14 +42,14 @@ class SpecializedConfig(WarpSpecializedConfig):
         return 4  # TMA starts each run on 16 bytes
 
     @classmethod
-    def own_part(cls, problem: Problem) -> Problem:
+    def fused_problem(cls, problem: Problem) -> Problem:
         return with_epilogue(problem)
 
     @property
     def consumers(self) -> int:
-        return 2 if self.block_m == 4 * SLAB else self.block_m // SLAB
+        return 2 if self.block_m == 4 * MMA_M else self.block_m // MMA_M
 
-    def strips(self, problem: Problem) -> tuple[int, ...]:
+    def n_subs(self, problem: Problem) -> tuple[int, ...]:
         """The width in powers of two. An 8-bit wgmma is at most 128 wide, as is a block scale."""
         if halves(problem) > 1:
             return (self.block_n // 2,) * 2
@@ -63,13 +63,13 @@ class SpecializedConfig(WarpSpecializedConfig):
         return products_in_flight(problem, self.block_m, self.block_n, most)
 
     def tile(self, problem: Problem) -> Tile:
-        strips = self.strips(problem)
-        return Tile(self.block_m, strips, strips[-1] * ELEMENTS[problem.out_dtype].bits < CACHE_LINE_BITS)
+        n_subs = self.n_subs(problem)
+        return Tile(self.block_m, n_subs, n_subs[-1] * ELEMENTS[problem.out_dtype].bits < CACHE_LINE_BITS)
 
     def fits(self, problem: Problem, device: Device) -> bool:
         """Gluon allocates just what the kernel asks for."""
         scales = 4 * next_power_of_2(self.block_m) * (problem.recipe.a_scaling == "block")
-        output = self.out_stages * self.consumers * SLAB * 128
+        output = self.out_stages * self.consumers * MMA_M * 128
         return self.num_stages * (self.stage_bytes(problem) + scales) + output <= device.shared_memory - 512
 
     def invalid(self, problem: Problem, device: Device) -> str | None:
@@ -88,8 +88,8 @@ class SpecializedConfig(WarpSpecializedConfig):
             return "block_n must be a power of two from 16 to 256, or the sum of two"
         if halves(problem) > 1 and self.block_n not in (32, 64, 128, 256):
             return "with swiglu, block_n must be a power of two from 32 to 256"
-        slabs = self.block_m // (SLAB * self.consumers) + promotes(problem)
-        if slabs * self.block_n // 2 > (128 if self.consumers == 3 else 192):
+        m_subs = self.block_m // (MMA_M * self.consumers) + promotes(problem)
+        if m_subs * self.block_n // 2 > (128 if self.consumers == 3 else 192):
             return "the tile's accumulators do not fit in the registers"
         if not 1 <= self.tail_pieces <= MOST_PARTS:
             return f"tail_pieces must be from 1 to {MOST_PARTS}"
@@ -123,7 +123,7 @@ class SpecializedConfig(WarpSpecializedConfig):
 
     @classmethod
     def heuristic(cls, problem: Problem, device: Device) -> Self:
-        return next(cls.by_cost(problem, device), cls(SLAB, SLAB, line_of_k(problem)))
+        return next(cls.by_cost(problem, device), cls(MMA_M, MMA_M, line_of_k(problem)))
 
     @classmethod
     def by_cost(cls, problem: Problem, device: Device) -> Iterator[Self]:

@@ -7,7 +7,7 @@ from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import tma
 
 from gemmbench_providers.common.unfused.kernels import gelu
-from gemmbench_providers.triton.kernels.specialized.parts import SLAB, barrier, tma_store
+from gemmbench_providers.triton.kernels.specialized.parts import MMA_M, barrier, tma_store
 
 
 @gluon.jit
@@ -57,14 +57,14 @@ def activated(sums: tl.tensor, gate: tl.tensor, ACTIVATION: gl.constexpr) -> tl.
 def store(
     values: tl.tensor, out: tl.tuple, corner: tl.tuple, ends: tl.tuple, staged: tl.tensor, slot: tl.tensor
 ) -> tl.tensor:
-    """Halve a strip until a piece fits one of the output's buffers, and send the pieces off in turn."""
-    boxes, pointer = out
+    """Halve an n_sub until a piece fits one of the output's buffers, and send the pieces off in turn."""
+    desc, pointer = out
     row, column = corner
-    if values.shape[1] > boxes.block_shape[1]:
-        left, right = values.reshape(SLAB, 2, values.shape[1] // 2).permute(0, 2, 1).split()
+    if values.shape[1] > desc.block_shape[1]:
+        left, right = values.reshape(MMA_M, 2, values.shape[1] // 2).permute(0, 2, 1).split()
         slot = store(left, out, corner, ends, staged, slot)
         slot = store(right, out, (row, column + values.shape[1] // 2), ends, staged, slot)
-    elif values.shape[1] < boxes.block_shape[1]:  # a few stores for each thread, which need no staging
+    elif values.shape[1] < desc.block_shape[1]:  # a few stores for each thread, which need no staging
         rows, columns = coordinates(values)
         inside = (row + rows < ends[0]) & (column // 2 * 2 + columns < ends[1] // 2 * 2)
         offsets = ((row + rows).to(gl.int64) * (ends[1] // 2) + column // 2) * 2 + columns
@@ -75,16 +75,16 @@ def store(
         staged.index(slot).store(values)
         hopper.fence_async_shared()
         barrier()
-        tma_store(boxes, [row, column], staged.index(slot))
+        tma_store(desc, [row, column], staged.index(slot))
         slot = gl.where(slot == staged.shape[0] - 1, 0, slot + 1)
     return slot
 
 
 @gluon.jit
 def store_partial(acc: tl.tensor, partial: tl.tensor, rows_left: tl.tensor) -> None:
-    """Store a strip's part as [columns / 16, rows, 16], which suits both its writers and its readers."""
+    """Store an n_sub's part as [columns / 16, rows, 16], which suits both its writers and its readers."""
     rows, columns = coordinates(acc)
-    gl.store(partial + (columns // 16 * SLAB + rows) * 16 + columns % 16, acc, mask=rows < rows_left)
+    gl.store(partial + (columns // 16 * MMA_M + rows) * 16 + columns % 16, acc, mask=rows < rows_left)
 
 
 @gluon.jit
@@ -115,7 +115,7 @@ def sum_partials(
     WIDTH: gl.constexpr,
     ACTIVATION: gl.constexpr,
 ) -> None:
-    """Sum a range of a slab's shares over all the parts, in a fixed order, and store it."""
+    """Sum a range of an m_sub's shares over all the parts, in a fixed order, and store it."""
     LAYOUT: gl.constexpr = gl.BlockedLayout([1, 4], [32, 1], [4, 1], [1, 0])
     UNITS: gl.constexpr = (FIRST_WIDTH if ACTIVATION == "swiglu" else WIDTH) // 2
     quad = gl.arange(0, 4, gl.SliceLayout(0, LAYOUT))[None, :]
@@ -123,7 +123,7 @@ def sum_partials(
     first, last = shares[0] * UNITS // parts * 32, shares[1] * UNITS // parts * 32
     for start in range(first, last, 512):
         index = (start + gl.arange(0, 512, gl.SliceLayout(1, LAYOUT)))[:, None]
-        down, across = row + index // 4 % SLAB, index // (4 * SLAB) * 4 + index % 4
+        down, across = row + index // 4 % MMA_M, index // (4 * MMA_M) * 4 + index % 4
         across += (
             gl.where(across < FIRST_WIDTH // 4, columns[0], columns[len(columns) - 1] - FIRST_WIDTH) // 4
         )
@@ -131,7 +131,7 @@ def sum_partials(
         gate = summed(partials + index * 4 + quad, inside, stride, parts)
         total = gate
         if ACTIVATION == "swiglu":
-            total = summed(partials + FIRST_WIDTH * SLAB + index * 4 + quad, inside, stride, parts)
+            total = summed(partials + FIRST_WIDTH * MMA_M + index * 4 + quad, inside, stride, parts)
         total = activated(total, gate, ACTIVATION)
         offsets = (down.to(gl.int64) * (ends[1] // 4) + across) * 4 + quad
         gl.store(out + offsets, total.to(out.dtype.element_ty), mask=inside)

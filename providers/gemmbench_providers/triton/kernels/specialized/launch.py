@@ -10,7 +10,7 @@ from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from gemmbench import Device, Grouped, Problem, cdiv, data_and_scale, matrix_and_bias
 from gemmbench_providers.common.scales import scales_by_step
-from gemmbench_providers.common.schedule import SLAB, Schedule
+from gemmbench_providers.common.schedule import MMA_M, Schedule
 from gemmbench_providers.triton.config import WarpSpecializedConfig, next_power_of_2
 from gemmbench_providers.triton.kernels.specialized.config import SpecializedConfig
 from gemmbench_providers.triton.kernels.specialized.kernel import specialized_gemm
@@ -22,17 +22,17 @@ class Launcher(TritonLauncher):
 
     def __init__(self, problem: Problem, device: Device, config: SpecializedConfig) -> None:
         super().__init__(problem, device, config)
-        self.config, self.strips, schedule = config, config.strips(problem), config.schedule(problem, device)
-        # TMA is slow to fill rows that do not exist with zeros, so a lone tile's last slab loads fewer.
-        last_rows = problem.stored_rows - (config.block_m - SLAB)
-        self.last_rows = next_power_of_2(last_rows) if 0 < last_rows <= SLAB // 2 else None
+        self.config, self.n_subs, schedule = config, config.n_subs(problem), config.schedule(problem, device)
+        # TMA is slow to fill rows that do not exist with zeros, so a lone tile's last m_sub loads fewer.
+        last_rows = problem.stored_rows - (config.block_m - MMA_M)
+        self.last_rows = next_power_of_2(last_rows) if 0 < last_rows <= MMA_M // 2 else None
         split = schedule.programs if schedule.parts > 1 else 0
         self.reserve(split * config.block_m * config.block_n, split * 32, "fp32" * problem.recipe.scaled)
         del self.fixed["K"]
         self.fixed |= {
             **work_arguments(problem, config, schedule),
             "scale_stride": cdiv(problem.stored_rows, config.scale_alignment) * config.scale_alignment,
-            "SLABS": config.block_m // SLAB,
+            "M_SUBS": config.block_m // MMA_M,
             "OUT_STAGES": config.out_stages,
             "PRODUCTS": config.products(problem),
             "SCALING": problem.recipe.a_scaling,
@@ -48,16 +48,16 @@ class Launcher(TritonLauncher):
 
     def operands(self, a: Any, b: Any, out: torch.Tensor) -> dict[str, Any]:
         (a_data, a_scale), (b_data, b_scale) = data_and_scale(a), data_and_scale(b)
-        depth, strips, grouped = self.config.block_k, self.strips, isinstance(a, Grouped)
+        depth, n_subs, grouped = self.config.block_k, self.n_subs, isinstance(a, Grouped)
         m, n, k = self.fixed["M"], self.problem.n * (self.fixed["groups"] or 1), self.problem.k
         return {
-            "a": boxes(a_data, (m, k), SLAB, depth),
-            "a_last": self.last_rows and boxes(a_data, (m, k), self.last_rows, depth),
-            "b": boxes(b_data, (n, k), strips[0], depth),
-            "b_second": boxes(b_data, (n, k), strips[1], depth) if len(strips) > 1 else None,
-            "out_boxes": boxes(out, out.shape, SLAB, 128 // out.element_size()),
+            "a": descriptor(a_data, (m, k), MMA_M, depth),
+            "a_last": self.last_rows and descriptor(a_data, (m, k), self.last_rows, depth),
+            "b": descriptor(b_data, (n, k), n_subs[0], depth),
+            "b_second": descriptor(b_data, (n, k), n_subs[1], depth) if len(n_subs) > 1 else None,
+            "out_desc": descriptor(out, out.shape, MMA_M, 128 // out.element_size()),
             "out": out,
-            "a_scale": boxes(a_scale, (a_scale.numel(),), next_power_of_2(self.config.block_m))
+            "a_scale": descriptor(a_scale, (a_scale.numel(),), next_power_of_2(self.config.block_m))
             if a_scale is not None and self.fixed["SCALING"] == "block"
             else a_scale,
             "b_scale": b_scale,
@@ -95,7 +95,7 @@ class _Memory:
         return self.address
 
 
-def boxes(tensor: torch.Tensor, shape: tuple[int, ...], *box: int) -> TensorDescriptor:
+def descriptor(tensor: torch.Tensor, shape: tuple[int, ...], *box: int) -> TensorDescriptor:
     """A TMA descriptor of a vector or matrix that is stored row-major in `shape`, for boxes of this size."""
     return _descriptor(tensor.data_ptr(), tensor.dtype, shape, box)
 

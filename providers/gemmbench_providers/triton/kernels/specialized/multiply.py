@@ -1,4 +1,4 @@
-"""A consumer warpgroup's main loops. Accumulators are a flat tuple: each slab's strips, slab by slab."""
+"""A consumer warpgroup's main loops. Accumulators are a flat tuple: each m_sub's n_subs, m_sub by m_sub."""
 
 # Gluon has no annotations for the tuples that a kernel grows as it is traced.
 # mypy: disable-error-code="assignment"
@@ -9,15 +9,15 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
-from gemmbench_providers.triton.kernels.specialized.parts import SLAB, next_stage
+from gemmbench_providers.triton.kernels.specialized.parts import MMA_M, Item, Ring, next_stage
 
 
 @gluon.jit
-def _zeros(b_tiles: tl.tuple, SLABS: gl.constexpr) -> tl.tuple:
+def _zeros(b_tiles: tl.tuple, M_SUBS: gl.constexpr) -> tl.tuple:
     accs = ()
-    for _ in gl.static_range(SLABS):
-        for strip in gl.static_range(len(b_tiles)):
-            accs += (_zero(b_tiles[strip]),)
+    for _ in gl.static_range(M_SUBS):
+        for n_sub in gl.static_range(len(b_tiles)):
+            accs += (_zero(b_tiles[n_sub]),)
     return accs
 
 
@@ -25,7 +25,7 @@ def _zeros(b_tiles: tl.tuple, SLABS: gl.constexpr) -> tl.tuple:
 def _zero(tiles: tl.tensor) -> tl.tensor:
     WIDTH: gl.constexpr = tiles.shape[1]
     LAYOUT: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, WIDTH, tiles.shape[2] // 4])
-    return gl.zeros((SLAB, WIDTH), gl.int32 if tiles.dtype == gl.int8 else gl.float32, LAYOUT)
+    return gl.zeros((MMA_M, WIDTH), gl.int32 if tiles.dtype == gl.int8 else gl.float32, LAYOUT)
 
 
 @gluon.jit
@@ -40,10 +40,10 @@ def _before(stage: tl.tensor, STAGES: gl.constexpr) -> tl.tensor:
 
 
 @gluon.jit
-def skip(share: tl.tuple, ring: tl.tuple, stage: tl.tensor, lap: tl.tensor) -> tl.tuple:
+def skip(item: Item, ring: Ring, stage: tl.tensor, lap: tl.tensor) -> tl.tuple:
     """For a warpgroup that holds only padding."""
     _, _, _, filled, emptied = ring
-    for _step in range(share[0], share[1]):
+    for _step in range(item.first_step, item.last_step):
         mbarrier.wait(filled.index(stage), lap)
         mbarrier.arrive(emptied.index(stage))
         stage, lap = next_stage(stage, lap, filled.shape[0])
@@ -51,23 +51,21 @@ def skip(share: tl.tuple, ring: tl.tuple, stage: tl.tensor, lap: tl.tensor) -> t
 
 
 @gluon.jit
-def accumulate(
-    slabs: tl.tuple, share: tl.tuple, ring: tl.tuple, stage: tl.tensor, lap: tl.tensor
-) -> tl.tuple:
+def accumulate(m_subs: tl.tuple, item: Item, ring: Ring, stage: tl.tensor, lap: tl.tensor) -> tl.tuple:
     """The tensor cores keep the sums. A step's wgmmas are queued before the last step's are waited for."""
     a_tiles, b_tiles, _, filled, emptied = ring
-    zeros, pending = _zeros(b_tiles, len(slabs)), ()
+    zeros, pending = _zeros(b_tiles, len(m_subs)), ()
     for index in gl.static_range(len(zeros)):
         pending += (hopper.warpgroup_mma_init(zeros[index]),)
-    for step in range(share[0], share[1]):
+    for step in range(item.first_step, item.last_step):
         mbarrier.wait(filled.index(stage), lap)
         queued = ()
-        for slab in gl.static_range(len(slabs)):
-            for strip in gl.static_range(len(b_tiles)):
-                left, right = a_tiles[slabs[slab]].index(stage), b_tiles[strip].index(stage).permute((1, 0))
+        for m_sub in gl.static_range(len(m_subs)):
+            for n_sub in gl.static_range(len(b_tiles)):
+                left, right = a_tiles[m_subs[m_sub]].index(stage), b_tiles[n_sub].index(stage).permute((1, 0))
                 queued += (hopper.warpgroup_mma(left, right, pending[len(queued)], is_async=True),)
         sums = hopper.warpgroup_mma_wait(len(queued), deps=queued)
-        mbarrier.arrive(emptied.index(_before(stage, emptied.shape[0])), pred=step > share[0])
+        mbarrier.arrive(emptied.index(_before(stage, emptied.shape[0])), pred=step > item.first_step)
         pending = ()
         for index in gl.static_range(len(queued)):
             pending += (hopper.warpgroup_mma_init(sums if len(queued) == 1 else sums[index]),)
@@ -82,8 +80,8 @@ def _scales_by_lane(b_scales: tl.tuple, step: tl.tensor, last: tl.tensor) -> tl.
     """Each lane loads one of the next 32 steps' scales. A load in each step would wait for cold memory."""
     lane = gl.inline_asm_elementwise("mov.u32 $0, %laneid;", "=r", [], gl.int32, is_pure=True, pack=1)
     scales = ()
-    for strip in gl.static_range(len(b_scales)):
-        scales += (gl.load(b_scales[strip] + gl.minimum(step + lane, last - 1)),)
+    for n_sub in gl.static_range(len(b_scales)):
+        scales += (gl.load(b_scales[n_sub] + gl.minimum(step + lane, last - 1)),)
     return scales
 
 
@@ -96,72 +94,75 @@ def _from_lane(value: tl.tensor, lane: tl.tensor) -> tl.tensor:
 @gluon.jit
 def _add_products(
     accs: tl.tuple,
-    slabs: tl.tuple,
+    m_subs: tl.tuple,
     by_lane: tl.tuple,
     lane: tl.tensor,
-    ring: tl.tuple,
+    ring: Ring,
     state: tl.tuple,
     STEPS: gl.constexpr,
 ) -> tl.tuple:
     """Queue the wgmmas of some steps, and add each product under the next one's."""
     a_tiles, b_tiles, scale_tiles, filled, emptied = ring
-    STRIPS: gl.constexpr = len(b_tiles)
+    N_SUBS: gl.constexpr = len(b_tiles)
     stages, laps, sums = (), (), ()
     for _ in gl.static_range(STEPS):
         stages += (state[0],)
         laps += (state[1],)
         state = next_stage(state[0], state[1], filled.shape[0])
-    for slab in gl.static_range(len(slabs)):
+    for m_sub in gl.static_range(len(m_subs)):
         pending, scales = (), ()
         for step in gl.static_range(STEPS):
-            # For a second slab it passes at once, but keeps ptxas from moving the first one's sum under this
+            # For a second m_sub it passes at once, but keeps ptxas from moving the first one's sum under this
             # product, for which there are not the registers.
             mbarrier.wait(filled.index(stages[step]), laps[step])
-            left = a_tiles[slabs[slab]].index(stages[step])
-            for strip in gl.static_range(STRIPS):
-                right, zero = b_tiles[strip].index(stages[step]).permute((1, 0)), _zero(b_tiles[strip])
+            left = a_tiles[m_subs[m_sub]].index(stages[step])
+            for n_sub in gl.static_range(N_SUBS):
+                right, zero = b_tiles[n_sub].index(stages[step]).permute((1, 0)), _zero(b_tiles[n_sub])
                 pending += (hopper.warpgroup_mma(left, right, zero, use_acc=False, is_async=True),)
         for step in gl.static_range(STEPS):
-            for strip in gl.static_range(len(by_lane)):
-                of_rows = scale_tiles.index(stages[step]).slice(slabs[slab] * SLAB, SLAB)
-                of_rows = of_rows.load(gl.SliceLayout(1, accs[strip].type.layout))
-                scales += (of_rows * _from_lane(by_lane[strip], lane + step),)
+            for n_sub in gl.static_range(len(by_lane)):
+                of_rows = scale_tiles.index(stages[step]).slice(m_subs[m_sub] * MMA_M, MMA_M)
+                of_rows = of_rows.load(gl.SliceLayout(1, accs[n_sub].type.layout))
+                scales += (of_rows * _from_lane(by_lane[n_sub], lane + step),)
         totals = ()
-        for strip in gl.static_range(STRIPS):
-            totals += (accs[slab * STRIPS + strip],)
-        for index in gl.static_range(STEPS * STRIPS):
-            product = hopper.warpgroup_mma_wait(STEPS * STRIPS - 1 - index, deps=(pending[index],))
-            if slab == len(slabs) - 1 and index % STRIPS == STRIPS - 1:
-                mbarrier.arrive(emptied.index(stages[index // STRIPS]))
+        for n_sub in gl.static_range(N_SUBS):
+            totals += (accs[m_sub * N_SUBS + n_sub],)
+        for index in gl.static_range(STEPS * N_SUBS):
+            product = hopper.warpgroup_mma_wait(STEPS * N_SUBS - 1 - index, deps=(pending[index],))
+            if m_sub == len(m_subs) - 1 and index % N_SUBS == N_SUBS - 1:
+                mbarrier.arrive(emptied.index(stages[index // N_SUBS]))
             if len(scales):
                 product = product * scales[index][:, None]
             product = totals[index] + product
-            if slab < len(slabs) - 1 and index == STRIPS - 1:  # and this keeps LLVM from the same
+            if m_sub < len(m_subs) - 1 and index == N_SUBS - 1:  # and this keeps LLVM from the same
                 product = hopper.warpgroup_mma_wait(0, deps=(product,))
             totals += (product,)
-        for strip in gl.static_range(STRIPS):
-            sums += (totals[STEPS * STRIPS + strip],)
+        for n_sub in gl.static_range(N_SUBS):
+            sums += (totals[STEPS * N_SUBS + n_sub],)
     return sums, state
 
 
 @gluon.jit
 def promote(
-    slabs: tl.tuple,
-    share: tl.tuple,
+    m_subs: tl.tuple,
+    item: Item,
     b_scales: tl.tuple,
-    ring: tl.tuple,
+    ring: Ring,
     state: tl.tuple,
     PRODUCTS: gl.constexpr,
 ) -> tl.tuple:
     """Hopper's fp8 tensor cores keep about 14 bits, so each step's product is scaled and added in fp32."""
     LANES: gl.constexpr = 32 // PRODUCTS * PRODUCTS
-    accs, coming = _zeros(ring[1], len(slabs)), _scales_by_lane(b_scales, share[0], share[1])
-    for first in range(share[0], share[1], LANES):
-        by_lane, coming = coming, _scales_by_lane(b_scales, first + LANES, share[1])
-        steps = gl.minimum(LANES, share[1] - first)
+    accs, coming = (
+        _zeros(ring.b_tiles, len(m_subs)),
+        _scales_by_lane(b_scales, item.first_step, item.last_step),
+    )
+    for first in range(item.first_step, item.last_step, LANES):
+        by_lane, coming = coming, _scales_by_lane(b_scales, first + LANES, item.last_step)
+        steps = gl.minimum(LANES, item.last_step - first)
         for lane in range(0, steps - PRODUCTS + 1, PRODUCTS):
-            accs, state = _add_products(accs, slabs, by_lane, lane, ring, state, PRODUCTS)
+            accs, state = _add_products(accs, m_subs, by_lane, lane, ring, state, PRODUCTS)
         if PRODUCTS > 1:
             for lane in range(steps - steps % PRODUCTS, steps):
-                accs, state = _add_products(accs, slabs, by_lane, lane, ring, state, 1)
+                accs, state = _add_products(accs, m_subs, by_lane, lane, ring, state, 1)
     return accs, state[0], state[1]

@@ -7,7 +7,7 @@ from typing import Self
 
 from gemmbench import Device, Problem, cdiv
 from gemmbench_providers.common.cost import TUNED_TILINGS, expected_tile_rows, memory_us, overlapped
-from gemmbench_providers.common.schedule import BAND_ROWS, MOST_STAGES, SLAB, too_many_tiles
+from gemmbench_providers.common.schedule import BAND_ROWS, MMA_M, MOST_STAGES, too_many_tiles
 from gemmbench_providers.common.weights import scale_word_depth
 from gemmbench_providers.triton.config import WarpSpecializedConfig, next_power_of_2
 
@@ -24,12 +24,12 @@ class SpecializedDequantConfig(WarpSpecializedConfig):
     kernel = "specialized_dequant"
 
     @classmethod
-    def own_part(cls, problem: Problem) -> Problem:
+    def fused_problem(cls, problem: Problem) -> Problem:
         return problem
 
     @property
     def consumers(self) -> int:
-        return self.block_n // SLAB
+        return self.block_n // MMA_M
 
     def fits(self, problem: Problem, device: Device) -> bool:
         scales = 4 * self.block_n * self.block_k // scale_word_depth(problem)
@@ -68,11 +68,11 @@ class SpecializedDequantConfig(WarpSpecializedConfig):
         """With few rows the dequant kernel starts sooner. This one's faster loop needs many steps to win."""
         if problem.groups:
             return problem.m > 16 * problem.groups.count
-        return problem.m > 16 or problem.n * problem.k > 64 * SLAB * _STEP * device.sm_count
+        return problem.m > 16 or problem.n * problem.k > 64 * MMA_M * _STEP * device.sm_count
 
     @classmethod
     def heuristic(cls, problem: Problem, device: Device) -> Self:
-        return next(iter(cls.by_cost(problem, device)), cls(16, SLAB, _STEP))
+        return next(iter(cls.by_cost(problem, device)), cls(16, MMA_M, _STEP))
 
     @classmethod
     def by_cost(cls, problem: Problem, device: Device) -> list[Self]:

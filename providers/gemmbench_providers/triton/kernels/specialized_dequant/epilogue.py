@@ -6,6 +6,7 @@ from triton.experimental.gluon import language as gl
 
 from gemmbench_providers.triton.kernels.scheduler import store_partial
 from gemmbench_providers.triton.kernels.specialized.epilogue import activated, coordinates, prefetch, summed
+from gemmbench_providers.triton.kernels.specialized.parts import Item
 
 _JOIN_BF16 = gl.constexpr("cvt.rn.bf16x2.f32 $0, $1, $2;")
 _JOIN_FP16 = gl.constexpr("cvt.rn.f16x2.f32 $0, $1, $2;")
@@ -30,12 +31,10 @@ def fetch(
 
 
 @gluon.jit
-def reduce(
-    sums: tl.tensor, split: tl.tuple, slot: tl.tensor, share: tl.tuple, rows_left: tl.tensor
-) -> tl.tuple:
+def reduce(sums: tl.tensor, split: tl.tuple, slot: tl.tensor, item: Item, rows_left: tl.tensor) -> tl.tuple:
     """Store one part of a tile. The last to come gets the whole sums, and is told so."""
     partials, counters = split
-    _, _, part, parts = share
+    part, parts = item.part, item.parts
     columns, rows = coordinates(sums)
     places = partials + slot * parts * sums.numel + (rows // 8 * sums.shape[0] + columns) * 8 + rows % 8
     real = rows // 8 * 8 < rows_left

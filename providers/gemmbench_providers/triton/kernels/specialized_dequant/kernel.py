@@ -14,27 +14,35 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from gemmbench_providers.triton.kernels.specialized.parts import SLAB, barriers, locate, next_stage, tma_load
+from gemmbench_providers.triton.kernels.specialized.parts import (
+    MMA_M,
+    Ring,
+    Work,
+    barriers,
+    locate,
+    next_stage,
+    tma_load,
+)
 from gemmbench_providers.triton.kernels.specialized_dequant import epilogue
 from gemmbench_providers.triton.kernels.specialized_dequant.multiply import accumulate
 
 
 @gluon.jit
-def _produce(boxes: tl.tuple, work: tl.tuple, ring: tl.tuple) -> None:
-    a, words, scales = boxes
+def _produce(desc: tl.tuple, work: Work, ring: Ring) -> None:
+    a, words, scales = desc
     a_tiles, word_tiles, scale_tiles, filled, emptied = ring
-    N, steps, items = work[1], work[2], work[5]
+    N, steps, items = work.N, work.steps, work.items
     BYTES: gl.constexpr = 2 * a.block_type.nbytes + len(word_tiles) * (
         words.block_type.nbytes + scales.block_type.nbytes
     )
     stage, lap = gl.to_tensor(0), gl.to_tensor(1)  # the first lap finds every stage free
     cursor = (gl.to_tensor(0), gl.to_tensor(0))
-    for item in range(gl.program_id(0), items, gl.num_programs(0)):
-        place, share, cursor = locate(item, cursor, work, a.block_shape[0], len(word_tiles) * SLAB)
+    for index in range(gl.program_id(0), items, gl.num_programs(0)):
+        item, cursor = locate(index, cursor, work, a.block_shape[0], len(word_tiles) * MMA_M)
         gdc_launch_dependents()
-        row, _, columns, group = place
-        first_line = (group * gl.cdiv(N, SLAB) + columns[0] // SLAB) * steps
-        for step in range(share[0], share[1]):
+        row, columns, group = item.row, item.columns, item.group
+        first_line = (group * gl.cdiv(N, MMA_M) + columns[0] // MMA_M) * steps
+        for step in range(item.first_step, item.last_step):
             done = filled.index(stage)
             mbarrier.wait(emptied.index(stage), lap)
             mbarrier.expect(done, BYTES)
@@ -56,31 +64,31 @@ def _consume(
     PROMOTES: gl.constexpr,
 ) -> None:
     global_scale, bias, out, split, work, ring = shared
-    ROWS: gl.constexpr = ring[0][0].shape[1]
-    CONSUMERS: gl.constexpr = len(ring[1])
-    N = work[1]
+    ROWS: gl.constexpr = ring.a_tiles[0].shape[1]
+    CONSUMERS: gl.constexpr = len(ring.b_tiles)
+    N = work.N
     state, cursor = (gl.to_tensor(0), gl.to_tensor(0)), (gl.to_tensor(0), gl.to_tensor(0))
-    for item in range(gl.program_id(0), work[5], gl.num_programs(0)):
-        place, share, cursor = locate(item, cursor, work, ROWS, CONSUMERS * SLAB)
-        row, end, columns, group = place
+    for index in range(gl.program_id(0), work.items, gl.num_programs(0)):
+        item, cursor = locate(index, cursor, work, ROWS, CONSUMERS * MMA_M)
+        row, end, columns, group = item.row, item.end, item.columns, item.group
         if row < end:  # for groups, the number of items is only a bound
-            pair = (columns[0] + CONSUMER * SLAB) // 2
+            pair = (columns[0] + CONSUMER * MMA_M) // 2
             terms = epilogue.fetch(global_scale, bias, group, pair, N, ACTIVATION)
-            sums, state = accumulate(share, ring, state, CONSUMER, SCALE, PROMOTES)
+            sums, state = accumulate(item, ring, state, CONSUMER, SCALE, PROMOTES)
             whole = gl.to_tensor(True)
-            if len(split) > 0 and share[3] > 1:
-                slot = gl.program_id(0) // share[3] * CONSUMERS + CONSUMER
-                sums, whole = epilogue.reduce(sums, split, slot, share, end - row)
+            if len(split) > 0 and item.parts > 1:
+                slot = gl.program_id(0) // item.parts * CONSUMERS + CONSUMER
+                sums, whole = epilogue.reduce(sums, split, slot, item, end - row)
             if whole:
                 epilogue.store(sums, terms, out, (row, pair), (end, N // 2), ACTIVATION)
 
 
 @gluon.jit
-def _stages(boxes: tl.tensor_descriptor, COUNT: gl.constexpr, STAGES: gl.constexpr) -> tl.tuple:
-    SHAPE: gl.constexpr = [STAGES] + boxes.block_shape  # noqa: RUF005 (Triton 3.6 cannot unpack into a list)
+def _stages(desc: tl.tensor_descriptor, COUNT: gl.constexpr, STAGES: gl.constexpr) -> tl.tuple:
+    SHAPE: gl.constexpr = [STAGES] + desc.block_shape  # noqa: RUF005 (Triton 3.6 cannot unpack into a list)
     buffers = ()
     for _ in gl.static_range(COUNT):
-        buffers += (gl.allocate_shared_memory(boxes.dtype, SHAPE, boxes.layout),)
+        buffers += (gl.allocate_shared_memory(desc.dtype, SHAPE, desc.layout),)
     return buffers
 
 
@@ -114,10 +122,11 @@ def specialized_dequant_gemm(
     PROMOTES: gl.constexpr,
 ) -> None:
     tiles = (_stages(a, 2, STAGES), _stages(words, CONSUMERS, STAGES), _stages(scales, CONSUMERS, STAGES))
-    ring = tiles + barriers(STAGES, CONSUMERS)
+    filled, emptied = barriers(STAGES, CONSUMERS)
+    ring = Ring(tiles[0], tiles[1], tiles[2], filled, emptied)
     routing = () if group_rows is None else (group_starts, group_rows, groups)
     split = () if partials is None else (partials, counters)
-    work = (M, N, steps, tiles_n, group_m, items, whole_tiles, parts, routing)
+    work = Work(M, N, steps, tiles_n, group_m, items, whole_tiles, parts, routing)
     scale = () if global_scale is None else (global_scale,)
     shared = (scale, () if bias is None else (bias,), out, split, work, ring)
 

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 
 from gemmbench import Device, Grouped, Problem, data_and_scale, matrix_and_bias
-from gemmbench_providers.common.schedule import SLAB
+from gemmbench_providers.common.schedule import MMA_M
 from gemmbench_providers.common.weights import laid_out, scale_word_depth, scales_int4_product
-from gemmbench_providers.triton.kernels.specialized.launch import boxes, work_arguments
+from gemmbench_providers.triton.kernels.specialized.launch import descriptor, work_arguments
 from gemmbench_providers.triton.kernels.specialized_dequant.config import SpecializedDequantConfig
 from gemmbench_providers.triton.kernels.specialized_dequant.kernel import specialized_dequant_gemm
 from gemmbench_providers.triton.launch import TritonLauncher
@@ -35,19 +35,19 @@ class Launcher(TritonLauncher):
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
         """A step has the even columns' words and then the odd ones', so that a warp reads one run."""
         matrix, bias = matrix_and_bias(b)
-        words, scales, global_scale = laid_out(matrix, self.problem, SLAB, self.config.block_k)
+        words, scales, global_scale = laid_out(matrix, self.problem, MMA_M, self.config.block_k)
         words = words.unflatten(3, (-1, 2)).transpose(3, 4).reshape(-1, 128)
         return a, (words, scales.flatten(), global_scale, bias)
 
     def operands(self, a: Any, b: Any, out: torch.Tensor) -> dict[str, Any]:
         (words, scales, global_scale, bias), config, grouped = b, self.config, isinstance(a, Grouped)
-        scale_words = SLAB * config.block_k // scale_word_depth(self.problem)
+        scale_words = MMA_M * config.block_k // scale_word_depth(self.problem)
         return {
-            "a": boxes(
+            "a": descriptor(
                 data_and_scale(a)[0], (self.fixed["M"], self.problem.k), config.block_m, config.block_k // 2
             ),
-            "words": boxes(words, words.shape, 8, 128),
-            "scales": boxes(scales, scales.shape, scale_words),
+            "words": descriptor(words, words.shape, 8, 128),
+            "scales": descriptor(scales, scales.shape, scale_words),
             "global_scale": global_scale,
             "bias": bias,
             "out": out,

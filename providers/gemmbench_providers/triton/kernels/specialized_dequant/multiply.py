@@ -10,7 +10,7 @@ from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
 from gemmbench_providers.triton.kernels.dequant.unpack import fp4_scales, int4_scale, plane
-from gemmbench_providers.triton.kernels.specialized.parts import SLAB, next_stage
+from gemmbench_providers.triton.kernels.specialized.parts import MMA_M, Item, Ring, next_stage
 
 _BY_THREAD = gl.constexpr(gl.BlockedLayout([1, 1, 2], [8, 4, 1], [4, 1, 1], [1, 0, 2]))
 """Of [32 pairs of columns, 4 threads along K, 2 columns]."""
@@ -61,22 +61,22 @@ def _planes(
 def _unpack(packed: tl.tuple, HALF: gl.constexpr, SCALE: gl.constexpr, SCALED: gl.constexpr) -> tl.tensor:
     """Half a step's weights, as [columns, 64]. No value leaves its thread."""
     words, scales = packed
-    scales = scales[:, None].broadcast_to(scales.shape[0], 4).reshape(32, 2, scales.shape[0] // SLAB, 4)
+    scales = scales[:, None].broadcast_to(scales.shape[0], 4).reshape(32, 2, scales.shape[0] // MMA_M, 4)
     planes = _planes(_unbind(words), _unbind(scales.permute(0, 3, 1, 2)), 8 * HALF, 8, SCALE, SCALED)
-    return planes.reshape(4, 8, 4, 2, 2, 2, 2, 2).permute(0, 3, 1, 7, 6, 5, 2, 4).reshape(SLAB, 64)
+    return planes.reshape(4, 8, 4, 2, 2, 2, 2, 2).permute(0, 3, 1, 7, 6, 5, 2, 4).reshape(MMA_M, 64)
 
 
 @gluon.jit
 def _scaled(product: tl.tensor, scales: tl.tensor, SCALE: gl.constexpr) -> tl.tensor:
-    factors = int4_scale(scales, SCALE).reshape(4, 8, 2).permute(0, 2, 1).reshape(SLAB)
+    factors = int4_scale(scales, SCALE).reshape(4, 8, 2).permute(0, 2, 1).reshape(MMA_M)
     factors = gl.convert_layout(factors, gl.SliceLayout(1, product.type.layout), assert_trivial=True)
     return product * factors.to(gl.float32)[:, None]
 
 
 @gluon.jit
 def accumulate(
-    share: tl.tuple,
-    ring: tl.tuple,
+    item: Item,
+    ring: Ring,
     state: tl.tuple,
     CONSUMER: gl.constexpr,
     SCALE: gl.constexpr,
@@ -91,10 +91,10 @@ def accumulate(
     ROWS: gl.constexpr = a_tiles[0].shape[1]
     LAYOUT: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, ROWS, 16])
     stage, lap = state
-    acc = gl.zeros((SLAB, ROWS), gl.float32, LAYOUT)
+    acc = gl.zeros((MMA_M, ROWS), gl.float32, LAYOUT)
     mbarrier.wait(filled.index(stage), lap)
     coming = _read(word_tiles[CONSUMER].index(stage), scale_tiles[CONSUMER].index(stage))
-    for step in range(share[0], share[1]):
+    for step in range(item.first_step, item.last_step):
         packed, pending, done = coming, gl.zeros_like(acc) if PROMOTES else acc, emptied.index(stage)
         for half in gl.static_range(2):
             weights = _unpack(packed, half, SCALE, not PROMOTES)
@@ -105,7 +105,7 @@ def accumulate(
             )
         stage, lap = next_stage(stage, lap, filled.shape[0])
         # The last step has no next stage to wait for, and what it reads is not used.
-        mbarrier.wait(filled.index(stage), lap, pred=step + 1 < share[1])
+        mbarrier.wait(filled.index(stage), lap, pred=step + 1 < item.last_step)
         coming = _read(word_tiles[CONSUMER].index(stage), scale_tiles[CONSUMER].index(stage))
         product = hopper.warpgroup_mma_wait(0, deps=(pending,))
         mbarrier.arrive(done)
