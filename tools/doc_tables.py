@@ -3,7 +3,7 @@
 import functools
 import io
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -207,11 +207,11 @@ def each_opponent() -> str:
     return markdown(["suite, dtype (GPU)", *names], rows)
 
 
-def same_launch_gaps(suite: str, card: str) -> list[float]:
+def same_launch_gaps(run: Run, quantize: Collection[bool] = (False, True)) -> list[float]:
     """How far cublaslt's time is from torch's, where they launch the same kernels on an unshared card."""
-    run = reference(suite, card)
     rows = {row_key(row): row for row in run.rows if row["status"] == "ok" and "shared" not in row["flags"]}
-    pairs = (((case, "cublaslt", ""), (case, "torch", "")) for case in {row["case"] for row in run.rows})
+    cases = {row["case"] for row in run.rows if row["quantize"] in quantize}
+    pairs = (((case, "cublaslt", ""), (case, "torch", "")) for case in cases)
     return [
         abs(rows[ours]["latency_us"] / rows[theirs]["latency_us"] - 1)
         for ours, theirs in pairs
@@ -223,7 +223,7 @@ def same_launches() -> str:
     rows = (
         [f"{suite} ({gpu(suite, card)})", len(gaps), sum(gap > 0.01 for gap in gaps), f"{max(gaps):.1%}"]
         for suite, card in (*RACES, ("dtypes", "h200"), ("quant", "h100"), ("fused", "h100"))
-        if (gaps := same_launch_gaps(suite, card))
+        if (gaps := same_launch_gaps(reference(suite, card)))
     )
     return markdown(["suite (GPU)", "problems", "over 1% apart", "largest gap"], rows)
 

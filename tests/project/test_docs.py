@@ -1,5 +1,6 @@
 """The docs stay true: their tables, examples, links and lists of names."""
 
+import pkgutil
 import re
 import runpy
 import sys
@@ -8,13 +9,29 @@ import pytest
 
 import gemmbench
 import update_docs
-from doc_tables import figure, same_launch_gaps
+from doc_tables import figure, reference, same_launch_gaps
 from gemmbench.store.table import COLUMNS, FAILURES
 from gemmbench.suite.load import parse_suite, shipped_suites
 from gemmbench.testing import check_call
 from helpers import ROOT
 
 PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+RUNS = sorted(
+    path.parent.relative_to(ROOT / "results/reference").as_posix()
+    for path in ROOT.glob("results/reference/**/run.json")
+)
+# By run and `quantize`: where torch and cuBLASLt are over 1% apart, and the limit that results.md states.
+KNOWN_GAPS = {
+    ("h100/quant", True): 0.08,
+    ("h100/fused", True): 0.08,
+    ("h100/serving", False): 0.015,
+    ("h100/deepseek", False): 0.015,
+}
+
+
+def stored(name):
+    card, _, suite = name.partition("/")
+    return reference(suite, card)
 
 
 def page(name):
@@ -68,11 +85,9 @@ def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
     assert "torch#2" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(
-    "manifest", sorted(ROOT.glob("results/reference/**/run.json")), ids=lambda p: p.parent.name
-)
-def test_a_reference_run_is_whole_and_clean(manifest):
-    run = gemmbench.load_run(manifest)
+@pytest.mark.parametrize("name", RUNS)
+def test_a_reference_run_is_whole_and_clean(name):
+    run = stored(name)
     ok = [row for row in run.rows if row["status"] == "ok"]
     assert run.manifest["finished"]
     assert not any(row["status"] in FAILURES for row in run.rows)
@@ -83,12 +98,31 @@ def test_a_reference_run_is_whole_and_clean(manifest):
     assert cases == suite.filtered(re.findall(r"--filter (\S+)", run.manifest["command"])).cases
 
 
-def test_torch_and_cublaslt_tie_where_they_make_the_same_launches():
-    suites = ("decode", "serving", "drawn", "prefill", "dtypes")
-    runs = [("decode", "h100"), *((name, "h200") for name in suites)]
-    gaps = [gap for run in runs for gap in same_launch_gaps(*run)]
-    assert len(gaps) > 20
-    assert max(gaps) <= 0.01
+@pytest.mark.parametrize("quantize", [False, True])
+@pytest.mark.parametrize("name", RUNS)
+def test_torch_and_cublaslt_tie_where_they_make_the_same_launches(name, quantize, request):
+    if (name, quantize) in KNOWN_GAPS:
+        request.applymarker(pytest.mark.xfail(strict=True, raises=AssertionError, reason="see results.md"))
+    assert [gap for gap in same_launch_gaps(stored(name), [quantize]) if gap > 0.01] == []
+
+
+def test_the_reference_runs_have_such_pairs_with_and_without_quantize():
+    for quantize in (False, True):
+        assert sum(len(same_launch_gaps(stored(name), [quantize])) for name in RUNS) > 20
+
+
+@pytest.mark.parametrize(("name", "quantize"), KNOWN_GAPS)
+def test_a_known_gap_is_within_the_limit_that_the_docs_state(name, quantize):
+    limit = KNOWN_GAPS[name, quantize]
+    assert max(same_launch_gaps(stored(name), [quantize])) <= limit
+    assert re.search(rf"`{name.partition('/')[2]}`.*\| {limit * 100:g}% \|", page("results.md"))
+
+
+def test_the_files_and_functions_on_the_way_to_the_timed_call_exist():
+    steps = re.findall(r"^\| `([\w/]+)\.py` \| `([\w.]+)` \|", page("architecture.md"), re.M)
+    assert steps[-1] == ("measure/loop", "Loop.call")
+    for file, function in steps:
+        assert callable(pkgutil.resolve_name(f"gemmbench.{file.replace('/', '.')}:{function}"))
 
 
 def test_a_loss_is_never_rounded_up_to_a_tie():
