@@ -1,14 +1,16 @@
-"""What an importer has found so far, and what it had to leave out."""
+"""A call as an importer finds it, and all that it has found so far or had to leave out."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from gemmbench.core.dtypes import DTYPES
 from gemmbench.core.errors import InputError
 from gemmbench.core.problem import Problem
 
 MAX_DISTINCT = 10_000
+PADDED = "a leading dimension was padded, and is measured without the padding"
 _MOST_NOTES = 50
 
 
@@ -41,6 +43,27 @@ class Call(NamedTuple):
         return self._replace(notes=(*self.notes, note)) if applies else self
 
 
+def dtype_of(a: str, b: str, scaling: str = "tensor", tf32: bool = False) -> str:
+    """`a` and `b` are element names; `scaling` matters only to fp8."""
+    if (a, b) == ("fp32", "fp32"):
+        return "tf32" if tf32 else "fp32"
+    for name, recipe in DTYPES.items():
+        if (recipe.a, recipe.b) == (a, b) and recipe.a_scaling == recipe.b_scaling in ("none", scaling):
+            return name
+    raise LeftOut(
+        f"unknown dtype {a[:30]} x {b[:30]}" + (f" with {scaling} scales" if scaling != "tensor" else "")
+    )
+
+
+def row_major(m: int, n: int, k: int, dtype: str, out: str, bias: bool = False, **fields: Any) -> Call:
+    """`fields` are the problem's others, such as its layout."""
+    if 0 in (m, n, k, fields.get("batch")):
+        raise LeftOut("an empty matrix")
+    if out and out not in DTYPES[dtype].outputs:
+        raise LeftOut(f"unknown dtype: {dtype} to {out[:30]}")
+    return Call(Problem(m, n, k, dtype, out, **fields)).noting("the bias or activation was left out", bias)
+
+
 @dataclass
 class ImportedCalls:
     counts: Counter[Call] = field(default_factory=Counter)
@@ -61,11 +84,6 @@ class ImportedCalls:
         self._tallies[
             note if note in self._tallies or len(self._tallies) < _MOST_NOTES else "other remarks"
         ] += count
-
-    def drop_counts(self, program: str) -> None:
-        """For a log that has a shape as often as it was tuned or looked up, and not as often as it ran."""
-        self.counts = Counter(dict.fromkeys(self.counts, 1))
-        self.notes.append(f"{program} does not count calls, so the counts are not those of a model step")
 
     def warnings(self) -> list[str]:
         tallied = [f"{note} ({count:,} call{'s' * (count > 1)})" for note, count in self._tallies.items()]

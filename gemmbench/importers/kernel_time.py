@@ -46,7 +46,7 @@ def _may_multiply(name: str, shapes: Sequence[Any]) -> bool:
     )
 
 
-def _thread(event: Event) -> tuple[Any, Any]:
+def thread_of(event: Event) -> tuple[Any, Any]:
     return event.get("pid"), event.get("tid")
 
 
@@ -74,16 +74,16 @@ class KernelTime:
         elif "GraphLaunch" in name:
             self._graphs.add(correlation)
         elif correlation is not None and "Launch" in name:
-            self._launches[correlation] = (_thread(event), event["ts"])
+            self._launches[correlation] = (thread_of(event), event["ts"])
         elif (step := _STEP.match(name)) and not category.startswith("gpu"):
             self._steps[step[0]].append(_span(event, name))
         elif category == "cpu_op" and _may_multiply(name, args.get("Input Dims") or []):
-            self._other_ops[_thread(event)].append(_span(event, one_line(name, 80)))
+            self._other_ops[thread_of(event)].append(_span(event, one_line(name, 80)))
 
     def product(self, event: Event, left_out: str = "") -> None:
         """An op that multiplies, and why it was not imported, if so."""
         cause = f"in calls that were left out: {left_out}" if left_out else _IMPORTED
-        self._products[_thread(event)].append(_span(event, cause))
+        self._products[thread_of(event)].append(_span(event, cause))
 
     def steps(self) -> set[_Span | None]:
         """The marked steps that have an imported call, and None if a call lies outside them."""

@@ -18,7 +18,6 @@ from gemmbench.importers.serving import Layer, Parallelism, layers_of
 from gemmbench.importers.source import Source
 from gemmbench.importers.weights import MOST_LAYERS, Model, size
 
-TITLE = "a model config"
 _PLAIN = ("fp32", "tf32", "fp16", "bf16")
 _TEXT_KEYS = ("text_config", "llm_config", "language_config")
 

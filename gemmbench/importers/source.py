@@ -15,6 +15,9 @@ from gemmbench.core.errors import InputError
 _HEAD, _LONGEST_LINE = 2**20, 2**20
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")  # in a log captured from a terminal
 
+Lines = Iterator[tuple[int, str]]
+"""Each with its number."""
+
 
 class Source:
     """Gzip and the encoding are told by content."""
@@ -41,7 +44,7 @@ class Source:
         with self.binary() as file:
             yield io.TextIOWrapper(file, self.encoding, errors="replace")
 
-    def lines(self) -> Iterator[tuple[int, str]]:
+    def lines(self) -> Lines:
         with self.text() as text:
             for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
                 if len(line) == _LONGEST_LINE:

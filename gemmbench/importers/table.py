@@ -13,8 +13,6 @@ from gemmbench.store.table import PROBLEM_COLUMNS
 from gemmbench.suite.load import cases_of_entry
 from gemmbench.suite.schema import split_shape
 
-TITLE = "a table of shapes"
-
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 100
 _SYNONYMS = {

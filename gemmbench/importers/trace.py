@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from gemmbench.core.errors import InputError, one_line
-from gemmbench.importers import aten
 from gemmbench.importers.calls import Call, ImportedCalls, LeftOut
-from gemmbench.importers.kernel_time import Event, KernelTime
-from gemmbench.importers.server_ops import OPS, element
+from gemmbench.importers.kernel_time import Event, KernelTime, thread_of
+from gemmbench.importers.ops import ATEN_OPS, SERVER_OPS, aten_call, element
 from gemmbench.importers.source import Source
 
-TITLE = "a torch.profiler trace"
+_PRODUCTS = {*SERVER_OPS, *(f"aten::{op}" for op in ATEN_OPS)}
 
 
 def recognises(text: str) -> bool:
@@ -31,13 +30,12 @@ def read(source: Source, calls: ImportedCalls) -> None:
                 time.product(event, str(reason))
         calls.notes += time.notes()
         _count_one_step(calls, time)
-    except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
-        cause = (
-            error
-            if isinstance(error, InputError)
-            else f"an event is not as torch.profiler writes them ({error!r})"
-        )
-        raise InputError(f"{source.path}: {cause}") from None
+    except InputError as error:
+        raise InputError(f"{source.path}: {error}") from None
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(
+            f"{source.path}: an event is not as torch.profiler writes them ({error!r})"
+        ) from None
 
 
 def _count_one_step(calls: ImportedCalls, time: KernelTime) -> None:
@@ -79,10 +77,10 @@ def _innermost(events: Iterator[Event], time: KernelTime) -> Iterator[Event]:
         name = str(event.get("name", ""))
         if event.get("ph") != "X":
             continue
-        if not (name.startswith("aten::") and name.removeprefix("aten::") in aten.OPS) and name not in OPS:
+        if name not in _PRODUCTS:
             time.see(event)
             continue
-        thread = (event.get("pid"), event.get("tid"))
+        thread = thread_of(event)
         outer = pending.get(thread)
         if (
             outer
@@ -102,12 +100,12 @@ def _calls(event: Event) -> list[Call]:
     if not (shapes := args.get("Input Dims")):
         raise LeftOut("recorded without shapes; profile with record_shapes=True")
     scalars = args.get("Concrete Inputs") or [""] * len(shapes)
-    if name not in OPS:
+    if name not in SERVER_OPS:
         if not (strides := args.get("Input Strides")):
             raise LeftOut("recorded without strides, so the layout is unknown; use torch 2.4 or later")
-        return [aten.call_of(op, shapes, strides, args["Input type"], scalars)]
+        return [aten_call(op, shapes, strides, args["Input type"], scalars)]
     try:
-        found = OPS[name](shapes, list(map(element, args["Input type"])), scalars)
+        found = SERVER_OPS[name](shapes, list(map(element, args["Input type"])), scalars)
     except (LookupError, TypeError, ValueError):
         raise LeftOut(f"{name} with inputs that gemmbench does not know") from None
     return [call._replace(label=call.label or op) for call in found]

@@ -1,4 +1,4 @@
-"""vLLM's and SGLang's own GEMM ops, where a trace has their operands' shapes."""
+"""From the inputs of a torch op to its calls: for torch's own products, and for vLLM's and SGLang's."""
 
 import math
 from collections.abc import Callable
@@ -8,12 +8,15 @@ from typing import Any
 from gemmbench.core.dtypes import DTYPES, SCALE_BLOCK, canonical_dtype, cdiv
 from gemmbench.core.groups import Groups
 from gemmbench.core.problem import Problem
-from gemmbench.importers.blas import dtype_of, row_major
-from gemmbench.importers.calls import Call, LeftOut
+from gemmbench.importers.calls import PADDED, Call, LeftOut, dtype_of, row_major
 
 Reader = Callable[[list[Any], list[str], list[str]], list[Call]]
 """From the inputs' shapes, element types and scalar values."""
 
+# The position of A among each op's inputs. linear, matmul and einsum only wrap these, and are not counted.
+ATEN_OPS = {"mm": 0, "bmm": 0, "_int_mm": 0, "_scaled_mm": 0, "_scaled_mm_v2": 0}
+ATEN_OPS |= {"addmm": 1, "addmm_": 1, "_addmm_activation": 1, "baddbmm": 1, "baddbmm_": 1}
+_OUT_DTYPE_AT = {"_scaled_mm": 6, "_scaled_mm_v2": 9, "mm": 2, "bmm": 2}
 _SCALAR_TYPES = {"1": "int8", "3": "int32", "5": "fp16", "6": "fp32", "15": "bf16"}
 _SCALAR_TYPES |= {"23": "fp8_e5m2", "24": "fp8", "25": "fp8_e5m2", "26": "fp8"}
 _ROUTING = "a trace does not show the routing, so tokens go to experts by a seeded, uniform draw"
@@ -24,8 +27,40 @@ def element(name: str) -> str:
     return {"signed char": "int8"}.get(name) or canonical_dtype(name.removeprefix("c10::"))
 
 
-def scalar_type(code: str) -> str:
+def _scalar_type(code: str) -> str:
     return code and _SCALAR_TYPES.get(code, f"type {code}")
+
+
+def aten_call(op: str, shapes: list[Any], strides: list[Any], types: list[str], scalars: list[str]) -> Call:
+    first = ATEN_OPS[op]
+    (*batch, m, k), n = shapes[first], shapes[first + 1][-1]
+    # A dimension of size 1 can have any stride, so the other one decides.
+    (a_down, a_across), (b_down, b_across) = (given[-2:] for given in strides[first : first + 2])
+    layout = ("n" if a_across == 1 or (a_down != 1 and m > 1) or m == 1 else "t") + (
+        "t" if b_down == 1 and (b_across != 1 or n == 1) else "n"
+    )
+    rows = [(m, k, a_down) if layout[0] == "n" else (k, m, a_across)]
+    rows += [(k, n, b_down) if layout[1] == "n" else (n, k, b_across)]
+    padded = any(count > 1 and stride > length for count, length, stride in rows)
+    dtype = dtype_of(element(types[first]), element(types[first + 1]), _aten_scaling(op, shapes, m, n, k))
+    at = _OUT_DTYPE_AT.get(op, len(scalars))
+    out = "".join(map(_scalar_type, scalars[at : at + 1]))
+    adds = first == 1 and scalars[3:4] not in (["0"], ["0."], ["0.0"])
+    whole = adds and shapes[0] == [*batch, m, n] and 0 not in strides[0]
+    bias = (adds and not whole) or op == "_addmm_activation" or (op == "_scaled_mm" and any(shapes[4:5]))
+    call = row_major(m, n, k, dtype, out, bias, layout=layout, batch=math.prod(batch), accumulate=whole)
+    return call._replace(label=op.strip("_")).noting(PADDED, padded)
+
+
+def _aten_scaling(op: str, shapes: list[Any], m: int, n: int, k: int) -> str:
+    if not op.startswith("_scaled_mm"):
+        return "tensor"
+    a, b = (shapes[2], shapes[3]) if op == "_scaled_mm" else (*shapes[2][:1], *shapes[5][:1])
+    if math.prod(a) == math.prod(b) == 1:
+        return "tensor"
+    if (math.prod(a), math.prod(b)) == (m, n):
+        return "row"
+    return "block" if a == [m, cdiv(k, 128)] and cdiv(n, 128) in b else "other"
 
 
 def _quantised(a: str, b: str, scaling: str) -> str:
@@ -46,7 +81,7 @@ def _scaled_mm(shapes: list[Any], types: list[str], out: str, bias: bool) -> lis
     (*rows, k), (_, n), a_scales, b_scales = shapes[:4]
     m = math.prod(rows)
     dtype = _quantised(types[0], types[1], _scaling(math.prod(a_scales), math.prod(b_scales), m, n, k))
-    return [row_major(m, n, k, dtype, out, "nt", bias=bias)]
+    return [row_major(m, n, k, dtype, out, bias)]
 
 
 def _cutlass(shapes: list[Any], types: list[str], scalars: list[str]) -> list[Call]:
@@ -54,27 +89,25 @@ def _cutlass(shapes: list[Any], types: list[str], scalars: list[str]) -> list[Ca
 
 
 def _sgl_kernel(shapes: list[Any], types: list[str], scalars: list[str]) -> list[Call]:
-    return _scaled_mm(shapes, types, scalar_type(scalars[4]), any(shapes[5:]))
+    return _scaled_mm(shapes, types, _scalar_type(scalars[4]), any(shapes[5:]))
 
 
 def _deepgemm(shapes: list[Any], types: list[str], scalars: list[str]) -> list[Call]:
     (*rows, k), _, (n, _) = shapes[:3]
-    return [row_major(math.prod(rows), n, k, dtype_of(types[0], types[2], "block"), types[4], "nt")]
+    return [row_major(math.prod(rows), n, k, dtype_of(types[0], types[2], "block"), types[4])]
 
 
 def _triton_blocks(shapes: list[Any], types: list[str], scalars: list[str]) -> list[Call]:
     (*rows, k), (n, _), _, b_scales = shapes[:4]
     dtype = dtype_of(types[0], types[1], _block_scaling(b_scales, n, k))
-    return [row_major(math.prod(rows), n, k, dtype, scalar_type(scalars[5]), "nt")]
+    return [row_major(math.prod(rows), n, k, dtype, _scalar_type(scalars[5]))]
 
 
 def _flashinfer_blocks(shapes: list[Any], types: list[str], scalars: list[str]) -> list[Call]:
     """It takes A in 16 bits, and quantises it."""
     (*rows, k), (n, _), b_scales = shapes[:3]
-    call = row_major(
-        math.prod(rows), n, k, dtype_of("fp8", types[1], _block_scaling(b_scales, n, k)), "", "nt"
-    )
-    return [call.noting("the op also quantises A, which was left out")]
+    dtype = dtype_of("fp8", types[1], _block_scaling(b_scales, n, k))
+    return [row_major(math.prod(rows), n, k, dtype, "").noting("the op also quantises A, which was left out")]
 
 
 def _block_scaling(b_scales: list[int], n: int, k: int) -> str:
@@ -113,7 +146,7 @@ def _fused_experts(shapes: list[Any], types: list[str], scalars: list[str]) -> l
     ]
 
 
-OPS: dict[str, Reader] = {
+SERVER_OPS: dict[str, Reader] = {
     "_C::cutlass_scaled_mm": _cutlass,
     "_C::cutlass_scaled_mm_azp": _cutlass,
     "vllm::fp8_gemm_nt_op": _deepgemm,
