@@ -11,15 +11,16 @@ from gemmbench.core.groups import Groups
 from gemmbench.core.problem import Problem
 from gemmbench.importers.calls import Call, ImportedCalls
 from gemmbench.importers.checkpoint import load_json, quantisation_settings
-from gemmbench.importers.fusing import activation_notes
 from gemmbench.importers.quantisation import Quantisation
 from gemmbench.importers.schemes import Scheme
 from gemmbench.importers.serving import Layer, Parallelism, layers_of
 from gemmbench.importers.source import Source
-from gemmbench.importers.weights import MOST_LAYERS, Model, size
+from gemmbench.importers.weights import MOST_LAYERS, Weight, size
 
 _PLAIN = ("fp32", "tf32", "fp16", "bf16")
 _TEXT_KEYS = ("text_config", "llm_config", "language_config")
+_ACT_KEYS = ("hidden_activation", "hidden_act", "mlp_hidden_act", "activation_function", "activation")
+_ALIKE = {"swiglu": ("silu", "swish", "swiglu"), "gelu": ("gelu_new", "gelu_fast", "gelu_pytorch_tanh")}
 
 
 def recognises(text: str) -> bool:
@@ -44,32 +45,27 @@ def read(
         f"not modelled: the {part} encoder" for part in ("vision", "audio") if top.get(f"{part}_config")
     ]
     try:
-        model = _describe(top, text)
-        has_bias = any(weight.bias for weight in model.weights)
-        notes += model.notes + ["the biases were left out; --fused adds them"] * (has_bias and not fused)
-        gpus = _parallelism(model, tp, ep, dp, notes)
+        weights, top_k = _describe(top, text, notes)
+        if not fused and any(weight.bias for weight in weights):
+            notes.append("the biases were left out; --fused adds them")
+        gpus = _parallelism(top_k > 0, tp, ep, dp, notes)
         config = {**top, **{key: value for key, value in text.items() if value is not None}}
         wide = _wide_dtypes(config, dtype, notes)
         if dtype:
-            layers = layers_of(
-                {w: None if w.stays_wide else Scheme(dtype[0]) for w in model.weights}, gpus, notes
-            )
+            layers = layers_of({w: None if w.stays_wide else Scheme(dtype[0]) for w in weights}, gpus, notes)
         else:
             settings = quantisation_settings(source.path, config, notes)
-            layers = _stored_layers(
-                model, Quantisation(settings, config, model, wide[0]), wide[0], gpus, notes
-            )
+            quantisation = Quantisation(settings, config, wide[0], has_experts=top_k > 0)
+            layers = _stored_layers(weights, quantisation, wide[0], gpus, notes)
         if any(layer.dtype not in (None, *wide) for layer in layers) or len(dtype) > len(wide):
             notes += [f"kept in {wide[0]}: {kept}" for kept in [_listing(layers, None)] if kept]
             notes += [f"the backward GEMMs are in {wide[0]}"] * train
-        notes += activation_notes(config, {layer.activation for layer in layers}) if fused else []
+        notes += _activation_notes(config, layers) if fused else []
         for layer, count in layers.items():
             dtypes = wide if layer.dtype is None else tuple(dtype) or (layer.dtype,)
             for step in tokens:
-                plain = _forward(layer, step, logits, model, gpus)
-                forward = tuple(
-                    _in_dtype(plain, layer, name, dtypes, wide[0], fused, notes) for name in dtypes
-                )
+                plain = _forward(layer, step, logits, top_k, gpus)
+                forward = [_in_dtype(plain, layer, name, dtypes, wide[0], fused, notes) for name in dtypes]
                 calls.add(Call.of_alternatives(forward, layer.label, step), count)
                 for name, problem in _backward(plain, wide[0], notes) if train else ():
                     calls.add(Call(problem, f"{layer.label}_{name}", step, wide if wide[1:] else ()), count)
@@ -77,10 +73,8 @@ def read(
         raise InputError(f"{source.path}: {error}") from None
 
 
-def _describe(top: Mapping[str, Any], text: Mapping[str, Any]) -> Model:
-    names = top.get("architectures") or [""]
-    architecture, kind = str(names[0] if isinstance(names, list) else names), text.get("model_type")
-    if not (kind or top.get("model_type")):
+def _describe(top: Mapping[str, Any], text: Mapping[str, Any], notes: list[str]) -> tuple[list[Weight], int]:
+    if not (text.get("model_type") or top.get("model_type")):
         raise InputError("model_type is missing, so this is not a model's config.json")
     if size(text, "num_hidden_layers", 1) > MOST_LAYERS:
         raise InputError(f"num_hidden_layers is above the limit of {MOST_LAYERS:,}")
@@ -93,11 +87,11 @@ def _describe(top: Mapping[str, Any], text: Mapping[str, Any]) -> Model:
         )
     from gemmbench.importers import model_meta  # it loads torch and transformers
 
-    return model_meta.describe(top, text, architecture)
+    return model_meta.describe(top, text, notes)
 
 
-def _parallelism(model: Model, tp: int, ep: int, dp: int | None, notes: list[str]) -> Parallelism:
-    if not model.experts_per_token:
+def _parallelism(has_experts: bool, tp: int, ep: int, dp: int | None, notes: list[str]) -> Parallelism:
+    if not has_experts:
         if ep > 1 or (dp or 1) > 1:
             raise InputError(f"--{'ep' if ep > 1 else 'dp'} needs a model with experts")
         return Parallelism(tp)
@@ -119,10 +113,10 @@ def _wide_dtypes(config: Mapping[str, Any], chosen: Sequence[str], notes: list[s
 
 
 def _stored_layers(
-    model: Model, quantisation: Quantisation, wide: str, gpus: Parallelism, notes: list[str]
+    weights: list[Weight], quantisation: Quantisation, wide: str, gpus: Parallelism, notes: list[str]
 ) -> Counter[Layer]:
     """The layers in the checkpoint's own dtypes, or in `wide` where gemmbench lacks one."""
-    schemes = {weight: quantisation.scheme(weight) for weight in model.weights}
+    schemes = {weight: quantisation.scheme(weight) for weight in weights}
     notes += quantisation.notes()
     stored = layers_of(schemes, gpus, notes)
     layers: Counter[Layer] = Counter()
@@ -145,11 +139,20 @@ def _listing(layers: Counter[Layer], dtype: str | None) -> str:
     return ", ".join(name + f" ({n} of {every[name]})" * (n < every[name]) for name, n in own.items() if n)
 
 
-def _forward(layer: Layer, tokens: int, logits: int | None, model: Model, gpus: Parallelism) -> Problem:
+def _activation_notes(config: Mapping[str, Any], layers: Counter[Layer]) -> list[str]:
+    if not (found := [name for name in _ALIKE if any(layer.activation == name for layer in layers)]):
+        return ["no layer was recognised as the first of an MLP, so no activation is fused"]
+    own = next((str(config[key])[:40] for key in _ACT_KEYS if config.get(key)), None)
+    return [
+        f"the activation {own} is measured as {name}" for name in found if own not in (None, *_ALIKE[name])
+    ]
+
+
+def _forward(layer: Layer, tokens: int, logits: int | None, top_k: int, gpus: Parallelism) -> Problem:
     """Only the shape."""
     rows, groups = min(tokens, logits or tokens) if layer.is_head else tokens, None
     if layer.experts:
-        groups = Groups.routed(tokens * gpus.dp, layer.experts, model.experts_per_token, gpus.ep)
+        groups = Groups.routed(tokens * gpus.dp, layer.experts, top_k, gpus.ep)
         rows = sum(groups.rows)
     try:
         return Problem(rows, layer.n, layer.k, batch=layer.batch, groups=groups)
@@ -167,10 +170,9 @@ def _in_dtype(
     weights, group = recipe.b_format, layer.scheme and layer.scheme.group
     block = weights.block[1]
     if weights.scale_blocks:
-        fitting = [size for size in weights.scale_blocks if layer.k % size == 0] or [
-            min(weights.scale_blocks)
-        ]
-        block = fields["scale_block"] = int(group) if group and group in weights.scale_blocks else fitting[0]
+        fitting = (size for size in weights.scale_blocks if layer.k % size == 0)
+        usual = next(fitting, min(weights.scale_blocks))
+        block = fields["scale_block"] = int(group) if group and group in weights.scale_blocks else usual
     if group and group != block:
         notes.append(
             f"a scale covers {'all' if group == -1 else group} of K in the checkpoint, but {block} in {dtype}"

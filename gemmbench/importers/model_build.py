@@ -1,9 +1,9 @@
 """Have transformers build a model on the meta device: no memory, and only its own code."""
 
-import contextlib
 import re
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -14,12 +14,7 @@ import transformers
 from transformers.integrations import hub_kernels
 
 from gemmbench.core.errors import InputError, one_line
-from gemmbench.importers.weights import (
-    EXPERT_COUNT,
-    SHARED_COUNT,
-    key_like,
-    size,
-)
+from gemmbench.importers.weights import EXPERT_COUNT, SHARED_COUNT, key_like, size
 
 # An implementation may name code on the hub, and a quantiser would replace the layers.
 _DROPPED = re.compile(r"auto_map|\w*_implementation\w*|(quantization|compression)_config")
@@ -52,20 +47,16 @@ def _build(top: Mapping[str, Any], text: Mapping[str, Any], architecture: str, n
     with explained(top, text), _contained():
         config_class = _config_class(top, text, architecture, notes)
         # Some classes demand that the heads divide the hidden size, even where head_dim is given.
-        lenient = mock.patch.object(config_class, "validate", create=True)
         hidden, heads = text.get("hidden_size"), text.get("num_attention_heads")
         uneven = isinstance(hidden, int) and isinstance(heads, int) and hidden % (heads or 1)
-        with (
-            lenient
-            if uneven and (text.get("head_dim") or text.get("v_head_dim"))
-            else contextlib.nullcontext()
-        ):
+        lenient = uneven and (text.get("head_dim") or text.get("v_head_dim"))
+        with mock.patch.object(config_class, "validate", create=True) if lenient else nullcontext():
             config = _text_config(config_class, top, text)
         with torch.device("meta"):
             return _model_class(config, architecture)(config)
 
 
-@contextlib.contextmanager
+@contextmanager
 def explained(top: Mapping[str, Any], text: Mapping[str, Any]) -> Iterator[None]:
     try:
         yield
@@ -93,7 +84,7 @@ def _bare(config: Mapping[str, Any]) -> dict[str, Any]:
     return bare
 
 
-@contextlib.contextmanager
+@contextmanager
 def _contained() -> Iterator[None]:
     """Some constructors log advice, look up a backbone on the hub, or load kernels from it."""
     refuse = mock.Mock(side_effect=FileNotFoundError("code from the hub is never run"))
@@ -104,7 +95,7 @@ def _contained() -> Iterator[None]:
             warnings.catch_warnings(action="ignore"),
             mock.patch("huggingface_hub.constants.HF_HUB_OFFLINE", True),
             mock.patch.object(hub_kernels, "get_kernel", refuse),
-            mock.patch("kernels.get_kernel", refuse) if find_spec("kernels") else contextlib.nullcontext(),
+            mock.patch("kernels.get_kernel", refuse) if find_spec("kernels") else nullcontext(),
         ):
             yield
     finally:
@@ -135,9 +126,8 @@ def _config_class(
 
 
 def _named_class(architecture: str) -> Any:
-    return (
-        getattr(transformers, architecture, None) if re.search(r"\wFor[A-Z]|Model$", architecture) else None
-    )
+    is_model = re.search(r"\wFor[A-Z]|Model$", architecture)
+    return getattr(transformers, architecture, None) if is_model else None
 
 
 def _cleaned(value: Any) -> Any:
@@ -186,9 +176,8 @@ def _model_class(config: Any, architecture: str) -> Any:
         return named
     if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
         return transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
-    for name, found in vars(
-        import_module(type(config).__module__.replace("configuration_", "modeling_"))
-    ).items():
+    modeling = import_module(type(config).__module__.replace("configuration_", "modeling_"))
+    for name, found in vars(modeling).items():
         if getattr(found, "config_class", None) is type(config) and "PreTrained" not in name:
             return found
     raise InputError(f"transformers cannot build the language model of {config.model_type} by itself")

@@ -12,43 +12,33 @@ from transformers.pytorch_utils import Conv1D
 
 from gemmbench.core.errors import InputError
 from gemmbench.importers.model_build import build, explained, respelt_counts
-from gemmbench.importers.weights import (
-    EXPERT_COUNT,
-    EXPERTS_PER_TOKEN,
-    SHARED_COUNT,
-    Model,
-    Weight,
-    as_served,
-    is_served,
-    key_like,
-    size,
-    unread_keys,
-)
+from gemmbench.importers.weights import EXPERT_COUNT, EXPERTS_PER_TOKEN, SHARED_COUNT, Weight, key_like, size
 
 _COUNTS = ("num_hidden_layers", "num_attention_heads", "num_key_value_heads")
 _WIDTHS = ("hidden_size", "intermediate_size", "moe_intermediate_size", "vocab_size", "q_lora_rank")
 _NO_GEMM = re.compile(r"bias|embed|conv|norm|A_log")
 _OTHER_TOWER = re.compile(r"vision|visual|image|audio|\bmtp\b")
 _LISTED_EXPERT = re.compile(r"(?<=\.experts)\.(expert_)?\d+(?=\.)")
+_DRAFT_LAYERS = re.compile(r"nextn|mtp")
+_SHAPING = re.compile(r"expert|moe|dense|latent|gate$|_(size|dim|heads|rank|layers)$")
+_NOT_SHAPING = re.compile(
+    r"window|chunk|rope|rotary|scal|norm|loss|bias|dtype|_act|conv|image|patch|embedding|time_step|ep_size|(expert|topk)_group"
+)
 
 
-def describe(top: Mapping[str, Any], text: Mapping[str, Any], architecture: str) -> Model:
-    """`text` is the language model's part of the file `top`."""
-    notes: list[str] = []
+def describe(top: Mapping[str, Any], text: Mapping[str, Any], notes: list[str]) -> tuple[list[Weight], int]:
+    """The weights, and the experts for each token. `text` is the language model's part of the file `top`."""
+    names = top.get("architectures") or [""]
+    architecture = str(names[0] if isinstance(names, list) else names)
     module, text = build(top, text, architecture, notes)
     config = module.config
     with explained(top, text):
         weights = _weights(module, config)
-    if not any(weight.is_head for weight in weights) and _is_headless(module, architecture):
+    is_trunk = module.base_model is module and not architecture.endswith(("Model", "Classification"))
+    if is_trunk and not any(weight.is_head for weight in weights):  # of a model that generates text
         weights.append(Weight("lm_head", config.vocab_size, config.hidden_size))
-    values = config.to_dict()
-    notes += _left_out(module, weights) + _assumptions(module, text, values, weights)
-    return Model(as_served(weights, text), _experts_per_token(text, values, weights), notes)
-
-
-def _is_headless(module: Any, architecture: str) -> bool:
-    """Whether this is only the trunk of a model that generates text."""
-    return module.base_model is module and not architecture.endswith(("Model", "Classification"))
+    notes += _left_out(module, weights) + _unread_keys(module, text) + _assumptions(config, text, weights)
+    return _as_served(weights, text), _experts_per_token(text, config.to_dict(), weights)
 
 
 def _text_modules(model: Any) -> dict[str, Any]:
@@ -81,10 +71,8 @@ def _own_weights(path: str, module: Any) -> Iterator[Weight]:
     elif len(own.get("weight", ())) == 2 and (
         isinstance(module, torch.nn.Linear) or re.search("Router|Gat(e|ing)$", type(module).__name__)
     ):
-        (n, k), batch = (
-            own["weight"],
-            getattr(module, "n_groups", 1) if "Linear" in type(module).__name__ else 1,
-        )
+        n, k = own["weight"]
+        batch = getattr(module, "n_groups", 1) if "Linear" in type(module).__name__ else 1
         yield from [Weight(path, n // batch, k, batch=batch, bias=bias)] * bool(n and k)
     elif len(down := own.get("down_proj", ())) == 3:
         stacks = {name: shape for name, shape in own.items() if len(shape) == 3}
@@ -140,14 +128,21 @@ def _left_out(model: Any, weights: list[Weight]) -> list[str]:
     return [f"not modelled: {what}"]
 
 
-def _assumptions(
-    model: Any, text: Mapping[str, Any], values: Mapping[str, Any], weights: list[Weight]
-) -> list[str]:
-    config = model.config
-    code = "".join(inspect.getsource(sys.modules[type(part).__module__]) for part in (config, model))
-    words = set(re.findall(r"\w+", code))
-    respelt = respelt_counts(config, text)
-    notes = unread_keys(text, lambda key: key in words or key in respelt or is_served(key, text))
+def _unread_keys(model: Any, text: Mapping[str, Any]) -> list[str]:
+    """Notes on the keys that look as if they shape a layer, and that nothing has read."""
+    code = "".join(inspect.getsource(sys.modules[type(part).__module__]) for part in (model.config, model))
+    read = {*re.findall(r"\w+", code), *respelt_counts(model.config, text)}
+    keys = [key for key, value in text.items() if value]
+    notes = ["not modelled: the multi-token prediction layers"] * any(map(_DRAFT_LAYERS.search, keys))
+    others = (_NOT_SHAPING.search, _DRAFT_LAYERS.search, EXPERTS_PER_TOKEN.fullmatch)
+    shaping = [key for key in keys if _SHAPING.search(key) and not any(test(key) for test in others)]
+    if unread := [key for key in shaping if key not in read and not _is_served(key, text)]:
+        notes.append(f"these keys were not read, and may change the layers: {', '.join(unread)}")
+    return notes
+
+
+def _assumptions(config: Any, text: Mapping[str, Any], weights: list[Weight]) -> list[str]:
+    values, notes = config.to_dict(), []
     # A width that no weight has is not in use, and a class's default is None where it derives a size.
     widths = [width for weight in weights for width in (weight.n, weight.n / 2, weight.k)]
     keys = [*_COUNTS, *(key for key in _WIDTHS if values.get(key) in widths)]
@@ -155,13 +150,9 @@ def _assumptions(
     keys += [key for key in values if key not in keys and re.search(r"_(head_dim|heads|lora_rank)$", key)]
     if any(weight.experts for weight in weights):
         keys += [key for key in values if EXPERT_COUNT.fullmatch(key) or SHARED_COUNT.fullmatch(key)]
-    defaults = [
-        f"{key} {values[key]}"
-        for key in keys
-        if key not in (*text, *respelt.values())
-        and values.get(key)
-        and values[key] == getattr(type(config), key, None)
-    ]
+    given = {*text, *respelt_counts(config, text).values()}
+    unset = [key for key in keys if key not in given and values.get(key)]
+    defaults = [f"{key} {values[key]}" for key in unset if values[key] == getattr(type(config), key, None)]
     if defaults:
         notes.append(f"not in the config, so transformers' defaults are used: {', '.join(defaults)}")
     built = {found[0] for weight in weights if (found := re.findall(r"\.(\d+)\.", weight.path))}
@@ -177,3 +168,29 @@ def _experts_per_token(text: Mapping[str, Any], values: Mapping[str, Any], weigh
         if key := key_like(config, EXPERTS_PER_TOKEN):
             return size(config, key)
     raise InputError("the number of experts for each token is missing; give it as num_experts_per_tok")
+
+
+def _is_served(key: str, config: Mapping[str, Any]) -> bool:
+    """Whether `_as_served` reads it."""
+    if key == "moe_layer_freq":
+        return config[key] == 1 or (isinstance(config[key], int) and "kv_lora_rank" in config)
+    return key == "attn_output_gate"
+
+
+def _as_served(weights: list[Weight], config: Mapping[str, Any]) -> list[Weight]:
+    """Apply the two keys that vLLM reads, and whose usual values transformers takes for granted."""
+    if config.get("attn_output_gate") is False:
+        outputs = {weight.parent: weight.k for weight in weights if weight.name == "o_proj"}
+        weights = [
+            replace(w, n=w.n // 2) if w.name == "q_proj" and w.n == 2 * outputs.get(w.parent, 0) else w
+            for w in weights
+        ]
+    has_period = config.get("moe_layer_freq") and _is_served("moe_layer_freq", config)
+    period = size(config, "moe_layer_freq") if has_period else 1
+    for router in [weight for weight in weights if weight.is_router and period > 1]:
+        if int(re.findall(r"\d+", router.path)[0]) % period:
+            mlp, hidden, width = router.parent, router.k, size(config, "intermediate_size")
+            weights = [weight for weight in weights if not weight.path.startswith(f"{mlp}.")]
+            weights += [Weight(f"{mlp}.{name}_proj", width, hidden) for name in ("gate", "up")]
+            weights.append(Weight(f"{mlp}.down_proj", hidden, width))
+    return weights

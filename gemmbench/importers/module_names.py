@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from gemmbench.core.errors import InputError
-from gemmbench.importers.weights import Weight
+from gemmbench.importers.weights import FUSED_AS, Weight
 
 # Checkpoints and transformers name the same modules differently.
 _RESPELLINGS = [
@@ -22,14 +22,6 @@ _RESPELLINGS = [
         (r"\bw2\b", "down_proj"),
     )
 ]
-_VLLM_FUSED = {
-    "qkv_proj": ("q_proj", "k_proj", "v_proj"),
-    "gate_up_proj": ("gate_proj", "up_proj"),
-    "fused_qkv_a_proj": ("q_a_proj", "kv_a_proj_with_mqa"),
-    "in_proj_qkvz": ("in_proj_qkv", "in_proj_z"),
-    "in_proj_ba": ("in_proj_b", "in_proj_a"),
-}
-_FUSED_AS = {name: fused for fused, names in _VLLM_FUSED.items() for name in names}
 
 
 class Names:
@@ -71,7 +63,7 @@ class Names:
 
 def _paths(weight: Weight) -> Iterator[str]:
     yield weight.path
-    if fused := _FUSED_AS.get(weight.name):
+    if fused := FUSED_AS.get(weight.name):
         yield f"{weight.parent}.{fused}"
 
 

@@ -9,20 +9,8 @@ from typing import Any
 
 from gemmbench.core.errors import InputError
 from gemmbench.importers.module_names import Names
-from gemmbench.importers.schemes import (
-    FP8,
-    FP8_BLOCK,
-    FP8_ROW,
-    INT8_ROW,
-    MXFP4,
-    NVFP4,
-    ROW,
-    TENSOR,
-    Operand,
-    Scheme,
-    scheme_of,
-)
-from gemmbench.importers.weights import MOST_LAYERS, Model, Weight, size
+from gemmbench.importers.schemes import FP8, FP8_ROW, NAMED, ROW, TENSOR, Operand, Scheme, scheme_of
+from gemmbench.importers.weights import MOST_LAYERS, Weight, size
 
 Keys = dict[str, Any]
 
@@ -38,25 +26,11 @@ _HARMLESS = re.compile(
 )
 _NO_LAYER = re.compile(r"norm|embed|bias|conv|vis(ion|ual)|audio|projector|merge|mtp|eh_proj|lm_head")
 _MOST_NAMED = 8
-# The weights and the activations that a ModelOpt algorithm or a bare quant_method stands for.
-_NAMED: dict[str, tuple[Operand, Operand | None]] = {
-    "fp8": (FP8, FP8),
-    "fp8_per_channel_per_token": (FP8_ROW, FP8_ROW),
-    "fbgemm_fp8": (FP8_ROW, FP8_ROW),
-    "fp8_pb_wo": (FP8_BLOCK, FP8),  # despite its name, vLLM quantises the activations
-    "w8a8_sq_per_channel": (INT8_ROW, INT8_ROW),
-    "nvfp4": (NVFP4, None),
-    "w4a16_nvfp4": (NVFP4, None),
-    "modelopt_fp4": (NVFP4, None),
-    "mxfp4": (MXFP4, None),
-}
 
 
 class Quantisation:
-    def __init__(
-        self, settings: Mapping[str, Any], config: Mapping[str, Any], model: Model, wide: str
-    ) -> None:
-        self._config, self._model, self._wide = config, model, wide
+    def __init__(self, settings: Keys, config: Keys, wide: str, has_experts: bool) -> None:
+        self._config, self._wide, self._has_experts = config, wide, has_experts
         self._opened: list[Keys] = []
         self._default: Scheme | None = None
         self._experts: Scheme | None = None
@@ -130,7 +104,7 @@ class Quantisation:
             self._compressed_tensors(keys)
         elif method in ("fp8", "deepseek_v4_fp8"):
             self._fp8(keys)
-        elif method in ("mxfp4", "gpt_oss_mxfp4") and self._model.experts_per_token:
+        elif method in ("mxfp4", "gpt_oss_mxfp4") and self._has_experts:
             self._fp4_experts("mxfp4", keys)  # vLLM leaves the other layers unquantised
         elif method or any(value and not _HARMLESS.fullmatch(key) for key, value in keys.items()):
             self._default = self._named(method or "such quantisation", keys)
@@ -139,10 +113,10 @@ class Quantisation:
         if name.lower() in ("w4a16_awq", "int4_awq"):
             weights = Operand("int4", keys.pop("group_size", None), not keys.pop("has_zero_point", False))
             return scheme_of(weights, None, self._wide)
-        if name.lower() not in _NAMED:
+        if name.lower() not in NAMED:
             return Scheme(name)
         keys.pop("group_size", None)  # the name implies it
-        return scheme_of(*_NAMED[name.lower()], self._wide)
+        return scheme_of(*NAMED[name.lower()], self._wide)
 
     def _modelopt(self, method: str, keys: Keys) -> None:
         keys.pop("config_groups", None)  # it says the same again
@@ -256,10 +230,9 @@ class Quantisation:
 
 def _element(kind: Any, bits: Any) -> str:
     """A kind that is neither floating point nor integer keeps its own name, which no dtype has."""
-    family = (
-        "fp" if re.search("fp|float", str(kind)) else "int" if str(kind).startswith("int") else f"{kind}_"
-    )
-    return f"{family}{bits}"
+    if re.search("fp|float", str(kind)):
+        return f"fp{bits}"
+    return f"int{bits}" if str(kind).startswith("int") else f"{kind}_{bits}"
 
 
 def _take(keys: Keys, *spellings: str) -> Any:

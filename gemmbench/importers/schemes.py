@@ -28,6 +28,18 @@ class Scheme(NamedTuple):
 
 FP8, FP8_ROW, FP8_BLOCK = Operand("fp8"), Operand("fp8", ROW), Operand("fp8", BLOCK)
 INT8_ROW, MXFP4, NVFP4 = Operand("int8", ROW), Operand("fp4", 32), Operand("fp4", 16)
+# The weights and the activations that a ModelOpt algorithm or a bare quant_method stands for.
+NAMED: dict[str, tuple[Operand, Operand | None]] = {
+    "fp8": (FP8, FP8),
+    "fp8_per_channel_per_token": (FP8_ROW, FP8_ROW),
+    "fbgemm_fp8": (FP8_ROW, FP8_ROW),
+    "fp8_pb_wo": (FP8_BLOCK, FP8),  # despite its name, vLLM quantises the activations
+    "w8a8_sq_per_channel": (INT8_ROW, INT8_ROW),
+    "nvfp4": (NVFP4, None),
+    "w4a16_nvfp4": (NVFP4, None),
+    "modelopt_fp4": (NVFP4, None),
+    "mxfp4": (MXFP4, None),
+}
 
 
 def scheme_of(weights: Operand, inputs: Operand | None, wide: str) -> Scheme | None:

@@ -2,27 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gemmbench.core.dtypes import cdiv
 from gemmbench.core.errors import InputError
-from gemmbench.importers.fusing import activation_after
 from gemmbench.importers.schemes import Scheme
-from gemmbench.importers.weights import Weight
+from gemmbench.importers.weights import FUSED_AS, Weight
 
 VOCABULARY_MULTIPLE = 64
 """vLLM and SGLang pad to it."""
 
-_FUSED = {
-    "qkv": ("q_proj", "k_proj", "v_proj"),
-    "gate_up": ("gate_proj", "up_proj", "w1", "w3"),
-    "qkv_a": ("q_a_proj", "kv_a_proj_with_mqa", "kv_proj"),
-    "in_qkvz": ("in_proj_qkv", "in_proj_z"),
-    "in_ba": ("in_proj_b", "in_proj_a"),
-}
-_FUSED_AS = {name: fused for fused, names in _FUSED.items() for name in names}
+_FIRST_OF_AN_MLP = re.compile(r"(gate_up|gate|up)_proj|w[13]|fc1|c_fc|fc_in|dense_h_to_4h|input_linear")
 # transformers' plans leave some of these out, or gather where a server keeps the heads apart.
 _SPLIT_N = re.compile(r"(q|k|v|qkv|q_b|kv_b|gate|up|gate_up)_proj|in_proj\w*|w[13]")
 _SPLIT_K = re.compile(r"(o|o_b|out|down)_proj|w2")
@@ -75,7 +67,7 @@ def layers_of(schemes: Mapping[Weight, Scheme | None], gpus: Parallelism, notes:
     parts: dict[tuple[str, str, int, Scheme | None], list[Weight]] = {}
     for weight, scheme in schemes.items():
         share = _share(weight, gpus, notes)
-        name = "kv_gate" if weight.is_compressor else _FUSED_AS.get(weight.name, weight.name)
+        name = "kv_gate" if weight.is_compressor else FUSED_AS.get(weight.name, weight.name)
         if scheme and weight.experts:
             share = _padded_expert(share, *scheme.expert_multiples, notes)
         key = (weight.parent, name, share.k, scheme)
@@ -91,14 +83,11 @@ def layers_of(schemes: Mapping[Weight, Scheme | None], gpus: Parallelism, notes:
     for key, weight in fused.items():
         parent, name, k, scheme = key
         label = _label(weight, name if parts[key][1:] else weight.name)
-        neighbours = [w for w in modules[parent] if w is not weight]
-        epilogue = weight.bias, activation_after(weight, neighbours), weight.is_compressor
-        layers[
-            Layer(label, weight.n, k, scheme, weight.experts, weight.batch, weight.is_head, *epilogue)
-        ] += 1
-    if gpus.tp > 1 and (
-        whole := [_label(weight, weight.name) for weight in schemes if _side(weight) is None]
-    ):
+        epilogue = weight.bias, _activation_after(weight, modules[parent]), weight.is_compressor
+        layer = Layer(label, weight.n, k, scheme, weight.experts, weight.batch, weight.is_head, *epilogue)
+        layers[layer] += 1
+    whole = [_label(weight, weight.name) for weight in schemes if gpus.tp > 1 and _side(weight) is None]
+    if whole:
         notes.append(f"no rule splits these, so each GPU has them whole: {', '.join(dict.fromkeys(whole))}")
     if any(layer.label == "kv_b" for layer in layers):
         notes.append("kv_b is modelled as a plain GEMM; servers fold it into attention when decoding")
@@ -109,21 +98,24 @@ def _label(weight: Weight, name: str) -> str:
     if weight.is_router:
         return "router"
     prefix = next((f"{word}_" for word in _PREFIXES if f".{word}" in weight.parent), "")
-    return prefix + (
-        name if name in ("c_proj", "in_proj", "out_proj") else re.sub(r"_proj(_with_mqa)?", "", name)
-    )
+    short = re.sub(r"^fused_(?=qkv_a)|_proj(_with_mqa)?", "", name)
+    return prefix + (name if name in ("c_proj", "in_proj", "out_proj") else short)
+
+
+def _activation_after(layer: Weight, module: Sequence[Weight]) -> str:
+    """An MLP is gated if its second layer takes half as many columns as its first gives."""
+    if [weight for weight in module if _FIRST_OF_AN_MLP.fullmatch(weight.name)] != [layer]:
+        return "none"  # it is no first layer, or its gate is a GEMM of its own, in another dtype
+    depths = {weight.k for weight in module if weight is not layer and weight.n == layer.k}
+    return "swiglu" if layer.n / 2 in depths else "gelu" if layer.n in depths else "none"
 
 
 def _side(weight: Weight) -> str | None:
     """What tensor parallelism splits: n, k, batch or nothing. None if that is not known."""
     if weight.name == "lm_head":
         return "n"
-    if (
-        weight.is_head
-        or weight.is_router
-        or ".compressor." in weight.path
-        or _ON_EVERY_GPU.fullmatch(weight.name)
-    ):
+    is_small = weight.is_head or weight.is_router or _ON_EVERY_GPU.fullmatch(weight.name)
+    if is_small or ".compressor." in weight.path:
         return ""
     if weight.batch > 1:
         return "batch"

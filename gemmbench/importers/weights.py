@@ -1,8 +1,8 @@
 """A model as a list of its weight matrices, before they are split among GPUs or fused."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from gemmbench.core.errors import InputError
@@ -15,11 +15,15 @@ EXPERTS_PER_TOKEN = re.compile(
     r"(num_)?experts_per_tok(en)?|top_k_experts|moe_(top_?)?k|num_selected_experts"
 )
 
-_DRAFT_LAYERS = re.compile(r"nextn|mtp")
-_SHAPING = re.compile(r"expert|moe|dense|latent|gate$|_(size|dim|heads|rank|layers)$")
-_NOT_SHAPING = re.compile(
-    r"window|chunk|rope|rotary|scal|norm|loss|bias|dtype|_act|conv|image|patch|embedding|time_step|ep_size|(expert|topk)_group"
-)
+# The layers that vLLM runs as one GEMM, under its name for them.
+_FUSED = {
+    "qkv_proj": ("q_proj", "k_proj", "v_proj"),
+    "gate_up_proj": ("gate_proj", "up_proj", "w1", "w3"),
+    "fused_qkv_a_proj": ("q_a_proj", "kv_a_proj_with_mqa", "kv_proj"),
+    "in_proj_qkvz": ("in_proj_qkv", "in_proj_z"),
+    "in_proj_ba": ("in_proj_b", "in_proj_a"),
+}
+FUSED_AS = {name: fused for fused, names in _FUSED.items() for name in names}
 
 
 @dataclass(frozen=True)
@@ -66,13 +70,6 @@ class Weight:
         return self.is_head or self.is_router or self.is_compressor or small
 
 
-@dataclass
-class Model:
-    weights: list[Weight]
-    experts_per_token: int = 0
-    notes: list[str] = field(default_factory=list)
-
-
 def size(config: Mapping[str, Any], key: str, default: int | None = None, least: int = 1) -> int:
     value = config.get(key)
     if value is None:
@@ -88,39 +85,3 @@ def size(config: Mapping[str, Any], key: str, default: int | None = None, least:
 
 def key_like(config: Mapping[str, Any], spellings: re.Pattern[str]) -> str | None:
     return next((key for key, value in config.items() if value and spellings.fullmatch(key)), None)
-
-
-def unread_keys(config: Mapping[str, Any], is_read: Callable[[str], bool]) -> list[str]:
-    """Notes on the keys that look as if they shape a layer, and that nothing has read."""
-    keys = [key for key, value in config.items() if value]
-    notes = ["not modelled: the multi-token prediction layers"] * any(map(_DRAFT_LAYERS.search, keys))
-    others = (_NOT_SHAPING.search, _DRAFT_LAYERS.search, EXPERTS_PER_TOKEN.fullmatch, is_read)
-    if unread := [key for key in keys if _SHAPING.search(key) and not any(test(key) for test in others)]:
-        notes.append(f"these keys were not read, and may change the layers: {', '.join(unread)}")
-    return notes
-
-
-def is_served(key: str, config: Mapping[str, Any]) -> bool:
-    """Whether `as_served` reads it."""
-    if key == "moe_layer_freq":
-        return config[key] == 1 or (isinstance(config[key], int) and "kv_lora_rank" in config)
-    return key == "attn_output_gate"
-
-
-def as_served(weights: list[Weight], config: Mapping[str, Any]) -> list[Weight]:
-    """Apply the two keys that vLLM reads, and whose usual values transformers takes for granted."""
-    if config.get("attn_output_gate") is False:
-        outputs = {weight.parent: weight.k for weight in weights if weight.name == "o_proj"}
-        weights = [
-            replace(w, n=w.n // 2) if w.name == "q_proj" and w.n == 2 * outputs.get(w.parent, 0) else w
-            for w in weights
-        ]
-    has_period = config.get("moe_layer_freq") and is_served("moe_layer_freq", config)
-    period = size(config, "moe_layer_freq") if has_period else 1
-    for router in [weight for weight in weights if weight.is_router and period > 1]:
-        if int(re.findall(r"\d+", router.path)[0]) % period:
-            mlp, hidden, width = router.parent, router.k, size(config, "intermediate_size")
-            weights = [weight for weight in weights if not weight.path.startswith(f"{mlp}.")]
-            weights += [Weight(f"{mlp}.{name}_proj", width, hidden) for name in ("gate", "up")]
-            weights.append(Weight(f"{mlp}.down_proj", hidden, width))
-    return weights

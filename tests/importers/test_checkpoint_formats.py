@@ -7,7 +7,6 @@ from hypothesis import given, settings, strategies as st
 
 from gemmbench import InputError, import_suite
 from gemmbench.importers.quantisation import Quantisation
-from gemmbench.importers.weights import Model, Weight
 from helpers import ROOT
 
 CASES = ROOT / "tests/fixtures/import"
@@ -134,6 +133,5 @@ def test_a_side_file_is_read_or_named(tmp_path, name, expected, warning):
     st.sampled_from([True, 4, "text", [1], {"a": 1}]),
 )
 def test_an_unknown_key_is_named_under_any_method(method, key, value):
-    model = Model([Weight("model.layers.0.mlp.down_proj", 256, 512)])
-    quantisation = Quantisation({"quant_method": method, key: value}, {}, model, "bf16")
+    quantisation = Quantisation({"quant_method": method, key: value}, {}, "bf16", has_experts=False)
     assert quantisation.notes() == [f"the quantisation config has unread keys: {key}"]
