@@ -3,7 +3,8 @@
 No scalar is interpreted here, so `2:4` is not 124 and `no` is not false, and no tag builds an object.
 """
 
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,124 +27,105 @@ def read_text(path: Path) -> str:
     return decode(data, path)
 
 
-@dataclass
-class _Node:
-    value: Any
-    """Text, None for an empty value, or a list or dict of nodes."""
-    line: int
-    size: int = 1
-    """The nodes in it, aliases expanded."""
-    depth: int = 0
-
-
 class Document:
+    """`data` has text, lists and dicts, and None for an empty value."""
+
     def __init__(self, text: str, source: str) -> None:
         self.source = source
-        self._anchors: dict[str, _Node] = {}
+        self.data: Any = None
+        self._lines: dict[Place, int] = {}
+        self._anchors: dict[str, Any] = {}
         self._nodes = 0
         try:
-            self._events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-            roots = [
-                self._node(next(self._events), 0)
-                for e in self._events
-                if isinstance(e, yaml.DocumentStartEvent)
-            ]
+            self._events: Iterator[Any] = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+            for event in self._events:
+                if isinstance(event, yaml.NodeEvent) and (root := self._value(event, ())) is not None:
+                    if self.data is not None:
+                        raise self._error(
+                            _line(event), "a second YAML document; put each suite in its own file"
+                        )
+                    self.data, self._lines[()] = root, _line(event)
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            start = (
-                f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
-            )
-            tabs = (
-                "; indent with spaces, not tabs"
-                if "\t" in "".join(text.splitlines()[line - 1 : line])
-                else ""
-            )
-            raise self._error(line, f"not valid YAML: {error.problem}{start}{tabs}") from None
+            message = f"not valid YAML: {error.problem}"
+            if error.context_mark:
+                message += f" ({error.context} from line {error.context_mark.line + 1})"
+            if "\t" in "".join(text.splitlines()[line - 1 : line]):
+                message += "; indent with spaces, not tabs"
+            raise self._error(line, message) from None
         except yaml.reader.ReaderError as error:
             line = text.count("\n", 0, error.position) + 1
             raise self._error(line, f"not valid YAML: {error.reason}; save the file as UTF-8") from None
-        roots = [root for root in roots if root.value is not None]
-        if len(roots) > 1:
-            raise self._error(roots[1].line, "a second YAML document; put each suite in its own file")
-        self._root = roots[0] if roots else _Node(None, 1)
-        self.data = _plain(self._root)
 
     def error(self, place: Place, message: str) -> InputError:
         """An error at the line of the deepest part of `place` that exists."""
-        node = self._root
+        found: Place = ()
         for step in place:
-            steps = range(len(node.value)) if isinstance(node.value, list) else node.value
-            if isinstance(steps, range | dict) and step in steps:
-                node = node.value[step]
-        return self._error(node.line, message)
+            if (*found, step) in self._lines:
+                found += (step,)
+        return self._error(self._lines.get(found, 1), message)
 
     def _error(self, line: int, message: str) -> InputError:
         return InputError(f"{self.source}:{line}: {message}")
 
-    def _node(self, event: Any, depth: int, keep_case: bool = False) -> _Node:
-        line, before = event.start_mark.line + 1, self._nodes
+    def _value(self, event: Any, place: Place) -> Any:
+        line = _line(event)
+        self._lines.setdefault(place, line)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise self._error(line, f"*{event.anchor} refers to no finished &{event.anchor} above it")
-            node = self._anchors[event.anchor]
-            self._count(line, node.size, depth + node.depth)
-            return node
-        self._count(line, 1, depth)
+            self._count(self._anchors[event.anchor], len(place), line)
+            return self._anchors[event.anchor]
+        self._count(None, len(place), line)
         if event.tag and event.tag.rpartition(":")[2] not in ("str", "int", "bool", "seq", "map"):
             raise self._error(line, f"the tag {event.tag} is not allowed in a suite")
-        value: Any
-        children: Any
         if isinstance(event, yaml.ScalarEvent):
             empty = not event.style and event.value in ("", "~", "null", "Null", "NULL")
-            value, children = None if empty else event.value, []
+            value: Any = None if empty else event.value
         elif isinstance(event, yaml.SequenceStartEvent):
-            value = children = [
-                self._node(item, depth + 1, keep_case) for item in self._until(yaml.SequenceEndEvent)
-            ]
+            value = [self._value(item, (*place, index)) for index, item in enumerate(self._children())]
         else:
-            value = self._mapping(depth, keep_case)
-            children = value.values()
-        node = _Node(
-            value, line, self._nodes - before, max((child.depth + 1 for child in children), default=0)
-        )
+            value = self._mapping(place)
         if event.anchor:
-            self._anchors[event.anchor] = node
-        return node
+            self._anchors[event.anchor] = value
+        return value
 
-    def _count(self, line: int, nodes: int, depth: int) -> None:
-        self._nodes += nodes
+    def _count(self, value: Any, depth: int, line: int) -> None:
+        """Hold a value, and all that is in it, against the limits."""
+        self._nodes += 1
         if self._nodes > MAX_NODES:
             raise self._error(line, f"more than the limit of {MAX_NODES:,} values, aliases expanded")
         if depth > MAX_DEPTH:
             raise self._error(line, f"nested deeper than the limit of {MAX_DEPTH} levels")
+        if isinstance(value, list | dict):
+            for item in [*value, *value.values()] if isinstance(value, dict) else value:
+                self._count(item, depth + 1, line)
 
-    def _until(self, end: type) -> Any:
-        while not isinstance(event := next(self._events), end):
-            yield event
+    def _children(self) -> Iterator[Any]:
+        return itertools.takewhile(lambda event: not isinstance(event, yaml.CollectionEndEvent), self._events)
 
-    def _mapping(self, depth: int, keep_case: bool) -> dict[str, _Node]:
-        items: dict[str, _Node] = {}
-        merged: dict[str, _Node] = {}
-        for event in self._until(yaml.MappingEndEvent):
-            name = self._node(event, depth + 1)
-            if not isinstance(name.value, str):
-                raise self._error(name.line, "a key must be plain text")
-            key = name.value.strip() if keep_case else name.value.strip().lower()
+    def _mapping(self, place: Place) -> dict[str, Any]:
+        items: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for event in self._children():
+            name, line = self._value(event, (*place, "")), _line(event)
+            if not isinstance(name, str):
+                raise self._error(line, "a key must be plain text")
             # Under `configs` the keys belong to the providers, which may well spell them BLOCK_M.
-            value = self._node(next(self._events), depth + 1, keep_case or key == "configs")
+            key = name.strip() if "configs" in place else name.strip().lower()
+            first = self._lines.setdefault((*place, key), line)
+            value = self._value(next(self._events), (*place, key))
             if key == "<<":
-                for base in value.value if isinstance(value.value, list) else [value]:
-                    if not isinstance(base.value, dict):
-                        raise self._error(name.line, "<< can merge only mappings")
-                    merged = base.value | merged
+                for base in value if isinstance(value, list) else [value]:
+                    if not isinstance(base, dict):
+                        raise self._error(line, "<< can merge only mappings")
+                    merged = base | merged
             elif key in items:
-                raise self._error(name.line, f"duplicate key {key!r}, first given on line {items[key].line}")
+                raise self._error(line, f"duplicate key {key!r}, first given on line {first}")
             else:
-                items[key] = _Node(value.value, name.line, value.size, value.depth)
+                items[key] = value
         return merged | items
 
 
-def _plain(node: _Node) -> Any:
-    if isinstance(node.value, dict):
-        return {key: _plain(item) for key, item in node.value.items()}
-    return [_plain(item) for item in node.value] if isinstance(node.value, list) else node.value
+def _line(event: Any) -> int:
+    return event.start_mark.line + 1

@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,20 +13,10 @@ from pydantic import ValidationError
 
 from gemmbench.core.dtypes import DTYPES
 from gemmbench.core.errors import InputError, unknown
-from gemmbench.core.groups import Groups
 from gemmbench.core.problem import OPTIONS, Problem
 from gemmbench.suite.document import Document, Place, read_text
 from gemmbench.suite.model import MAX_PINNED_ROWS, Case, Suite, expand_sweep, sweep_size
-from gemmbench.suite.schema import (
-    AXES,
-    SUITE_FORMAT,
-    GroupsSpec,
-    KeyProblem,
-    Options,
-    Shape,
-    SuiteFile,
-    split_shape,
-)
+from gemmbench.suite.schema import AXES, SUITE_FORMAT, KeyProblem, Options, Shape, SuiteFile, split_shape
 from gemmbench.suite.steps import CaseKey, Use, Variant, model_steps
 
 MAX_ENTRIES = 15_000
@@ -65,14 +56,13 @@ def load_suite(source: SuiteLike | Sequence[SuiteLike]) -> Suite:
 
 def parse_suite(text: str, source: str = "<suite>", default_name: str = "custom") -> Suite:
     document = Document(text, source)
-    version = document.data.get("format_version") if isinstance(document.data, dict) else None
+    top = document.data if isinstance(document.data, dict) else {}
+    version, entries = top.get("format_version"), top.get("shapes")
     if isinstance(version, str) and version.isdecimal() and version not in map(str, range(SUITE_FORMAT + 1)):
         raise document.error(("format_version",), f"suite format {version} needs a newer gemmbench")
-    entries = document.data.get("shapes") if isinstance(document.data, dict) else None
     if isinstance(entries, list) and len(entries) > MAX_ENTRIES:
-        raise document.error(
-            ("shapes",), f"more than the limit of {MAX_ENTRIES:,} entries; use lists for m, n and k"
-        )
+        message = f"more than the limit of {MAX_ENTRIES:,} entries; use lists for m, n and k"
+        raise document.error(("shapes",), message)
     try:
         file = SuiteFile.model_validate(document.data)
     except ValidationError as error:
@@ -87,9 +77,9 @@ def parse_suite(text: str, source: str = "<suite>", default_name: str = "custom"
     uses: list[Use] = []
     first_tokens: dict[CaseKey, int | None] = {}
     try:
-        sizes = [0, 0, 0]
+        sizes = Counter[str]()
         for index, shape in enumerate(shapes):  # noqa: B007
-            sizes = _check_size(shape, sizes)
+            _check_size(shape, sizes)
         for index, shape in enumerate(shapes):
             variants: dict[CaseKey, Variant] = {}
             for case, tokens, variant in _expand(shape, name):
@@ -111,7 +101,7 @@ def cases_of_entry(entry: Any) -> list[tuple[Case, int | None]]:
         shape = Shape.model_validate(entry)
     except ValidationError as error:
         raise InputError(_explain(error)[1]) from None
-    _check_size(shape, [0, 0, 0])
+    _check_size(shape, Counter())
     return [(case, tokens) for case, tokens, _ in _expand(shape, "custom")]
 
 
@@ -157,24 +147,20 @@ def _axes(shape: Shape) -> dict[str, Sequence[Any]]:
     }
 
 
-def _check_size(shape: Shape, so_far: Sequence[int]) -> list[int]:
+def _check_size(shape: Shape, so_far: Counter[str]) -> None:
     """Count before expanding anything, so that a suite past a limit is refused at once."""
     problems = math.prod(map(len, _axes(shape).values()))
     groups = (shape.groups.count or len(shape.groups.rows or ())) if shape.groups else 0
     configs = sum(sweep_size(sweep) for sweeps in shape.configs.values() for sweep in sweeps)
-    sizes = [
-        before + more
-        for before, more in zip(so_far, (problems, problems * groups, problems * configs), strict=True)
-    ]
-    for size, (what, limit) in zip(sizes, LIMITS.items(), strict=True):
-        if size > limit:
-            raise InputError(f"the suite expands to more than the limit of {limit:,} {what}")
-    return sizes
+    for what, more in zip(LIMITS, (problems, problems * groups, problems * configs), strict=True):
+        so_far[what] += more
+        if so_far[what] > LIMITS[what]:
+            raise InputError(f"the suite expands to more than the limit of {LIMITS[what]:,} {what}")
 
 
 def _expand(shape: Shape, suite: str) -> Iterator[tuple[Case, int | None, Variant]]:
     """Each case, with its token count and its choices among alternatives."""
-    axes = _axes(shape)
+    axes, spec = _axes(shape), shape.groups
     alternatives = [axis for axis in axes if len(axes[axis]) > 1 and axis not in ("m", "n", "k")]
     configs = {
         name: [pins for sweep in sweeps for pins in expand_sweep(sweep)]
@@ -190,9 +176,7 @@ def _expand(shape: Shape, suite: str) -> Iterator[tuple[Case, int | None, Varian
         )
         kind, spread = values.pop("kind"), values.pop("spread")
         values |= left_out[values["dtype"]]
-        problem = Problem(
-            **values, groups=_groups(shape.groups, values["m"], kind, spread) if shape.groups else None
-        )
+        problem = Problem(**values, groups=spec.of(values["m"], kind, spread) if spec else None)
         tokens = problem.m if isinstance(shape.tokens, str) else shape.tokens
         yield Case(problem, suite, shape.label, shape.count, providers, configs), tokens, variant
 
@@ -202,9 +186,3 @@ def _not_for(dtype: str, dtypes: Sequence[str]) -> Iterator[tuple[str, Any]]:
     for name, field in OPTIONS.items():
         if not DTYPES[dtype].has(name) and any(DTYPES[other].has(name) for other in dtypes):
             yield name, field.default
-
-
-def _groups(spec: GroupsSpec, m: int, kind: str, spread: str) -> Groups:
-    if spec.rows is not None:
-        return Groups(tuple(spec.rows), kind)
-    return Groups.spread(m, spec.count or 1, kind, skewed=spread == "skewed")

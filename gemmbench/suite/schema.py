@@ -117,6 +117,11 @@ class GroupsSpec(_Strict):
             raise ValueError("give either count (with spread, if you like) or rows")
         return self
 
+    def of(self, m: int, kind: str, spread: str) -> Groups:
+        if self.rows is not None:
+            return Groups(tuple(self.rows), kind)
+        return Groups.spread(m, self.count or 1, kind, skewed=spread == "skewed")
+
 
 AXES = [field for field in OPTIONS.values() if field.is_plain]
 """The fields for which a suite can list several values."""
