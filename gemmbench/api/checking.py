@@ -21,7 +21,6 @@ from gemmbench.runner.selection import Selection
 from gemmbench.store.ownership import check_picture
 from gemmbench.store.table import FAILURES
 from gemmbench.suite.model import Case, Sweep
-from gemmbench.workers.retrying import measure
 from gemmbench.workers.worker import DeviceWorker
 
 if TYPE_CHECKING:
@@ -70,7 +69,7 @@ def check(
         observer.phase("checking", len(due))
         checked = []
         for case, entry in due:
-            (outcome,) = measure(worker, [entry], settings, timed=False)
+            (outcome,) = worker.measure([entry], settings, timed=False)
             checked.append((case, entry, outcome))
             observer.advance()
         log = worker.log().decode(errors="replace")

@@ -17,17 +17,16 @@ from gemmbench.core.settings import Settings
 from gemmbench.plugins import specs
 from gemmbench.plugins.specs import ProviderLike
 from gemmbench.render.repeat import config_flag, setting_flags
-from gemmbench.runner.runner import Job, run_job
+from gemmbench.runner.job import Job
+from gemmbench.runner.runner import run_job
 from gemmbench.runner.selection import Selection
-from gemmbench.runner.tuner import TuningPlan
 from gemmbench.store.destination import Destination
 from gemmbench.store.reader import Run, RunLike, is_run, load_run, to_frame
 from gemmbench.store.table import PROBLEM_COLUMNS
-from gemmbench.store.tuning import check_tuning_file, default_tuning_file
+from gemmbench.store.tuning import default_tuning_file
 from gemmbench.suite.load import SuiteLike, load_suite
 from gemmbench.suite.model import Suite, Sweep, filter_terms
 from gemmbench.suite.shards import Shard
-from gemmbench.workers.retrying import measure as measure_entries
 from gemmbench.workers.worker import DeviceWorker
 
 if TYPE_CHECKING:
@@ -78,11 +77,7 @@ def measure_runs(
     """Measure, and write a run folder; with `each_model`, one for each model of GPU."""
     suite = select(suites, filter).pinned(configs or {})
     selection, chosen = Selection(suite, providers, remote=bool(ray)), Settings(**settings)
-    if jobs is not None and jobs < 1:
-        raise InputError(f"jobs must be at least 1, not {jobs}")
-    if tune and not untuned:
-        check_tuning_file(Path(tuning or default_tuning_file()))
-    search = "all" if tune == "again" else "missing" if tune else "none"
+    search = "all" if tune == "again" else "missing" if tune else None
     flags = {
         "device": device,
         "providers": ",".join(plugin.spec for plugin in selection.plugins) if providers else None,
@@ -98,9 +93,10 @@ def measure_runs(
         suite=suite,
         selection=selection,
         settings=chosen,
-        tuning=TuningPlan(
-            file=None if untuned else Path(tuning or default_tuning_file()), search=search, budget=tune_budget
-        ),
+        tuning=None if untuned else Path(tuning or default_tuning_file()),
+        search=search,
+        tune_budget=tune_budget,
+        observer=observer or Observer(),
         jobs=jobs,
         shard=None if shard is None else Shard.parse(shard),
         command=command
@@ -109,7 +105,7 @@ def measure_runs(
     destination = Destination(
         out=None if out is None else Path(out), under=Path(under), resume=resume, overwrite=overwrite
     )
-    runs = run_job(job, destination, device, ray, each_model, observer or Observer())
+    runs = run_job(job, destination, device, ray, each_model)
     if plots and len(suite.cases) > 1:  # for one problem, the table says all that a plot would
         from gemmbench.render.plots.figures import write_plots
 
@@ -190,9 +186,8 @@ def _try(worker: DeviceWorker, plugin: specs.Plugin, named: bool) -> dict[str, s
     if named or not plugin.on_request or info.status != "ok":
         settings = Settings(cache="flush", budget=0.01)
         for dtype in dict.fromkeys(["bf16", *DTYPES]):
-            (outcome,) = measure_entries(
-                worker, [specs.Entry(Problem(128, 128, 128, dtype), plugin, info=info)], settings
-            )
+            entry = specs.Entry(Problem(128, 128, 128, dtype), plugin, info=info)
+            (outcome,) = worker.measure([entry], settings)
             if outcome.status != "unsupported":
                 break
         status, reason = outcome.status, outcome.reason

@@ -121,9 +121,8 @@ def _by_torch(run: Run, rows: Sequence[Row], calls: Sequence[Entry]) -> Kernels:
     settings, kernels = run.manifest["settings"], []
     with contextlib.closing(DeviceWorker(Device(**run.manifest["device"]).id, settings["timeout"])) as worker:
         for row, call in zip(rows, calls, strict=True):
-            traced = [
-                {"kernel": name, "kernel_us": s * 1e6} for name, s in worker.trace(call, settings["seed"])
-            ]
+            seen = worker.list_of("trace", call, settings["seed"])
+            traced = [{"kernel": name, "kernel_us": seconds * 1e6} for name, seconds in seen]
             recorded = list(map(_launch_figures, run.launches[row_key(row)]))
             both = zip(recorded, traced, strict=True) if len(recorded) == len(traced) else ()
             kernels.append([launch | timed for launch, timed in both] or traced or recorded)

@@ -113,18 +113,9 @@ def _stalls(cells: Mapping[str, str]) -> dict[str, float]:
 
 def listing(ncu: str, report: Path, launch: int, kind: str) -> str:
     """A kernel's `sass` or `ptx`; empty if the report lacks it, as it does a closed library's PTX."""
-    options = (
-        "--page",
-        "source",
-        "--print-source",
-        kind,
-        "--launch-skip",
-        str(launch),
-        "--launch-count",
-        "1",
-    )
+    one_kernel = ("--launch-skip", str(launch), "--launch-count", "1")
     try:
-        rows = _rows(_page(ncu, report, *options))
+        rows = _rows(_page(ncu, report, "--page", "source", "--print-source", kind, *one_kernel))
     except NoCounters:
         return ""
     lines = [row[1].rstrip() for row in rows if re.fullmatch(r"0x[0-9a-f]+|\d+", row[0])]

@@ -31,7 +31,7 @@ def sanitize(program: str, tool: str, calls: Calls, timeout: float) -> Sanitized
     command += ["--report-api-errors=no"]  # torch and cuBLAS try calls that may fail
     command += ["--padding=4096"] * (tool == "memcheck")  # or an overrun could land in the next tensor
     # With its cache, torch would put many tensors into one allocation, whose bounds are all that is checked.
-    status, output = run_under(command, calls, timeout, {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
+    status, output = run_under(command, calls, timeout, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
     return Sanitized(tool, status == 0, findings(output, status))
 
 

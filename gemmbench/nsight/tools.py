@@ -5,11 +5,11 @@ import os
 import pickle
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from gemmbench.plugins.specs import Entry
-from gemmbench.workers.process import HARNESS_TIMEOUT
+from gemmbench.workers.process import HARNESS_TIMEOUT, WorkerLost
 from gemmbench.workers.worker import DeviceWorker
 
 HEADING = "gemmbench calls "
@@ -26,9 +26,7 @@ class Calls:
     path: Sequence[str] = field(default_factory=lambda: [os.path.abspath(entry) for entry in sys.path])
 
 
-def run_under(
-    tool: Sequence[str], calls: Calls, timeout: float, variables: Mapping[str, str] | None = None
-) -> tuple[int, str]:
+def run_under(tool: Sequence[str], calls: Calls, timeout: float, **variables: str) -> tuple[int, str]:
     """The tool's exit status, and all that was printed. `timeout` is for one call.
 
     A worker starts it, so that it ends with the caller however that ends.
@@ -37,4 +35,9 @@ def run_under(
         pickle.dump(calls, file)
         file.flush()
         command = [*tool, sys.executable, "-P", "-m", "gemmbench.nsight.program", file.name]
-        return worker.execute(command, variables or {}, HARNESS_TIMEOUT + timeout * len(calls.calls))
+        limit, ending = HARNESS_TIMEOUT + timeout * len(calls.calls), ""
+        try:
+            status = worker.call("execute", command, variables, again=False, patience=limit)
+        except WorkerLost as lost:
+            status, ending = -1, f"\n{lost}"
+        return status, worker.log().decode(errors="replace") + ending

@@ -13,11 +13,27 @@ from gemmbench.core.device import Device
 from gemmbench.core.dtypes import cdiv
 from gemmbench.core.errors import GemmbenchError
 from gemmbench.plugins.specs import Entry
+from gemmbench.runner.job import Job
+from gemmbench.workers.pool import WorkerPool
 from gemmbench.workers.process import WorkerLost
 from gemmbench.workers.worker import DeviceWorker
 
 _KERNELS_WORTH_A_PROCESS = 3
 _HOST_BYTES, _DEVICE_BYTES = 2 * 2**30, 4 * 2**30  # to set aside for each compiling process
+
+
+def compile_on_hosts(job: Job, pool: WorkerPool, work: Sequence[Entry], seconds: float = math.inf) -> int:
+    """Each host compiles its own part, on one of its workers. Returns about how far they all got."""
+    job.observer.phase("compiling", len(work))
+    homes = [pool.home(entry.problem) for entry in work]
+    leads = {worker.host: worker for worker in reversed(pool.workers)}
+
+    def share_done(worker: DeviceWorker) -> float:
+        part = [entry for entry, home in zip(work, homes, strict=True) if home == worker.host]
+        progress = [job.observer.advance] * (worker.host == DeviceWorker.host)  # Ray cannot call back
+        return worker.do(precompile, part, job.jobs, seconds, *progress) / len(part) if part else 1
+
+    return round(len(work) * min(pool.each(share_done, list(leads.values())).values(), default=1))
 
 
 def precompile(

@@ -11,17 +11,16 @@ from dataclasses import asdict
 from typing import Any
 
 from gemmbench.core.device import Device
-from gemmbench.core.peaks import published_peaks
 from gemmbench.core.provider import format_config
 from gemmbench.core.settings import Settings
 from gemmbench.measure.outcome import Outcome
 from gemmbench.measure.stopping import median_interval
 from gemmbench.plugins.specs import Entry
-from gemmbench.runner.selection import Selection
+from gemmbench.runner.job import Job
 from gemmbench.store.manifest import now
 from gemmbench.store.table import Row, row_key
 from gemmbench.store.writer import RunWriter
-from gemmbench.suite.model import Case, Suite
+from gemmbench.suite.model import Case
 
 _LONGEST_NAME = 120
 _AS_THEY_ARE = (
@@ -72,8 +71,7 @@ def make_row(
     fifths = statistics.quantiles(samples, n=5, method="inclusive")
     low, high = median_interval(samples) or (None, None)
     tflops = problem.flops / latency / 1e6
-    peaks = published_peaks(device.name)
-    peak = settings.peak_tflops or (peaks and peaks.tflops(problem.recipe.math))
+    peak = settings.peak_tflops or (device.peaks and device.peaks.tflops(problem.recipe.math))
     return row | {
         "latency_us": latency,
         "p20_us": fifths[0],
@@ -116,24 +114,21 @@ def _source(entry: Entry, outcome: Outcome) -> str:
 
 
 def make_manifest(
-    suite: Suite,
-    settings: Settings,
-    device: Device,
-    environment: dict[str, Any],
-    selection: Selection,
-    **more: Any,
+    job: Job, device: Device, environment: dict[str, Any], workers: list[Any]
 ) -> dict[str, Any]:
     manifest = {
         "started": now(),
         "finished": None,
-        **more,
+        "command": job.command,
+        "shard": job.shard,
+        "workers": workers,
         "git": _git(),
-        "settings": asdict(settings),
-        "seed": settings.seed,
+        "settings": asdict(job.settings),
+        "seed": job.settings.seed,
         "device": asdict(device),
         "environment": environment,
-        "providers": selection.to_manifest(),
-        "suite": suite.to_dict(),
+        "providers": job.selection.to_manifest(),
+        "suite": job.suite.to_dict(),
     }
     return json.loads(json.dumps(manifest))  # as it will read back, so that the two compare
 

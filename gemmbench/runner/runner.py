@@ -2,91 +2,67 @@
 
 import contextlib
 import importlib
-import math
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
+from gemmbench.core.device import Device
 from gemmbench.core.errors import GemmbenchError, InputError
-from gemmbench.core.observer import Observer
 from gemmbench.core.provider import format_config
-from gemmbench.core.settings import Settings
 from gemmbench.plugins.specs import Entry
 from gemmbench.runner.build_ahead import building_ahead
-from gemmbench.runner.compiling import precompile
+from gemmbench.runner.compiling import compile_on_hosts
+from gemmbench.runner.job import Job
 from gemmbench.runner.records import make_manifest, make_row, now, record
-from gemmbench.runner.selection import Selection
-from gemmbench.runner.tuner import TuningPlan, tune, tuning_key
+from gemmbench.runner.tuner import tune, tuning_key
 from gemmbench.store.destination import Destination
 from gemmbench.store.reader import Run, load_run
 from gemmbench.store.table import RowKey
 from gemmbench.store.tuning import TuningFile
 from gemmbench.store.writer import RunWriter
-from gemmbench.suite.model import Suite
-from gemmbench.suite.shards import Shard
 from gemmbench.workers.cluster import ray_workers
 from gemmbench.workers.pool import WorkerPool, local_workers
-from gemmbench.workers.retrying import measure
 from gemmbench.workers.worker import DeviceWorker
 
 _WARNINGS = {"shared": "another process is using {}", "busy": "other work is delaying the host of {}"}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Job:
-    """What the user asked for."""
-
-    suite: Suite
-    selection: Selection
-    settings: Settings
-    tuning: TuningPlan
-    jobs: int | None
-    command: str
-    shard: Shard | None = None
-    began: float = field(default_factory=time.monotonic)
-
-
-def run_job(
-    job: Job, destination: Destination, device: str, ray: str | None, each_model: bool, observer: Observer
-) -> list[Run]:
+def run_job(job: Job, destination: Destination, device: str, ray: str | None, each_model: bool) -> list[Run]:
     if not each_model:
         destination.check()
-    observer.phase("starting", None)
-    timeout = job.settings.timeout
-    opened = ray_workers(ray, device, timeout, observer.warn) if ray else local_workers(device, timeout)
+    job.observer.phase("starting", None)
+    timeout, warn = job.settings.timeout, job.observer.warn
+    opened = ray_workers(ray, device, timeout, warn) if ray else local_workers(device, timeout)
     modules = [] if ray else [plugin.module for plugin in job.selection.plugins]
     with building_ahead(modules, device), opened as workers:
         importlib.import_module("pandas")  # now, while other processes start up, and not after the run
-        models: dict[str, list[DeviceWorker]] = {}
-        slugs = {}
-        for worker, found in WorkerPool(workers, observer.warn).each(lambda worker: worker.device()).items():
-            models.setdefault(found.name, []).append(worker)
-            slugs[found.name] = found.slug
+        devices = WorkerPool(workers, warn).each(lambda worker: worker.device())
+        models = {found.name: found.slug for found in devices.values()}
         if len(models) > 1 and not each_model:
             raise InputError(
                 f"the workers have different devices ({', '.join(models)}), whose times must not be mixed; "
                 "choose like ones with --device, or give --each-model to run the whole suite on each"
             )
-        homes = {}
-        for number, name in enumerate(sorted(models), 1):
-            folder = slugs[name] + (f"-{number}" if list(slugs.values()).count(slugs[name]) > 1 else "")
-            homes[name] = (
-                replace(destination, out=destination.out / folder)
-                if each_model and destination.out
-                else destination
-            )
+        homes = dict.fromkeys(sorted(models), destination)
+        for number, name in enumerate(homes, 1):
+            if each_model and destination.out:
+                folder = models[name] + f"-{number}" * (list(models.values()).count(models[name]) > 1)
+                homes[name] = replace(destination, out=destination.out / folder)
             homes[name].check()
         return [
-            Runner(job, WorkerPool(models[name], observer.warn), observer).run(homes[name]) for name in homes
+            Runner(job, {worker: found for worker, found in devices.items() if found.name == name}).run(home)
+            for name, home in homes.items()
         ]
 
 
 class Runner:
     """A job on one model of device."""
 
-    def __init__(self, job: Job, pool: WorkerPool, observer: Observer) -> None:
-        self._job, self._pool, self._observer = job, pool, observer
+    def __init__(self, job: Job, devices: dict[DeviceWorker, Device]) -> None:
+        self._job, self._observer, self._devices = job, job.observer, devices
+        self._device = next(iter(devices.values()))
+        self._pool = WorkerPool(list(devices), job.observer.warn)
         self._seconds: dict[str, float] = {}
 
     def run(self, destination: Destination) -> Run:
@@ -97,10 +73,10 @@ class Runner:
             try:
                 due = self._with_winners(self._due(done))
                 work = _runnable(due)
-                if self._job.tuning.search != "none":  # the search has just compiled every winner
+                if self._job.search:  # the search has just compiled every winner
                     work = [entry for entry in work if entry.tuned is None]
                 with self._timed("compiling"):
-                    self._compile(work)
+                    compile_on_hosts(self._job, self._pool, work)
                 with self._timed("measuring"):
                     self._measure(due, writer)
             finally:
@@ -111,15 +87,13 @@ class Runner:
         return load_run(writer.folder)
 
     def _introduce(self) -> dict[str, Any]:
-        """Learn the workers' devices, providers and environments, and return the manifest."""
+        """Learn the workers' providers and environments, and return the manifest."""
         job, pool = self._job, self._pool
-        devices = pool.each(lambda worker: worker.device())
-        self._device = next(iter(devices.values()))
         self._places = pool.each(lambda worker: worker.place())
         job.selection.identify(
             pool.each(lambda worker: {p: worker.probe(p) for p in job.selection.distinct}).values()
         )
-        environments = pool.each(lambda worker: worker.environment())
+        environments = pool.each(lambda worker: worker.call("environment"))
         first = next(iter(environments.values()))
         for worker, environment in environments.items():
             for name in ("gemmbench", "torch", "driver", "power_limit_w"):
@@ -127,19 +101,8 @@ class Runner:
                     self._observer.warn(
                         f"{self._places[worker]} has {name} {environment[name]}, not {first[name]}"
                     )
-        workers = [
-            {"device_id": self._places[worker], "uuid": devices[worker].uuid} for worker in environments
-        ]
-        return make_manifest(
-            job.suite,
-            job.settings,
-            self._device,
-            first,
-            job.selection,
-            command=job.command,
-            shard=job.shard,
-            workers=workers,
-        )
+        workers = [{"device_id": self._places[w], "uuid": self._devices[w].uuid} for w in environments]
+        return make_manifest(job, self._device, first, workers)
 
     @contextlib.contextmanager
     def _timed(self, phase: str) -> Iterator[None]:
@@ -158,21 +121,12 @@ class Runner:
 
     def _with_winners(self, due: dict[int, list[Entry]]) -> dict[int, list[Entry]]:
         job, name = self._job, self._device.name
-        if job.tuning.file is None:
+        if job.tuning is None:
             return due
-        store = TuningFile(job.tuning.file, self._observer.warn)
-        if job.tuning.search != "none":
+        store = TuningFile(job.tuning, self._observer.warn)
+        if job.search:
             with self._timed("tuning"):
-                tune(
-                    _runnable(due),
-                    name,
-                    self._pool,
-                    store,
-                    job.tuning,
-                    job.settings,
-                    self._compile,
-                    self._observer,
-                )
+                tune(job, self._pool, name, store, _runnable(due))
 
         def with_winner(entry: Entry) -> Entry:
             if not (key := tuning_key(name, entry)):
@@ -182,21 +136,6 @@ class Runner:
 
         return {index: list(map(with_winner, entries)) for index, entries in due.items()}
 
-    def _compile(self, work: Sequence[Entry], seconds: float = math.inf) -> int:
-        """Each host compiles its own part, on one of its workers. Returns about how far they all got."""
-        self._observer.phase("compiling", len(work))
-        leads = {worker.host: worker for worker in reversed(self._pool.workers)}
-        parts: dict[str, list[Entry]] = {host: [] for host in leads}
-        for entry in work:
-            parts[self._pool.home(entry.problem)].append(entry)
-
-        def share_done(worker: DeviceWorker) -> float:
-            part = parts[worker.host]
-            progress = [self._observer.advance] * (worker.host == DeviceWorker.host)  # Ray cannot call back
-            return worker.do(precompile, part, self._job.jobs, seconds, *progress) / len(part) if part else 1
-
-        return round(len(work) * min(self._pool.each(share_done, list(leads.values())).values(), default=1))
-
     def _measure(self, due: dict[int, list[Entry]], writer: RunWriter) -> None:
         """All the providers of a problem stay on one card, so that their ratios hold."""
         cases, settings = self._job.suite.cases, self._job.settings
@@ -204,7 +143,7 @@ class Runner:
         warned = set()
         finished = self._pool.share(
             due,
-            lambda worker, index: worker.do(measure, due[index], settings),
+            lambda worker, index: worker.measure(due[index], settings),
             lambda index: cases[index].problem,
         )
         for index, worker, outcomes in finished:

@@ -1,42 +1,23 @@
 """Search each provider's configs, and keep the winners."""
 
-import math
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from gemmbench.core.errors import InputError
-from gemmbench.core.observer import Observer
 from gemmbench.core.provider import Config
 from gemmbench.core.settings import Settings
 from gemmbench.measure.outcome import Outcome
 from gemmbench.plugins.specs import Entry
+from gemmbench.runner.compiling import compile_on_hosts
+from gemmbench.runner.job import Job
 from gemmbench.store.tuning import TuningFile, TuningKey
 from gemmbench.workers.pool import WorkerPool
-from gemmbench.workers.retrying import measure
 from gemmbench.workers.worker import DeviceWorker
 
 _ROUND = 12  # configs at a time, between looks at the clock
 _FINALISTS, _CLOSE = 4, 1.05
 _SHARE_FOR_COMPILING = 0.6
-
-
-@dataclass(frozen=True, kw_only=True)
-class TuningPlan:
-    file: Path | None
-    """None to use no stored winners."""
-    search: str = "none"
-    """Which problems to search: none, those `missing` from the file, or all."""
-    budget: float = 10.0
-    """Seconds for each problem and provider, compiling included."""
-
-    def __post_init__(self) -> None:
-        if not 0 < self.budget < math.inf:
-            raise InputError(f"tune-budget must be a positive number, not {self.budget}")
-        if self.file is None and self.search != "none":
-            raise InputError("tuning needs a tuning file; leave out --untuned")
 
 
 @dataclass
@@ -54,34 +35,27 @@ def tuning_key(device: str, entry: Entry) -> TuningKey | None:
     return TuningKey(device, info.name.partition("#")[0], info.version, info.source_sha256, entry.problem)
 
 
-def tune(
-    work: Sequence[Entry],
-    device: str,
-    pool: WorkerPool,
-    store: TuningFile,
-    plan: TuningPlan,
-    settings: Settings,
-    compile_all: Callable[[Sequence[Entry], float], int],
-    observer: Observer,
-) -> None:
+def tune(job: Job, pool: WorkerPool, device: str, store: TuningFile, work: Sequence[Entry]) -> None:
+    observer, settings = job.observer, job.settings
     for name in {entry.info.name for entry in work if not entry.info.source_sha256}:
         observer.warn(
             f"{name} is not tuned: it needs a file of its own, so that a change to it can be noticed"
         )
     keyed = {key: entry for entry in work if (key := tuning_key(device, entry))}
-    due = [key for key in keyed if plan.search == "all" or key not in store.winners]
-    offers = pool.share(due, lambda worker, key: worker.configs(keyed[key]))
+    due = [key for key in keyed if job.search == "all" or key not in store.winners]
+    offers = pool.share(due, lambda worker, key: worker.list_of("configs", keyed[key]))
     searches = [_Search(key, keyed[key], configs) for key, _, configs in offers if len(configs) > 1]
 
     # Best guesses first across all searches, so that a short budget cuts the same depth from each.
     ranked = [(rank, search) for search in searches for rank in range(len(search.configs))]
     ranked.sort(key=lambda pair: pair[0])
-    jobs = [replace(search.entry, tuned=search.configs[rank]) for rank, search in ranked]
+    kernels = [replace(search.entry, tuned=search.configs[rank]) for rank, search in ranked]
     start = time.monotonic()
-    for rank, search in ranked[compile_all(jobs, _SHARE_FOR_COMPILING * plan.budget * len(searches)) :]:
+    reached = compile_on_hosts(job, pool, kernels, _SHARE_FOR_COMPILING * job.tune_budget * len(searches))
+    for rank, search in ranked[reached:]:
         del search.configs[max(1, rank) :]
     spent = (time.monotonic() - start) / max(1, len(searches))
-    seconds = max(plan.budget - spent, (1 - _SHARE_FOR_COMPILING) * plan.budget)
+    seconds = max(job.tune_budget - spent, (1 - _SHARE_FOR_COMPILING) * job.tune_budget)
 
     observer.phase("tuning", len(searches))
     # Always the cold, default method: a winner must not depend on the flags of the run that found it.
@@ -112,7 +86,7 @@ def _rank(
     wrong: list[Outcome] = []
 
     def ranking(configs: Sequence[Config], how: Settings) -> list[tuple[float, Config]]:
-        outcomes = worker.do(measure, [replace(search.entry, tuned=c) for c in configs], how)
+        outcomes = worker.measure([replace(search.entry, tuned=c) for c in configs], how)
         wrong.extend(outcome for outcome in outcomes if outcome.status == "wrong")
         pairs = zip(outcomes, configs, strict=True)
         return [(statistics.median(o.samples_us), config) for o, config in pairs if o.status == "ok"]

@@ -16,7 +16,7 @@ import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from multiprocessing.connection import Connection
 
@@ -72,7 +72,7 @@ def _supervise(requests: socket.socket, control: int, channel: int, output: int,
             os.kill(worker, signal.SIGKILL)
 
     threading.Thread(target=kill_when_told, daemon=True).start()
-    status = next(status for pid, status in _endings() if pid == worker)
+    status = next(status for pid, status in iter(os.wait, None) if pid == worker)
     while orphans := psutil.Process().children(recursive=True):
         for orphan in orphans:
             with contextlib.suppress(psutil.NoSuchProcess):
@@ -80,11 +80,6 @@ def _supervise(requests: socket.socket, control: int, channel: int, output: int,
         os.wait()
     with contextlib.suppress(OSError):
         os.write(control, b"%d" % os.waitstatus_to_exitcode(status))
-
-
-def _endings() -> Iterator[tuple[int, int]]:
-    while True:
-        yield os.wait()
 
 
 def _work(control: int, channel: int, output: int, tracebacks: int) -> None:

@@ -6,6 +6,7 @@ import queue
 import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from gemmbench.core.errors import GemmbenchError, InputError
@@ -26,14 +27,12 @@ class WorkerPool:
 
     def __init__(self, workers: Sequence[DeviceWorker], warn: Callable[[str], None]) -> None:
         self.workers, self._warn = list(workers), warn
-        self._results: queue.SimpleQueue[tuple[DeviceWorker, Any, Any, BaseException | None]] = (
-            queue.SimpleQueue()
-        )
+        self._results = queue.SimpleQueue[tuple[DeviceWorker, Any, Any, BaseException | None]]()
 
-    def _begin(self, worker: DeviceWorker, action: Callable[[DeviceWorker, Any], Any], task: Any) -> None:
+    def _begin(self, worker: DeviceWorker, action: Callable[[], Any], task: Any = None) -> None:
         def work() -> None:
             try:
-                self._results.put((worker, task, action(worker, task), None))
+                self._results.put((worker, task, action(), None))
             except BaseException as error:
                 self._results.put((worker, task, None, error))
 
@@ -59,7 +58,7 @@ class WorkerPool:
         """Do the same on every worker at once, or on those given."""
         chosen = list(self.workers if workers is None else workers)
         for worker in chosen:
-            self._begin(worker, lambda worker, _: action(worker), None)
+            self._begin(worker, partial(action, worker))
         found = {worker: result for worker, _, result, alive in (self._finish() for _ in chosen) if alive}
         return {worker: found[worker] for worker in chosen if worker in found}
 
@@ -82,8 +81,8 @@ class WorkerPool:
         while any(waiting.values()) or busy:
             while idle and any(waiting.values()):
                 worker = idle.pop()
-                attempt = (waiting[worker.host] or max(waiting.values(), key=len)).popleft()
-                self._begin(worker, lambda worker, attempt: action(worker, attempt[0]), attempt)
+                task, tries = (waiting[worker.host] or max(waiting.values(), key=len)).popleft()
+                self._begin(worker, partial(action, worker, task), (task, tries))
                 busy += 1
             worker, (task, tries), result, alive = self._finish()
             busy -= 1
@@ -111,5 +110,5 @@ def local_workers(devices: str, timeout: float) -> Iterator[list[DeviceWorker]]:
 
         workers = [start("auto" if name == "all" else name) for name in names]
         if names == ["all"]:
-            workers += [start(f"cuda:{index}") for index in range(1, workers[0].gpu_count())]
+            workers += [start(f"cuda:{index}") for index in range(1, workers[0].call("gpu_count"))]
         yield workers

@@ -60,20 +60,21 @@ class _ForkServer:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._running: tuple[subprocess.Popen[bytes], socket.socket, dict[str, str]] | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+        self._socket: socket.socket
+        self._variables: dict[str, str] = {}
         self._first_log: WorkerLog | None = None
 
     def start_early(self) -> None:
         """Let torch be imported while the caller is still importing its own modules."""
         with self._lock:
             self._first_log = WorkerLog()
-            self._socket(self._first_log)
-            assert self._running
-            atexit.register(self._end_if_unused, self._running[0])
+            self._start_if_needed(self._first_log)
+            atexit.register(self._end_if_unused)
 
-    def _end_if_unused(self, process: subprocess.Popen[bytes]) -> None:
-        if self._first_log:
-            process.kill()
+    def _end_if_unused(self) -> None:
+        if self._process and self._first_log:
+            self._process.kill()
 
     def new_log(self) -> WorkerLog:
         """The first worker's has whatever went wrong as the server started."""
@@ -83,30 +84,28 @@ class _ForkServer:
 
     def fork(self, control: int, channel: int, log: WorkerLog) -> None:
         with self._lock:
-            socket.send_fds(self._socket(log), [b"."], [control, channel, *(f.fileno() for f in log.files)])
+            self._start_if_needed(log)
+            socket.send_fds(self._socket, [b"."], [control, channel, *(file.fileno() for file in log.files)])
 
-    def _socket(self, log: WorkerLog) -> socket.socket:
+    def _start_if_needed(self, log: WorkerLog) -> None:
         variables = {name: value for name, value in os.environ.items() if name.startswith(_READ_AT_IMPORT)}
-        if self._running and (self._running[0].poll() is not None or self._running[2] != variables):
-            self._running[1].close()
-            self._running[0].wait()
-            self._running = None
-        self._running = self._running or (*self._start(log), variables)
-        return self._running[1]
-
-    def _start(self, log: WorkerLog) -> tuple[subprocess.Popen[bytes], socket.socket]:
-        ours, theirs = socket.socketpair()
+        if self._process:
+            if self._process.poll() is None and self._variables == variables:
+                return
+            self._socket.close()
+            self._process.wait()
+        self._socket, theirs = socket.socketpair()
+        self._variables = variables
         with theirs:
             # -P: a stray torch.py in the current folder must not be imported.
-            command = [sys.executable, "-P", "-u", "-m", "gemmbench.workers.forkserver", str(theirs.fileno())]
-            return subprocess.Popen(
-                command,
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-m", "gemmbench.workers.forkserver", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=log.files[0],
                 stderr=log.files[0],
                 start_new_session=True,  # Ctrl-C is the caller's to handle
-            ), ours
+            )
 
 
 SERVER = _ForkServer()

@@ -34,7 +34,7 @@ from gemmbench.plugins.scope import forget_compiled_shapes, lift_recompile_limit
 from gemmbench.plugins.specs import Entry, Plugin, ProviderInfo, installed
 from gemmbench.plugins.state import precision_flags
 from gemmbench.verify.values import empty_output, make_values
-from gemmbench.workers.warm_up import warm_up
+from gemmbench.workers.cuda_context import warm_up
 
 # Variables that change which kernel runs or how fast.
 _VARIABLES = (
@@ -78,7 +78,8 @@ class Service:
         os.environ.update(variables)
         os.chdir(folder)
         sys.path += [entry for entry in path if entry not in sys.path]
-        warm_up(device)
+        if torch.version.cuda:
+            warm_up(device)
         self._device = open_device(device)
         self._ceilings = Ceilings(self._device)
         return self._device
@@ -128,6 +129,7 @@ class Service:
             return ProviderInfo(name, status=status, reason=f"cannot be loaded: {cause}")
 
     def configs(self, entry: Entry) -> list[Config]:
+        """All that the provider offers; nothing if it declines or fails."""
         with contextlib.suppress(Exception), self._running(entry.plugin):  # measuring reports any error
             return Kernel(entry, self._device, {}).configs(entry, every=True)
         return []

@@ -3,13 +3,17 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from gemmbench.core.device import Device
 from gemmbench.core.errors import NothingMeasuredError
-from gemmbench.core.provider import Config
+from gemmbench.core.provider import format_config
+from gemmbench.core.settings import Settings
+from gemmbench.measure.outcome import Outcome
 from gemmbench.plugins.specs import Entry, Plugin, ProviderInfo
+from gemmbench.workers.cuda_context import has_context
 from gemmbench.workers.process import HARNESS_TIMEOUT, SERVER, WorkerLost, WorkerProcess
 
 _LEAST_IMPORT_TIMEOUT = 90.0
@@ -57,12 +61,9 @@ class DeviceWorker:
             path = [os.path.abspath(entry) for entry in sys.path]
             self._device = process.call("open", self._name, dict(os.environ), os.getcwd(), path)
         except WorkerLost as lost:
-            last_words = (
-                "" if self._closed else self.log().decode(errors="replace").strip().rpartition("\n")[2]
-            )
-            raise NothingMeasuredError(
-                f"cannot start a worker on {self._name}: {lost}. {last_words}"
-            ) from None
+            printed = "" if self._closed else self.log().decode(errors="replace")
+            last = printed.strip().rpartition("\n")[2]
+            raise NothingMeasuredError(f"cannot start a worker on {self._name}: {lost}. {last}") from None
         return process
 
     def stop_process(self) -> None:
@@ -71,24 +72,17 @@ class DeviceWorker:
             self._started.remove(self._process)
         self._process = None
 
-    def call(
-        self,
-        method: str,
-        *arguments: Any,
-        again: bool = True,
-        patience: float = HARNESS_TIMEOUT,
-        step: float = 0,
-    ) -> Any:
+    def call(self, method: str, *arguments: Any, again: bool = True, **limits: float) -> Any:
         """Call a `Service` method. Raises WorkerLost, and starts a new process for the next call."""
         self._process = self._process or self.start_process()
         try:
-            return self._process.call(method, *arguments, patience=patience, step=step or self.timeout)
+            return self._process.call(method, *arguments, **{"step": self.timeout} | limits)
         except WorkerLost as lost:
             self.stop_process()
             # A signal to the whole job can reach the worker first. That is no provider's fault.
             if not (lost.killed and again):
                 raise
-        return self.call(method, *arguments, again=False, patience=patience, step=step)
+        return self.call(method, *arguments, again=False, **limits)
 
     def device(self) -> Device:
         if self._device is None:
@@ -100,12 +94,6 @@ class DeviceWorker:
         """The card, as rows name it."""
         return self.device().id
 
-    def gpu_count(self) -> int:
-        return self.call("gpu_count")
-
-    def environment(self) -> dict[str, Any]:
-        return self.call("environment")
-
     def probe(self, plugin: Plugin) -> ProviderInfo:
         limit = max(self.timeout, _LEAST_IMPORT_TIMEOUT)
         try:
@@ -113,26 +101,56 @@ class DeviceWorker:
         except WorkerLost as lost:
             return ProviderInfo(plugin.name, status=lost.status, reason=f"while loading: {lost}")
 
-    def configs(self, entry: Entry) -> list[Config]:
-        """All that the provider offers; nothing if it declines or fails, which measuring will then report."""
+    def list_of(self, method: str, *arguments: Any) -> list[Any]:
+        """What a `Service` method lists; nothing if the process is lost over it."""
         try:
-            return self.call("configs", entry)
+            return self.call(method, *arguments)
         except WorkerLost:
             return []
 
-    def trace(self, entry: Entry, seed: int) -> list[tuple[str, float]]:
-        """What torch's profiler sees of a call; nothing if it cannot be used."""
-        try:
-            return self.call("trace", entry, seed)
-        except WorkerLost:
-            return []
+    def measure(self, entries: Sequence[Entry], settings: Settings, timed: bool = True) -> list[Outcome]:
+        """One outcome for each entry of a problem. A crash, a hang or a leak costs only its own row.
 
-    def execute(
-        self, command: Sequence[str], variables: Mapping[str, str], seconds: float
-    ) -> tuple[int, str]:
-        """Run a program, and return its exit status and what it printed."""
-        try:
-            status, ending = self.call("execute", command, variables, again=False, patience=seconds), ""
-        except WorkerLost as lost:
-            status, ending = -1, f"\n{lost}"
-        return status, self.log().decode(errors="replace") + ending
+        None is out of memory unless it is so alone, in a new process.
+        """
+        outcomes = self._together(entries, settings, timed)
+        starved = [index for index, outcome in enumerate(outcomes) if outcome.retry_alone]
+        if not starved:
+            return outcomes
+        for index in starved:
+            self.stop_process()
+            (outcomes[index],) = self._together([entries[index]], settings, timed)
+        self.stop_process()
+        cleared = [index for index, outcome in enumerate(outcomes) if outcome.status == "ok"]
+        if len(cleared) > 1 and set(cleared) & set(starved):
+            again = self._together([entries[index] for index in cleared], settings, timed)
+            if any(outcome.retry_alone for outcome in again):
+                self.stop_process()
+                again = [_apart(outcomes[index]) for index in cleared]
+            for index, outcome in zip(cleared, again, strict=True):
+                outcomes[index] = outcome
+        return outcomes
+
+    def _together(self, entries: Sequence[Entry], settings: Settings, timed: bool) -> list[Outcome]:
+        """After a crash the others start afresh, so that they still take turns."""
+        outcomes = {
+            i: Outcome(e.info.status, e.info.reason) for i, e in enumerate(entries) if e.info.status != "ok"
+        }
+        idle = int(has_context(self.device()))  # the caller only waits, whatever it holds on the card
+        patience = max(self.timeout, HARNESS_TIMEOUT)
+        while due := [i for i in range(len(entries)) if i not in outcomes]:
+            try:
+                racing = [entries[i] for i in due]
+                found = self.call("measure", racing, settings, timed, idle, patience=patience)
+                outcomes |= zip(due, found, strict=True)
+            except WorkerLost as lost:
+                reason = f"outside any provider's code: {lost}" if lost.blamed is None else str(lost)
+                for i in due if lost.blamed is None else [due[lost.blamed]]:
+                    config = format_config(entries[i].fixed)
+                    outcomes[i] = Outcome(lost.status, reason, config, retry_alone=lost.killed)
+        return [outcomes[i] for i in range(len(entries))]
+
+
+def _apart(outcome: Outcome) -> Outcome:
+    note = "measured apart from some providers, since together they run out of memory"
+    return replace(outcome, note="; ".join(filter(None, [outcome.note, note])))
