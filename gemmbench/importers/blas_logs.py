@@ -17,7 +17,7 @@ def _column_major(sizes: Iterable[str], transposes: str, leading: Sequence[Any],
     `sizes` are m, n and k, and `leading` the leading dimensions of A, B and the result.
     """
     m, n, k = map(int, sizes)
-    a, b = transposes.lower().replace("c", "t")
+    a, b = (letter.replace("c", "t") for letter in transposes.lower())
     rows = (m if a == "n" else k, k if b == "n" else n, m)
     padded = any(int(stride) > size for stride, size in zip(leading, rows, strict=True))
     return row_major(n, m, k, layout=b + a, **fields).noting(PADDED, padded)

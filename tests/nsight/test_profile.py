@@ -43,7 +43,7 @@ def test_the_counters_are_set_beside_the_timed_rows(tmp_path, monkeypatch):
     def measured(*_, **__):
         return [store_run(tmp_path, {Problem(8, 8, 8): {"torch": 5.0, "torch#2": 7.0}})]
 
-    monkeypatch.setattr(profiling.api, "measure_runs", measured)
+    monkeypatch.setattr(profiling.measuring, "measure_runs", measured)
     monkeypatch.setattr(profiling, "find_tool", str)
     monkeypatch.setattr(ncu, "collect", lambda *_: None)
     sass = '"Kernel Name","gemm",\n"Address","Source","Samples"\n"0x7f00","  HGMMA R1, R2","9"\n'
