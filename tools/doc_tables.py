@@ -15,7 +15,8 @@ from gemmbench.analysis.winners import CaseResult, case_results, sparse_beside_d
 from gemmbench.core.provider import BASE_FEATURES
 from gemmbench.plugins.loading import load
 from gemmbench.plugins.specs import installed
-from gemmbench.render.text.terminal import print_run
+from gemmbench.render.text.run import run_blocks
+from gemmbench.render.text.terminal import show
 from gemmbench.render.wording import winners_text
 from gemmbench.store.table import row_key
 
@@ -192,7 +193,7 @@ def headline() -> str:
 def first_rows() -> str:
     run = reference("decode").filtered(["m=1", "dtype=bf16"])
     console = Console(file=(text := io.StringIO()), force_terminal=False, width=120)
-    print_run(console, replace(run, rows=[row for row in run.rows if row["status"] == "ok"]))
+    show(run_blocks(replace(run, rows=[row for row in run.rows if row["status"] == "ok"])), console)
     table = text.getvalue().partition("\n\n")[0]
     return f"```text\n{table}\n```"
 
@@ -253,7 +254,7 @@ def sparse_and_dense() -> str:
 
     rows = (
         [twins[0].case.problem, *(cell for result in twins for cell in fastest(result))]
-        for twins in sparse_beside_dense(case_results(reference("sparse").rows))
+        for *twins, _ in sparse_beside_dense(case_results(reference("sparse").rows))
     )
     return markdown([f"problem ({gpu('sparse')})", "fastest sparse", "µs", "fastest dense", "µs"], rows)
 

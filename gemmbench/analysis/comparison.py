@@ -2,18 +2,25 @@
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
+from gemmbench.analysis.conditions import DISTURBANCES
+from gemmbench.analysis.naming import count_text
 from gemmbench.analysis.winners import CaseResult, case_results
 from gemmbench.core.errors import InputError, NothingMeasuredError, unknown
+from gemmbench.store.frames import Frame, to_frame
 from gemmbench.store.reader import Run
 from gemmbench.store.table import FAILURES, Row, case_of
 
-if TYPE_CHECKING:
-    import pandas as pd
+
+class Gate(NamedTuple):
+    state: str
+    """As for a diff: regressed, inconclusive or fine."""
+    text: str
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,25 @@ class Comparison:
     def failures(self) -> list[Row]:
         return [row for row in self.run.rows if row["provider"] in self.names and row["status"] in FAILURES]
 
-    def faults(self, min_speedup: float) -> list[str]:
+    @property
+    def wins(self) -> Counter[str]:
+        """For each provider, the problems on which it beat every opponent."""
+        return Counter(result.ranking[0]["provider"] for result in self.results if result.verdict == "win")
+
+    def gate(self, min_speedup: float) -> Gate:
+        """Times that were disturbed cannot show that nothing was lost, so they never pass."""
+        compared = [pair for pair in self.pairs if not pair["left_out"]]
+        flags = sorted({flag for pair in compared for flag in pair["flags"].split()})
+        doubt = f" Some times are flagged: {', '.join(flags)}." if flags else ""
+        if faults := self._faults(min_speedup):
+            return Gate("regressed", f"Failed: {'; '.join(faults)}.{doubt}")
+        if causes := [cause for flag, cause in DISTURBANCES.items() if flag in flags]:
+            return Gate("inconclusive", f"Inconclusive: {' and '.join(causes)}. Measure again.{doubt}")
+        left_out = len(self.pairs) - len(compared)
+        caveat = f", with {left_out} of {len(self.pairs)} pairs left out" if left_out else ""
+        return Gate("fine", f"Passed: every geometric mean is at least {min_speedup:g}x{caveat}.{doubt}")
+
+    def _faults(self, min_speedup: float) -> list[str]:
         """Why the gate fails. Every rival must reach `min_speedup` in each dtype, and no row may fail.
 
         Another version of the baseline, `name#2`, must run all that it ran, or declining would hide a loss.
@@ -64,16 +89,12 @@ class Comparison:
                 faults.append(f"{pair['provider']} has lost {case_of(pair)}")
                 break
         if failed := len(self.failures):
-            faults.append(f"{failed} row{'s' * (failed > 1)} failed")
+            faults.append(f"{count_text(failed, 'row')} failed")
         return faults
 
-    def frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
+    def frame(self) -> Frame:
         figures = ("baseline_us", "latency_us", "speedup")
-        frame = pd.DataFrame(self.pairs).astype(dict.fromkeys(figures, "float64"))
-        frame.attrs["path"] = str(self.run.path)
-        return frame
+        return to_frame(self.pairs, path=str(self.run.path)).astype(dict.fromkeys(figures, "float64"))
 
 
 def compare_providers(run: Run, providers: Sequence[str] | None = None) -> Comparison:
@@ -86,8 +107,7 @@ def compare_providers(run: Run, providers: Sequence[str] | None = None) -> Compa
 
 
 def _names(run: Run, providers: Sequence[str] | None) -> list[str]:
-    stored = [provider["name"] for provider in run.manifest["providers"]]
-    by_spec = {provider["spec"]: provider["name"] for provider in reversed(run.manifest["providers"])}
+    stored, by_spec = run.specs, {spec: name for name, spec in reversed(run.specs.items())}
     names: list[str] = []
     for provider in stored if providers is None else providers:
         name = provider if provider in stored else by_spec.get(provider, provider.lower())
@@ -123,11 +143,9 @@ def _pair(result: CaseResult, baseline: str, rival: str) -> Row:
     }
 
 
-def geometric_means(comparison: "pd.DataFrame") -> "pd.DataFrame":
+def geometric_means(comparison: Frame) -> Frame:
     """From the result of `compare`: for each dtype and provider, the mean over the problems that both ran."""
-    import pandas as pd
-
-    return pd.DataFrame(_means(comparison.to_dict("records")))
+    return to_frame(_means(comparison.to_dict("records")))
 
 
 def _means(pairs: Iterable[Mapping[Any, Any]]) -> list[Row]:

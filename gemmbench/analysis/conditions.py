@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-COMPARABLE = ("device", "timer", "cache", "regime", "rotation_mib")
-"""Times can be compared only between runs that agree in these."""
+# Any other setting counts as changing what a time means, so a new one needs no entry anywhere.
+_NOT_TIMING = ("precision", "budget", "timeout", "seed", "peak_tflops")
+DISTURBANCES = {"shared": "another process used the GPU", "busy": "the host was busy"}
+"""The flags of times that say more about the machine than about the kernel."""
 
 _PROVIDER = "provider "
 
@@ -43,13 +45,24 @@ def method_text(manifest: Mapping[str, Any]) -> str:
     return f"{timer_used(manifest)} timer, {settings['cache']} cache, {settings['regime']}"
 
 
+def _settings(manifest: Mapping[str, Any]) -> dict[str, str]:
+    """One that is `none` is left out, as it is in runs from before there was such a setting."""
+    return {name: str(value) for name, value in manifest["settings"].items() if str(value).lower() != "none"}
+
+
+def timing_of(manifest: Mapping[str, Any]) -> dict[str, str]:
+    """Times can be compared only between runs that agree in these."""
+    settings = {name: value for name, value in _settings(manifest).items() if name not in _NOT_TIMING}
+    return {"device": manifest["device"]["name"], **settings}
+
+
 def conditions(manifest: Mapping[str, Any]) -> dict[str, str]:
     git = manifest.get("git") or {}
     found = {
         "device": manifest["device"]["name"],
         "card": manifest["device"].get("uuid"),
         "commit": git.get("commit") and str(git["commit"])[:12] + (" with edits" if git.get("dirty") else ""),
-        **{name: value for name, value in manifest["settings"].items() if name != "timeout"},
+        **{name: value for name, value in _settings(manifest).items() if name != "timeout"},
     }
     for name, value in manifest["environment"].items():
         found |= value if isinstance(value, dict) else {name: value}

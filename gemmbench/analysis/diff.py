@@ -5,18 +5,16 @@ import statistics
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from gemmbench.analysis.conditions import COMPARABLE, Difference, conditions, differences, least_noise
+from gemmbench.analysis.conditions import Difference, conditions, differences, least_noise, timing_of
 from gemmbench.analysis.significance import Pair, between_run_noise, judge
 from gemmbench.core.errors import InputError, NothingMeasuredError
+from gemmbench.store.frames import Frame, to_frame
 from gemmbench.store.reader import Run
 from gemmbench.store.table import FAILURES, PROBLEM_COLUMNS, Row, case_of, row_key
 from gemmbench.suite.model import Case
 from gemmbench.suite.shards import Shard
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 REGRESSIONS = ("broken", "gone", "slower")
 VERDICTS = (*REGRESSIONS, "undecided", "faster", "fixed", "new", "same")
@@ -65,14 +63,14 @@ class Diff:
 
     @property
     def unfinished(self) -> list[str]:
-        return [str(run.path) for run in (self.old, self.new) if not run.manifest.get("finished")]
+        return [str(run.path) for run in (self.old, self.new) if not run.finished]
 
     def facts(self) -> dict[str, Any]:
         """All but the rows, as plain data."""
         return {
             "old": str(self.old.path),
             "new": str(self.new.path),
-            "device": self.new.manifest["device"]["name"],
+            "device": self.new.device,
             "threshold": self.threshold,
             "noise": self.noise,
             "differences": [change._asdict() for change in self.differences],
@@ -82,17 +80,18 @@ class Diff:
             "state": self.state,
         }
 
-    def frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        frame = pd.DataFrame(self.rows, columns=list(_COLUMNS)).astype(dict.fromkeys(_FIGURES, "float64"))
-        frame.attrs.update(self.facts().items())
-        return frame
+    def frame(self) -> Frame:
+        return to_frame(self.rows, _COLUMNS, **self.facts()).astype(dict.fromkeys(_FIGURES, "float64"))
 
 
 def identity(row: Row) -> tuple[Hashable, ...]:
     """What makes rows of different runs of a suite the same row."""
     return tuple(row[name] for name in _IDENTITY)
+
+
+def unlikeness(old: Run, new: Run) -> str:
+    """Why their times cannot be compared. Empty if they can."""
+    return "; ".join(map(str, differences(timing_of(old.manifest), timing_of(new.manifest))))
 
 
 def check_percentage(name: str, value: float) -> None:
@@ -111,10 +110,8 @@ def diff_runs(
     check_percentage("threshold", threshold)
     check_percentage("noise", noise or 0)
     changed = differences(conditions(old.manifest), conditions(new.manifest))
-    if not allow_unlike and (unlike := [str(change) for change in changed if change.name in COMPARABLE]):
-        raise InputError(
-            f"the runs are not alike ({'; '.join(unlike)}); give --allow-unlike to compare them anyway"
-        )
+    if not allow_unlike and (unlike := unlikeness(old, new)):
+        raise InputError(f"the runs are not alike ({unlike}); give --allow-unlike to compare them anyway")
 
     by_suite = any(len({case["suite"] for case in run.manifest["suite"]["cases"]}) > 1 for run in (old, new))
     old, new = old.filtered(terms), new.filtered(terms)
@@ -190,13 +187,9 @@ def _row(old: Row | None, new: Row | None, timed: str | None, allow_unlike: bool
     else:
         return None
     old_us, new_us = (row and row["latency_us"] for row in (old, new))
-    figures: dict[str, Any] = {
-        "old_us": old_us,
-        "new_us": new_us,
-        "switched": switched,
-        "change": old_us and new_us and new_us / old_us - 1,
-    }
-    cells = {**(new or old or {}), "verdict": verdict, **figures, "note": "; ".join(notes)}
+    change = old_us and new_us and new_us / old_us - 1
+    cells = dict(new or old or {}, verdict=verdict, note="; ".join(notes), switched=switched)
+    cells.update(old_us=old_us, new_us=new_us, change=change)
     return {name: cells[name] for name in _COLUMNS}
 
 

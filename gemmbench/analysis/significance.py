@@ -5,8 +5,6 @@ import statistics
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from scipy.special import stdtr, stdtrit
-
 from gemmbench.measure.stopping import median_interval
 from gemmbench.store.table import Row
 
@@ -68,18 +66,6 @@ def between_run_noise(pairs: Sequence[Pair], least: float) -> float:
     return scatter if least < scatter <= _MOST_SCATTER else least
 
 
-def _shifts_by_family(pairs: Sequence[Pair]) -> dict[Hashable, list[float]]:
-    families: dict[Hashable, list[float]] = {}
-    for pair in pairs:
-        families.setdefault(pair.family, []).append(pair.shift)
-    return families
-
-
-def _strays(shifts: Sequence[float]) -> list[float]:
-    centre = statistics.median(shifts)
-    return [abs(shift - centre) for shift in shifts]
-
-
 def _observed_margin(shifts: Sequence[float], limit: float) -> float:
     """How far nine in ten of a family's rows stray, leaving out those that changed by more than `limit`.
 
@@ -88,7 +74,8 @@ def _observed_margin(shifts: Sequence[float], limit: float) -> float:
     within = [shift for shift in shifts if abs(shift) <= limit]
     if len(within) < _ROWS_TO_ESTIMATE:
         return 0.0
-    return statistics.quantiles(_strays(within), n=10, method="inclusive")[-1]
+    centre = statistics.median(within)
+    return statistics.quantiles([abs(shift - centre) for shift in within], n=10, method="inclusive")[-1]
 
 
 def judge(pairs: Sequence[Pair], threshold: float, noise: float) -> list[str]:
@@ -98,6 +85,8 @@ def judge(pairs: Sequence[Pair], threshold: float, noise: float) -> list[str]:
     of rows. "same" must be shown too: the 90% interval has to lie within the threshold. That interval is
     no narrower than the one that holds 90% of the family's rows.
     """
+    from scipy.special import stdtr, stdtrit  # slow to import
+
     limit = math.log1p(threshold)
     shifts, chances, margins = [pair.shift for pair in pairs], [], []
     for pair, shift in zip(pairs, shifts, strict=True):
@@ -119,7 +108,10 @@ def judge(pairs: Sequence[Pair], threshold: float, noise: float) -> list[str]:
             break
         significant.add(index)
 
-    observed = {family: _observed_margin(own, limit) for family, own in _shifts_by_family(pairs).items()}
+    observed = {
+        family: _observed_margin([pair.shift for pair in pairs if pair.family == family], limit)
+        for family in {pair.family for pair in pairs}
+    }
 
     def verdict(index: int) -> str:
         if abs(shifts[index]) > limit and index in significant:

@@ -64,7 +64,7 @@ class StepTotal:
 
 def step_totals(run: Run, providers: Sequence[str] | None = None) -> list[StepTotal]:
     """Empty unless the suite has counts. The first provider is the baseline."""
-    names = list(providers or (provider["name"] for provider in run.manifest["providers"]))
+    names = list(providers or run.specs)
     results = {row["case"]: result for result in case_results(run.rows) for row in result.rows.values()}
     timer = timer_used(run.manifest)
     totals = []

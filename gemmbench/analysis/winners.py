@@ -1,6 +1,5 @@
 """A run's rows, gathered by problem."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -56,15 +55,19 @@ class CaseResult:
             return "undecided"
         return "tie" if len(self.winners) > 1 else "win"
 
+    @property
+    def lead(self) -> float | None:
+        """The second-fastest time over the fastest."""
+        return self.ranking[1]["latency_us"] / self.ranking[0]["latency_us"] if self.ranking[1:] else None
+
+    @property
+    def floor_us(self) -> float | None:
+        return min((row["floor_us"] for row in self.ranking if row["floor_us"]), default=None)
+
     def speed(self, row: Row) -> float | None:
         """Against the best opponent: the fastest other provider that was timed in the same way."""
         others = (other for other in self.ranking if other is not row and other["timer"] == row["timer"])
         return next((other["latency_us"] / row["latency_us"] for other in others), None)
-
-
-def wins(results: Iterable[CaseResult]) -> Counter[str]:
-    """For each provider, the problems on which it beat every opponent."""
-    return Counter(result.ranking[0]["provider"] for result in results if result.verdict == "win")
 
 
 def case_results(rows: Iterable[Row]) -> list[CaseResult]:
@@ -79,12 +82,12 @@ def case_results(rows: Iterable[Row]) -> list[CaseResult]:
     return [found[index] for index in sorted(found)]
 
 
-def sparse_beside_dense(results: Sequence[CaseResult]) -> list[tuple[CaseResult, CaseResult]]:
-    """Each sparse problem whose dense twin is in the run too, with that twin."""
+def sparse_beside_dense(results: Sequence[CaseResult]) -> list[tuple[CaseResult, CaseResult, float]]:
+    """Each sparse problem whose dense twin is in the run too, with that twin and its gain over it."""
     measured = [result for result in results if result.ranking]
     dense = {result.case.problem: result for result in measured if not result.case.problem.sparse}
     return [
-        (result, twin)
+        (result, twin, twin.ranking[0]["latency_us"] / result.ranking[0]["latency_us"])
         for result in measured
         if result.case.problem.sparse and (twin := dense.get(replace(result.case.problem, sparsity="dense")))
     ]

@@ -4,8 +4,9 @@ import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from gemmbench.analysis.verdicts import Verdicts
 from gemmbench.api.measuring import Suites, select
 from gemmbench.core.errors import InputError, unknown
 from gemmbench.core.observer import Observer
@@ -18,16 +19,14 @@ from gemmbench.plugins.specs import Entry, ProviderLike
 from gemmbench.runner.build_ahead import building_ahead
 from gemmbench.runner.compiling import precompile
 from gemmbench.runner.selection import Selection
+from gemmbench.store.frames import returning_frame
 from gemmbench.store.ownership import check_picture
 from gemmbench.store.table import FAILURES
 from gemmbench.suite.model import Case, Sweep
 from gemmbench.workers.worker import DeviceWorker
 
-if TYPE_CHECKING:
-    import pandas as pd
 
-
-def check(
+def check_provider(
     provider: ProviderLike,
     suites: Suites = "conformance",
     *,
@@ -40,14 +39,12 @@ def check(
     timeout: float = Settings.timeout,
     seed: int = Settings.seed,
     observer: Observer | None = None,
-) -> "pd.DataFrame":
+) -> Verdicts:
     """A `status` for each problem, by the checks of `run`. A wrong one also has `where` and `findings`.
 
     `picture` is a PNG to write if something is wrong. `sanitizer` is a tool of compute-sanitizer, such as
     memcheck, whose result is `attrs["sanitizer"]`.
     """
-    import pandas as pd
-
     suite, observer = select(suites, filter).pinned(configs or {}), observer or Observer()
     selection, settings = Selection(suite, [provider]), Settings(cache="flush", timeout=timeout, seed=seed)
     if sanitizer is not None and sanitizer not in TOOLS:
@@ -74,24 +71,20 @@ def check(
             observer.advance()
         log = worker.log().decode(errors="replace")
 
-    frame = pd.DataFrame([_row(*parts) for parts in checked])
-    frame.attrs = {
-        "device": found.name,
-        "provider": vars(info),
-        "log": log,
-        "picture": None,
-        "sanitizer": None,
-    }
+    verdicts = Verdicts(info, found.name, [_row(*parts) for parts in checked], log)
     maps = [(str(case), o.diagnosis) for case, _, o in checked if o.diagnosis and o.diagnosis.error_map]
     if picture is not None and maps:
         from gemmbench.render.plots.error_picture import write_picture
 
         write_picture(Path(picture), f"{info.name} on {found.name}", maps)
-        frame.attrs["picture"] = str(picture)
+        verdicts.picture = Path(picture)
     if sanitizer and (calls := _worth_sanitizing(checked)):
         observer.phase("sanitizing", None)
-        frame.attrs["sanitizer"] = sanitize(program, sanitizer, Calls(calls, found.id, seed), timeout)
-    return frame
+        verdicts.sanitized = sanitize(program, sanitizer, Calls(calls, found.id, seed), timeout)
+    return verdicts
+
+
+check = returning_frame("check", check_provider, Verdicts.frame)
 
 
 def _row(case: Case, entry: Entry, outcome: Outcome) -> dict[str, Any]:

@@ -1,12 +1,11 @@
 """The commands, as Python functions."""
 
 import contextlib
-import inspect
 import os
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, cast
+from typing import Any, Literal, cast
 
 from gemmbench.analysis.comparison import Comparison, compare_providers
 from gemmbench.core.dtypes import DTYPES
@@ -21,7 +20,8 @@ from gemmbench.runner.job import Job
 from gemmbench.runner.runner import run_job
 from gemmbench.runner.selection import Selection
 from gemmbench.store.destination import Destination
-from gemmbench.store.reader import Run, RunLike, is_run, load_run, to_frame
+from gemmbench.store.frames import Frame, returning_frame, to_frame
+from gemmbench.store.reader import Run, RunLike, is_run, load_run, rows_frame
 from gemmbench.store.table import PROBLEM_COLUMNS
 from gemmbench.store.tuning import default_tuning_file
 from gemmbench.suite.load import SuiteLike, load_suite
@@ -29,25 +29,17 @@ from gemmbench.suite.model import Suite, Sweep, filter_terms
 from gemmbench.suite.shards import Shard
 from gemmbench.workers.worker import DeviceWorker
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 Suites = SuiteLike | Sequence[SuiteLike]
 Providers = str | Sequence[ProviderLike]
-Options = ParamSpec("Options")
 
 
 def select(suites: Suites, filter: str | Sequence[str] = ()) -> Suite:
     return load_suite(suites).filtered(filter)
 
 
-def cases(suites: Suites, *, filter: str | Sequence[str] = ()) -> "pd.DataFrame":
+def cases(suites: Suites, *, filter: str | Sequence[str] = ()) -> Frame:
     """The expanded problems, with their `label` and `count`. Nothing is measured."""
-    import pandas as pd
-
-    return pd.DataFrame(
-        [case.columns() for case in select(suites, filter).cases], columns=list(PROBLEM_COLUMNS)
-    )
+    return to_frame((case.columns() for case in select(suites, filter).cases), PROBLEM_COLUMNS)
 
 
 def measure_runs(
@@ -74,7 +66,10 @@ def measure_runs(
     command: str | None = None,
     **settings: Any,
 ) -> list[Run]:
-    """Measure, and write a run folder; with `each_model`, one for each model of GPU."""
+    """Measure, and write a run folder, which `attrs["path"]` names; with `each_model`, one for each model.
+
+    `settings` are the fields of `Settings`. A provider's failure is a row, never an exception.
+    """
     suite = select(suites, filter).pinned(configs or {})
     selection, chosen = Selection(suite, providers, remote=bool(ray)), Settings(**settings)
     search = "all" if tune == "again" else "missing" if tune else None
@@ -114,41 +109,26 @@ def measure_runs(
     return runs
 
 
-def _returning_rows(measure: Callable[Options, list[Run]]) -> Callable[Options, "pd.DataFrame"]:
-    def run(*arguments: Options.args, **options: Options.kwargs) -> "pd.DataFrame":
-        """Measure, write a run folder, and return its rows; `attrs["path"]` names the folder.
-
-        `settings` are the fields of `Settings`. A provider's failure is a row, never an exception.
-        """
-        runs = measure(*arguments, **options)
-        frame = to_frame(row for stored in runs for row in stored.rows)
-        frame.attrs = {"path": str(runs[0].path), "paths": [str(stored.path) for stored in runs]}
-        return frame
-
-    signature = inspect.signature(measure).replace(return_annotation="pd.DataFrame")
-    run.__signature__, run.__qualname__ = signature, "run"  # type: ignore[attr-defined]
-    return run
+def _rows(runs: Sequence[Run]) -> Frame:
+    paths = [str(stored.path) for stored in runs]
+    return rows_frame((row for stored in runs for row in stored.rows), path=paths[0], paths=paths)
 
 
-run = _returning_rows(measure_runs)
+run = returning_frame("run", measure_runs, _rows)
 
 
-def tune(suites: Suites, providers: Providers | None = None, **options: Any) -> "pd.DataFrame":
+def tune(suites: Suites, providers: Providers | None = None, **options: Any) -> Frame:
     """Search every problem's configs anew, store the winners, and then `run` with them."""
     return run(suites, providers, **{**options, "tune": "again"})
 
 
-def compare(
+def comparison(
     source: "Suites | RunLike" = "decode", providers: Providers | None = None, **options: Any
-) -> "pd.DataFrame":
+) -> Comparison:
     """Each later provider's speed-up over the first, a row for each problem; see also `geometric_means`.
 
     `source` is a run folder, or suites to measure first with the `options` of `run`.
     """
-    return comparison(source, providers, **options).frame()
-
-
-def comparison(source: "Suites | RunLike", providers: Providers | None, **options: Any) -> Comparison:
     providers = None if providers is None else specs.listed(providers)
     if providers is not None and len(providers) < 2:
         raise InputError("compare needs at least two providers, as in --providers torch,triton")
@@ -164,19 +144,20 @@ def comparison(source: "Suites | RunLike", providers: Providers | None, **option
     return compare_providers(stored.filtered(terms), names)
 
 
+compare = returning_frame("compare", comparison, Comparison.frame)
+
+
 def _is_measured(source: object) -> bool:
     if isinstance(source, str | os.PathLike):
         return is_run(source) or Path(source).suffix in (".csv", ".json")
     return isinstance(source, Run) or hasattr(source, "attrs")
 
 
-def providers(providers: Providers | None = None, *, device: str = "auto") -> "pd.DataFrame":
+def providers(providers: Providers | None = None, *, device: str = "auto") -> Frame:
     """Each provider's version, and whether it gets a small GEMM right here; by default all installed."""
-    import pandas as pd
-
     chosen = list(specs.installed().values()) if providers is None else specs.resolve(providers)
     with contextlib.closing(DeviceWorker(device, Settings.timeout)) as worker:
-        return pd.DataFrame([_try(worker, plugin, named=providers is not None) for plugin in chosen])
+        return to_frame([_try(worker, plugin, named=providers is not None) for plugin in chosen])
 
 
 def _try(worker: DeviceWorker, plugin: specs.Plugin, named: bool) -> dict[str, str]:

@@ -1,43 +1,38 @@
 """The nightly job: run, judge the history, and rebuild the site."""
 
+import contextlib
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from gemmbench.analysis.conditions import differences, on_cpu
-from gemmbench.analysis.diff import Diff, check_percentage, diff_runs
+from gemmbench.analysis.conditions import on_cpu
+from gemmbench.analysis.diff import Diff, check_percentage, diff_runs, unlikeness
 from gemmbench.api import measuring, reading
 from gemmbench.core.errors import InputError, NothingMeasuredError
 from gemmbench.core.files import head, not_ours, write_atomically
-from gemmbench.history.runs import find_runs, timing_of
+from gemmbench.history.finding import like_runs
+from gemmbench.history.runs import find_runs
 from gemmbench.render.html.dashboard_site import check_site
-from gemmbench.render.status import Entry
-from gemmbench.render.text.markdown import changes_markdown, run_markdown, status_markdown
+from gemmbench.render.status import Site
+from gemmbench.render.text.diff import diff_blocks
+from gemmbench.render.text.markdown import markdown
+from gemmbench.render.text.run import summary_blocks
+from gemmbench.render.text.status import status_markdown
+from gemmbench.store.frames import Frame
 from gemmbench.store.manifest import load_manifest
-from gemmbench.store.reader import Run, RunLike, load_run
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-CHANGES_HEADING = "This run against one other"
+from gemmbench.store.reader import Run, RunLike
 
 
 @dataclass(frozen=True)
-class Nightly:
+class Nightly(Site):
     run: Run
     diff: Diff | None
     """Against the baseline, or else the last like run. None if there is neither."""
-    index: Path
-    damaged: list[str]
-    open: list[Entry] = field(default_factory=list)
-    """The open problems, as in status.json."""
-    state: str = "new"
-    headline: str = ""
 
     @property
-    def changes(self) -> "pd.DataFrame | None":
+    def changes(self) -> "Frame | None":
         return self.diff.frame() if self.diff else None
 
 
@@ -71,9 +66,9 @@ def nightly(
         )
     changes = _against_baseline(run, fixed, threshold) if fixed else _against_previous(run, runs, threshold)
     site = reading.dashboard(runs, home / "site", threshold=threshold, baseline=fixed)
-    tonight = run_markdown(run) if changes is None else changes_markdown(changes, heading=CHANGES_HEADING)
+    tonight = markdown(diff_blocks(changes, is_verdict=False) if changes else summary_blocks(run))
     write_atomically({home / "summary.md": f"{status_markdown(site)}\n{tonight}"})
-    return Nightly(run, changes, site.index, site.damaged, site.open, site.state, site.headline)
+    return Nightly(**vars(site), run=run, diff=changes)
 
 
 def _check_summary(path: Path) -> None:
@@ -89,10 +84,8 @@ def _watches_a_gpu(root: Path) -> bool:
 
 
 def _against_baseline(run: Run, baseline: Run, threshold: float) -> Diff | None:
-    if unlike := list(map(str, differences(timing_of(baseline.manifest), timing_of(run.manifest)))):
-        raise InputError(
-            f"the baseline {baseline.path} is unlike the new run {run.path} ({'; '.join(unlike)})"
-        )
+    if unlike := unlikeness(baseline, run):
+        raise InputError(f"the baseline {baseline.path} is unlike the new run {run.path} ({unlike})")
     try:
         return diff_runs(baseline, run, threshold)
     except (InputError, NothingMeasuredError):  # such as lost samples, which the open problems do without
@@ -100,13 +93,8 @@ def _against_baseline(run: Run, baseline: Run, threshold: float) -> Diff | None:
 
 
 def _against_previous(run: Run, root: Path, threshold: float) -> Diff | None:
-    """The dashboard names damaged runs, so here they are just passed over."""
-    for summary in reversed(find_runs(root, damaged=[])):
-        if summary.finished and summary.path != run.path and summary.timing == timing_of(run.manifest):
-            try:
-                earlier = load_run(summary.path)
-                if earlier.manifest["suite"]["name"] == run.manifest["suite"]["name"]:
-                    return diff_runs(earlier, run, threshold)
-            except (InputError, NothingMeasuredError):
-                continue
+    for earlier in like_runs(run, root, earlier=False):
+        if earlier.title == run.title:
+            with contextlib.suppress(InputError, NothingMeasuredError):
+                return diff_runs(earlier, run, threshold)
     return None

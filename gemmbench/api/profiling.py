@@ -8,8 +8,9 @@ import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from gemmbench.analysis.profile import Profile
 from gemmbench.api import measuring
 from gemmbench.core.device import Device
 from gemmbench.core.errors import InputError
@@ -21,12 +22,10 @@ from gemmbench.nsight import ncu
 from gemmbench.nsight.tools import Calls
 from gemmbench.plugins.specs import Entry
 from gemmbench.runner.selection import Selection
+from gemmbench.store.frames import Frame, returning_frame, to_frame
 from gemmbench.store.reader import Run
 from gemmbench.store.table import Row, row_key
 from gemmbench.workers.worker import DeviceWorker
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 FOLDER = "profile"
 _OF_THE_ROW = ("provider", "pins", "config", "latency_us")
@@ -36,16 +35,14 @@ Kernels = list[list[dict[str, Any]]]
 """For each call, the figures of each kernel that it launches."""
 
 
-def profile(
+def profile_problem(
     problem: measuring.Suites, providers: measuring.Providers | None = None, **options: Any
-) -> "pd.DataFrame":
+) -> Profile:
     """Check and time one problem as `run` does, then profile each right row: a row for each of its kernels.
 
     `attrs["path"]` is the run's folder, and `attrs["files"]` the report and listings in it. Where Nsight
     Compute cannot be used, `attrs["no_counters"]` says why, and the figures are those of torch's profiler.
     """
-    import pandas as pd
-
     suite = measuring.select(problem, options.get("filter", ()))
     if len(suite.cases) > 1:
         raise InputError(
@@ -59,8 +56,7 @@ def profile(
         raise not_ours(taken, "folder for this run")
     (run,) = measuring.measure_runs(problem, providers, **options)
     rows = [row for row in run.rows if row["status"] == "ok"]
-    names = (provider["name"] for provider in run.manifest["providers"])
-    plugins = dict(zip(names, Selection(suite, providers).plugins, strict=True))
+    plugins = dict(zip(run.specs, Selection(suite, providers).plugins, strict=True))
     calls = [
         Entry(Problem.from_dict(row), plugins[row["provider"]], parse_config(row["config"])) for row in rows
     ]
@@ -72,13 +68,19 @@ def profile(
     except ncu.NoCounters as error:
         no_counters, kernels = str(error), _by_torch(run, rows, calls)
     listed = [
-        {name: row[name] for name in _OF_THE_ROW} | kernel
+        {name: row[name] for name in _OF_THE_ROW} | {"stalls": {}} | kernel
         for row, launched in zip(rows, kernels, strict=True)
         for kernel in launched or [{"kernel": ""}]
     ]
-    frame = pd.DataFrame([{"stalls": {}} | kernel for kernel in listed], columns=_COLUMNS)
-    frame.attrs = {"path": str(run.path), "files": list(map(str, files)), "no_counters": no_counters}
-    return frame
+    return Profile(run, listed, files, no_counters)
+
+
+def _frame(found: Profile) -> Frame:
+    path, files = str(found.run.path), list(map(str, found.files))
+    return to_frame(found.kernels, _COLUMNS, path=path, files=files, no_counters=found.no_counters)
+
+
+profile = returning_frame("profile", profile_problem, _frame)
 
 
 def _by_ncu(run: Run, rows: Sequence[Row], calls: Sequence[Entry]) -> tuple[Kernels, list[Path]]:

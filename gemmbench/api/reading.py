@@ -4,20 +4,23 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from gemmbench.analysis.diff import Diff, check_percentage, diff_runs
 from gemmbench.analysis.totals import StepTotal, step_totals
 from gemmbench.core.dtypes import canonical_dtype
 from gemmbench.core.errors import InputError, unknown
 from gemmbench.core.settings import Settings
+from gemmbench.history.accepting import Wanted, accept_problems, undo_acceptances
+from gemmbench.history.finding import two_runs
+from gemmbench.history.runs import gather
+from gemmbench.render.exports import FORMATS
+from gemmbench.render.status import Entries, Site
+from gemmbench.store.frames import returning_frame
+from gemmbench.store.merging import merge_runs
 from gemmbench.store.ownership import REPORT
 from gemmbench.store.reader import Run, RunLike, load_run
 from gemmbench.suite.model import filter_terms
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from gemmbench.render.html.dashboard_site import Site
 
 PathLike = str | os.PathLike[str]
 
@@ -29,7 +32,7 @@ def whole_baseline(baseline: "RunLike | None") -> Run | None:
     return run
 
 
-def diff(
+def changes(
     old: RunLike,
     new: "RunLike | None" = None,
     *,
@@ -37,18 +40,18 @@ def diff(
     noise: float | None = None,
     allow_unlike: bool = False,
     filter: str | Sequence[str] = (),
-) -> "pd.DataFrame":
+) -> Diff:
     """A `verdict` for each row; `attrs["regressions"]` counts the slower, broken and gone ones.
 
     `attrs["state"]` is regressed, inconclusive or fine.
     A folder of runs stands for its latest that is like the other run; without `new`, for its last two.
     `threshold` and `noise` are percentages. By default the noise between runs is estimated from the rows.
     """
-    from gemmbench.analysis.diff import diff_runs
-    from gemmbench.history.finding import two_runs
-
     terms = filter_terms(filter)
-    return diff_runs(*two_runs(old, new, terms), threshold, noise, allow_unlike, terms).frame()
+    return diff_runs(*two_runs(old, new, terms), threshold, noise, allow_unlike, terms)
+
+
+diff = returning_frame("diff", changes, Diff.frame)
 
 
 def write_report(run: RunLike, out: PathLike | None = None) -> Path:
@@ -62,12 +65,11 @@ def write_report(run: RunLike, out: PathLike | None = None) -> Path:
 
 def dashboard(
     root: PathLike, out: PathLike, *, threshold: float = 3.0, baseline: "RunLike | None" = None
-) -> "Site":
+) -> Site:
     """Write a static site over all the runs under `root`.
 
     The result has `index`, `runs`, `damaged`, the `open` and `accepted` problems, and the `state`.
     """
-    from gemmbench.analysis.diff import check_percentage
     from gemmbench.render.html.dashboard_site import write_site
 
     check_percentage("threshold", threshold)
@@ -91,11 +93,6 @@ def accept(
     A failure is accepted only by its `id` or by `kind="failed"`. `undo` takes back the latest matching
     acceptance instead.
     """
-    from gemmbench.analysis.diff import check_percentage
-    from gemmbench.history.accepting import Wanted, accept_problems, undo_acceptances
-    from gemmbench.history.runs import gather
-    from gemmbench.render.status import Entries
-
     check_percentage("threshold", threshold)
     if undo and note:
         raise InputError("--undo removes the record, so it takes no --note")
@@ -119,8 +116,6 @@ def export(
     peak_tflops: float | None = None,
 ) -> str:
     """The run as markdown, json, github-benchmark, infersim or best."""
-    from gemmbench.render.exports import FORMATS
-
     if format not in FORMATS:
         raise InputError(unknown("format", format, FORMATS))
     run = load_run(run).filtered(filter)
@@ -149,8 +144,6 @@ def merge(
     plots: bool = True,
 ) -> Run:
     """Join shards into one run. Unlike runs are refused, and missing or doubled rows are named."""
-    from gemmbench.store.merging import merge_runs
-
     merged = merge_runs([load_run(run) for run in runs], Path(out), allow_missing, overwrite)
     if plots:
         from gemmbench.render.plots.figures import write_plots

@@ -13,6 +13,7 @@ import sys
 import warnings
 
 _INTERRUPTED = 130
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPIPE)
 _MEASURING = ("run", "compare", "tune", "nightly", "check", "profile", "providers")
 
 
@@ -87,14 +88,7 @@ def invoke(words: list[str]) -> int | str | None:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_status
     except OSError as error:
-        if error.errno not in (
-            errno.ENOSPC,
-            errno.EDQUOT,
-            errno.EFBIG,
-            errno.EROFS,
-            errno.EACCES,
-            errno.EPIPE,
-        ):
+        if error.errno not in _CANNOT_WRITE:
             raise
         if error.errno != errno.EPIPE:
             print(f"error: {error.filename or 'cannot write the output'}: {error.strerror}", file=sys.stderr)

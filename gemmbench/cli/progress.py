@@ -10,7 +10,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from gemmbench.core.observer import Observer
-from gemmbench.render.text.terminal import say
+from gemmbench.render.blocks import Line
+from gemmbench.render.text.terminal import show
 
 
 class _Bar(Observer):
@@ -32,7 +33,7 @@ class _Bar(Observer):
             print(f"[{task.completed:.0f}/{task.total:.0f}] {what}", file=sys.stderr)
 
     def warn(self, message: str) -> None:
-        say(self._progress.console, f"warning: {message}", "yellow")
+        show([Line(f"warning: {message}", "yellow")], self._progress.console)
 
 
 @contextlib.contextmanager
@@ -48,7 +49,6 @@ def progress_bar() -> Iterator[Observer]:
             yield bar
     except KeyboardInterrupt:
         if bar.path:
-            say(
-                console, f"The finished rows are kept; go on with --out {shlex.quote(str(bar.path))} --resume"
-            )
+            flags = f"--out {shlex.quote(str(bar.path))} --resume"
+            show([Line(f"The finished rows are kept; go on with {flags}")], console)
         raise

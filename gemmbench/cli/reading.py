@@ -1,162 +1,135 @@
 """The commands that work on stored runs."""
 
 import sys
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from gemmbench.cli import options as o
+import gemmbench
+from gemmbench.cli import flags as f
+from gemmbench.cli.options import Flag, choice, percentage, takes
+from gemmbench.cli.output import deliver, exit_for_state
+from gemmbench.render.exports import diff_json
+from gemmbench.render.text.diff import diff_blocks
+from gemmbench.render.text.markdown import markdown
+from gemmbench.render.text.terminal import show
 
-RunFolder = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
+RunFolder = Annotated[Path, typer.Argument(help="A run folder.")]
 
 
+@takes(
+    Flag(
+        "--noise PERCENT",
+        "How far like runs differ. Default: estimated.",
+        read=partial(percentage, "--noise"),
+    ),
+    Flag("--allow-unlike", "Compare other devices or timing settings."),
+    Flag("--all", "Also list the rows that stayed the same."),
+    Flag(
+        "--format F",
+        "text (default), markdown or json.",
+        read=partial(choice, "format", ("text", "markdown", "json")),
+    ),
+    f.FILTER,
+    f.THRESHOLD,
+)
 def diff(
     old: Annotated[
         Path,
         typer.Argument(help="A run, or a folder of runs. Alone, a folder stands for its last two like runs."),
     ] = Path("results"),
-    new: Annotated[
-        Path | None, typer.Argument(help="A run, or a folder of runs, for its latest.", show_default=False)
-    ] = None,
-    filter: o.Filters = None,
-    threshold: o.Threshold = None,
-    noise: Annotated[
-        str | None, typer.Option(metavar="PERCENT", help="How far like runs differ. Default: estimated.")
-    ] = None,
-    allow_unlike: Annotated[
-        bool, typer.Option("--allow-unlike", help="Compare other devices or timing settings.")
-    ] = False,
-    everything: Annotated[
-        bool, typer.Option("--all", help="Also list the rows that stayed the same.")
-    ] = False,
-    format: Annotated[str, typer.Option(metavar="F", help="text, markdown or json.")] = "text",
+    new: Annotated[Path | None, typer.Argument(help="A run, or a folder of runs, for its latest.")] = None,
+    *,
+    all: bool = False,
+    format: str = "text",
+    **options: Any,
 ) -> None:
     """Say for each row whether NEW is slower, faster, the same or undecided.
 
     Exit 1 on a regression, and 3 if too little could be decided to rule one out.
     """
-    from gemmbench.analysis.diff import diff_runs
-    from gemmbench.history.finding import two_runs
-    from gemmbench.render.exports import diff_json
-    from gemmbench.render.text.markdown import changes_markdown
-    from gemmbench.render.text.terminal import plain_console, print_changes
+    from gemmbench.api import reading
 
-    o.check_choice("format", format, ("text", "markdown", "json"))
-    percentages = o.percentages(threshold=threshold, noise=noise)
-    terms = filter or ()
-    changes = diff_runs(*two_runs(old, new, terms), **percentages, allow_unlike=allow_unlike, terms=terms)
+    changes = reading.changes(old, new, **options)
     if format == "markdown":
-        print(changes_markdown(changes, everything), end="")
+        print(markdown(diff_blocks(changes, all), whole=all), end="")
     elif format == "json":
         print(diff_json(changes), end="")
     else:
-        print_changes(plain_console(), changes, everything)
-    raise typer.Exit({"regressed": 1, "inconclusive": 3, "fine": 0}[changes.state])
+        show(diff_blocks(changes, all))
+    exit_for_state(changes.state)
 
 
-def report(
-    run: RunFolder,
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="An .html file or a folder. Default: RUN/report.html.")
-    ] = None,
-) -> None:
+@takes(Flag("--out -o PATH", "An .html file or a folder. Default: RUN/report.html.", Path))
+def report(run: RunFolder, **options: Any) -> None:
     """Write a run as one self-contained HTML page."""
-    from gemmbench.api import reading
-
-    print(reading.write_report(run, out))
+    print(gemmbench.write_report(run, **options))
 
 
+@takes(Flag("--out -o SITE", "The site's folder. Default: site.", Path), f.THRESHOLD, f.BASELINE)
 def dashboard(
-    folder: Annotated[
-        Path, typer.Argument(help="Every run under this folder is included.", show_default=False)
-    ],
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="SITE", help="The site's folder.")] = Path(
-        "site"
-    ),
-    threshold: o.Threshold = None,
-    baseline: o.Baseline = None,
+    folder: Annotated[Path, typer.Argument(help="Every run under this folder is included.")],
+    *,
+    out: Path = Path("site"),
+    **options: Any,
 ) -> None:
     """Write a static site: the open problems, each row's history, and status.json."""
-    from gemmbench.api import reading
-
-    site = reading.dashboard(folder, out, **o.percentages(threshold=threshold), baseline=baseline)
+    site = gemmbench.dashboard(folder, out, **options)
     for reason in site.damaged:
         print(f"warning: skipped {reason}", file=sys.stderr)
     print(site.index)
 
 
+@takes(
+    Flag("--provider NAME", "Only this provider's rows."),
+    Flag("--kind K", "Only slower, drift, failed, lost or uncompared."),
+    Flag("--id ID", "Only this problem, as the dashboard names it.", list[str]),
+    Flag("--note TEXT", "Why; the dashboard shows it."),
+    Flag("--undo", "Take back the latest matching acceptance."),
+    f.FILTER,
+    f.THRESHOLD,
+    f.BASELINE,
+)
 def accept(
     folder: Annotated[Path, typer.Argument(help="The runs are under this folder.")] = Path("results/nightly"),
-    filter: o.Filters = None,
-    provider: Annotated[str | None, typer.Option(metavar="NAME", help="Only this provider's rows.")] = None,
-    kind: Annotated[
-        str | None, typer.Option(metavar="K", help="Only slower, drift, failed, lost or uncompared.")
-    ] = None,
-    id: Annotated[
-        list[str] | None,
-        typer.Option("--id", metavar="ID", help="Only this problem, as the dashboard names it."),
-    ] = None,
-    note: Annotated[str, typer.Option(metavar="TEXT", help="Why; the dashboard shows it.")] = "",
-    undo: Annotated[bool, typer.Option("--undo", help="Take back the latest matching acceptance.")] = False,
-    threshold: o.Threshold = None,
-    baseline: o.Baseline = None,
+    *,
+    undo: bool = False,
+    **options: Any,
 ) -> None:
     """Accept open problems, so that their rows are judged from there. A failure needs --id or --kind."""
-    from gemmbench.api import reading
-    from gemmbench.render.text.status import print_status
-    from gemmbench.render.text.terminal import plain_console
+    from gemmbench.render.text.status import status_blocks
 
-    entries = reading.accept(
-        folder,
-        filter=filter or (),
-        provider=provider,
-        kind=kind,
-        id=id or (),
-        note=note,
-        undo=undo,
-        baseline=baseline,
-        **o.percentages(threshold=threshold),
-    )
+    entries = gemmbench.accept(folder, undo=undo, **options)
     done = "Acceptances taken back" if undo else "Rows accepted"
     headline = f"{done}: {len(entries)}. The next nightly or dashboard shows it."
-    print_status(plain_console(), "accepted", headline, entries, commands=not undo)
+    show(status_blocks("accepted", headline, entries, commands=not undo))
 
 
-def export(
-    run: RunFolder,
-    format: Annotated[
-        str, typer.Option(metavar="F", help="markdown, json, github-benchmark, infersim or best.")
-    ],
-    provider: Annotated[str | None, typer.Option(metavar="NAME", help="Keep only this provider.")] = None,
-    dtype: Annotated[str | None, typer.Option(metavar="D", help="Keep only this dtype.")] = None,
-    filter: o.Filters = None,
-    peak_tflops: o.PeakTflops = None,
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="Write this file, in place of standard output.")
-    ] = None,
-    overwrite: o.Overwrite = False,
-) -> None:
+@takes(
+    Flag("--format F", "markdown, json, github-benchmark, infersim or best.", required=True),
+    Flag("--provider NAME", "Keep only this provider."),
+    Flag("--dtype D", "Keep only this dtype."),
+    Flag("--out -o FILE", "Write this file, in place of standard output.", Path),
+    f.FILTER,
+    f.PEAK_TFLOPS,
+    f.OVERWRITE,
+)
+def export(run: RunFolder, *, out: Path | None = None, overwrite: bool = False, **options: Any) -> None:
     """Print a run in another tool's format."""
-    from gemmbench.api import reading
-
-    text = reading.export(
-        run, format, provider=provider, dtype=dtype, filter=filter or (), peak_tflops=peak_tflops
-    )
-    o.deliver(text, out, overwrite)
+    deliver(gemmbench.export(run, **options), out, overwrite)
 
 
+@takes(
+    Flag("--out -o DIR", "The merged run's folder.", Path, required=True),
+    Flag("--allow-missing", "Merge what there is, as an unfinished run."),
+    f.OVERWRITE,
+    f.NO_PLOTS,
+)
 def merge(
-    runs: Annotated[list[Path], typer.Argument(help="The shards' run folders.", show_default=False)],
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The merged run's folder.")],
-    allow_missing: Annotated[
-        bool, typer.Option("--allow-missing", help="Merge what there is, as an unfinished run.")
-    ] = False,
-    overwrite: o.Overwrite = False,
-    no_plots: o.NoPlots = False,
+    runs: Annotated[list[Path], typer.Argument(help="The shards' run folders.")], **options: Any
 ) -> None:
     """Join the shards of a run."""
-    from gemmbench.api import reading
-
-    merged = reading.merge(runs, out, allow_missing=allow_missing, overwrite=overwrite, plots=not no_plots)
+    merged = gemmbench.merge(runs, **options)
     print(f"{len(merged.rows)} rows in {merged.path}")

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gemmbench.analysis.conditions import COMPARABLE, conditions
+from gemmbench.analysis.conditions import timing_of
 from gemmbench.analysis.diff import identity
 from gemmbench.core.errors import InputError, NothingMeasuredError
 from gemmbench.history.runs import find_runs
@@ -40,7 +40,7 @@ def _latest(folder: Path) -> Run:
 
 def _like(other: Run, folder: Path, terms: Sequence[str], earlier: bool = False) -> Run:
     wanted = set(map(identity, other.filtered(terms).rows))
-    for run in _finished_alike(other, folder, earlier):
+    for run in like_runs(other, folder, earlier):
         if wanted.intersection(map(identity, run.rows)):
             return run
     raise NothingMeasuredError(
@@ -49,10 +49,10 @@ def _like(other: Run, folder: Path, terms: Sequence[str], earlier: bool = False)
     )
 
 
-def _finished_alike(other: Run, folder: Path, earlier: bool) -> Iterator[Run]:
-    ours = conditions(other.manifest)
+def like_runs(other: Run, folder: Path, earlier: bool) -> Iterator[Run]:
+    """The finished ones with its device and timing settings, latest first. Damaged ones are passed over."""
     for summary in reversed(find_runs(folder, damaged=[])):
-        alike = all(summary.conditions.get(name) == ours[name] for name in COMPARABLE)
+        alike = summary.timing == timing_of(other.manifest)
         in_time = not earlier or summary.started <= other.manifest["started"]
         if alike and in_time and summary.finished and not summary.path.samefile(other.path):
             with contextlib.suppress(InputError):

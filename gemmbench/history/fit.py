@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.ndimage import median_filter
 
 Floats = NDArray[np.float64]
 _Where = TypeVar("_Where", Floats, float)
@@ -89,7 +89,7 @@ def _inliers(y: Floats, variance: Floats) -> NDArray[np.int64]:
     kept = np.arange(len(y))
     if len(y) < 3:
         return kept
-    trend = median_filter(np.diff(y), _TREND_WINDOW, mode="constant")
+    trend = scipy.ndimage.median_filter(np.diff(y), _TREND_WINDOW, mode="constant")
     flat = y - np.concatenate([[0], np.cumsum(trend)])
 
     def apart(first: int | NDArray[np.int64], second: int | NDArray[np.int64]) -> NDArray[np.bool_]:

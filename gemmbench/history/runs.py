@@ -8,7 +8,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gemmbench.analysis.conditions import conditions, differences, least_noise, method_text
+from gemmbench.analysis.conditions import (
+    DISTURBANCES,
+    conditions,
+    differences,
+    least_noise,
+    method_text,
+    timing_of,
+)
 from gemmbench.analysis.diff import identity
 from gemmbench.analysis.significance import median_variance
 from gemmbench.core.errors import InputError, NothingMeasuredError
@@ -16,10 +23,6 @@ from gemmbench.store.acceptances import Acceptance, load_acceptances
 from gemmbench.store.manifest import MANIFEST, load_manifest
 from gemmbench.store.reader import RESULTS, Run, load_run
 from gemmbench.store.table import Row
-
-_DISTURBANCES = {"shared": "another process used the GPU", "busy": "the host was busy"}
-# Any other setting counts as changing what a time means, so a new one needs no entry anywhere.
-_NOT_TIMING = ("precision", "budget", "timeout", "seed", "peak_tflops")
 
 
 @dataclass(frozen=True)
@@ -124,16 +127,9 @@ def _reading(run: int, row: Row) -> Reading:
         row["latency_us"] if ok else 0,
         median_variance(row) if ok else 0,
         row["rel_error"],
-        next((words for flag, words in _DISTURBANCES.items() if flag in row["flags"].split()), ""),
+        next((words for flag, words in DISTURBANCES.items() if flag in row["flags"].split()), ""),
         *(sys.intern(row[name]) for name in ("timer", "config", "kernels")),
     )
-
-
-def timing_of(manifest: Mapping[str, Any]) -> dict[str, str]:
-    """A setting that is `none` is left out, as it is in runs from before there was such a setting."""
-    settings = {name: str(value) for name, value in manifest["settings"].items() if name not in _NOT_TIMING}
-    given = {name: value for name, value in settings.items() if value.lower() != "none"}
-    return {"device": manifest["device"]["name"], **given}
 
 
 def _summary(folder: Path, manifest: Mapping[str, Any]) -> RunSummary:

@@ -1,7 +1,6 @@
 """Call a provider under compute-sanitizer."""
 
-from typing import NamedTuple
-
+from gemmbench.analysis.verdicts import Sanitized
 from gemmbench.core.device import Device
 from gemmbench.core.errors import NothingMeasuredError
 from gemmbench.core.toolkit import find_tool, not_found
@@ -10,12 +9,6 @@ from gemmbench.nsight.tools import HEADING, Calls, run_under
 TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
 _PREFIX = "========="
 _LAST_LINES = 8
-
-
-class Sanitized(NamedTuple):
-    tool: str
-    clean: bool
-    output: str
 
 
 def find_sanitizer(device: Device) -> str:

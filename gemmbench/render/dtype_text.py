@@ -5,15 +5,39 @@ from collections.abc import Sequence
 from functools import partial
 
 from gemmbench.analysis.dtype_choice import DtypeChoice
-from gemmbench.analysis.naming import time_text
+from gemmbench.analysis.naming import count_text, time_text
+from gemmbench.render.blocks import Blocks, Heading, Paragraph, Table
 from gemmbench.render.wording import winners_text
 
 SPEED_ONLY = "This is speed only: it says nothing of a model's accuracy in each dtype."
 UNQUANTISED = "Timed without quantising A"
+_MOST_SHAPES = 8
 
 
-def dtype_table(choice: DtypeChoice) -> tuple[list[str], list[list[str]]]:
-    """Headers and rows. A cell has the fastest providers, and their gain or else their time."""
+def dtype_blocks(choices: Sequence[DtypeChoice], everything: bool = False) -> Blocks:
+    """A few lines for each shape, and its table if it is the only one or `everything` is asked for."""
+    if not choices:
+        return
+    yield Heading("Which dtype at which M")
+    shown = choices if everything else choices[:_MOST_SHAPES]
+    several_suites, alike = len({choice.suite for choice in shown}) > 1, dict[str, list[str]]()
+    for choice in shown:
+        title, text = f"{choice.suite}: " * several_suites + choice.title, " ".join(dtype_lines(choice))
+        if everything or len(choices) == 1:
+            yield Paragraph(f": the fastest provider, and the gain over {choice.baseline}", lead=title)
+            yield dtype_table(choice)
+            yield Paragraph(text)
+        else:
+            alike.setdefault(text, []).append(title)
+    for text, titles in alike.items():
+        yield Paragraph(text, lead=f"{', '.join(titles)}: ")
+    if left_out := len(choices) - len(shown):
+        yield Paragraph(f"... and {count_text(left_out, 'more shape')}; see compare --all or report.")
+    yield Paragraph(SPEED_ONLY)
+
+
+def dtype_table(choice: DtypeChoice) -> Table:
+    """A cell has the fastest providers, and their gain or else their time."""
 
     def cell(dtype: str, m: int) -> str:
         if not (row := choice.best(dtype, m)):
@@ -23,7 +47,7 @@ def dtype_table(choice: DtypeChoice) -> tuple[list[str], list[list[str]]]:
         return f"{winners_text(choice.results[dtype][m].winners)} {'*' * bool(row['flags'])}{figure}"
 
     rows = [[dtype, *(cell(dtype, m) for m in choice.sizes)] for dtype in choice.results]
-    return ["dtype", *(f"M={m}" for m in choice.sizes)], rows
+    return Table(["dtype", *(f"M={m}" for m in choice.sizes)], rows)
 
 
 def dtype_lines(choice: DtypeChoice) -> list[str]:

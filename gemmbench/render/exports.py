@@ -3,26 +3,25 @@
 import json
 from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from gemmbench.analysis.diff import Diff
 from gemmbench.analysis.naming import problem_text, provider_text
 from gemmbench.analysis.winners import CaseResult, case_results
 from gemmbench.core.errors import InputError, NothingMeasuredError
 from gemmbench.core.problem import Problem
 from gemmbench.core.provider import parse_config
-from gemmbench.render.text.markdown import run_markdown
+from gemmbench.render.text.markdown import markdown
+from gemmbench.render.text.run import summary_blocks
 from gemmbench.store.reader import Run
 from gemmbench.store.table import Row, format_csv, row_key
-
-if TYPE_CHECKING:
-    from gemmbench.analysis.diff import Diff
 
 
 def _json(data: Any) -> str:
     return json.dumps(data, indent=1, allow_nan=False) + "\n"
 
 
-def diff_json(diff: "Diff") -> str:
+def diff_json(diff: Diff) -> str:
     return _json({**diff.facts(), "rows": diff.rows})
 
 
@@ -104,7 +103,7 @@ def _best(run: Run) -> str:
     return _json(
         {
             "format_version": 1,
-            "device": run.manifest["device"]["name"],
+            "device": run.device,
             "versions": {provider["name"]: provider.get("version") for provider in run.manifest["providers"]},
             "problems": [
                 {
@@ -121,7 +120,7 @@ def _best(run: Run) -> str:
 
 
 FORMATS: dict[str, Callable[[Run], str]] = {
-    "markdown": run_markdown,
+    "markdown": lambda run: markdown(summary_blocks(run), whole=True),
     "json": _everything,
     "github-benchmark": _github_benchmark,
     "infersim": _infersim,

@@ -1,19 +1,18 @@
 """Open problems as plain data, for status.json and for everything that words them."""
 
 import hashlib
-import json
 import os
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlencode
 
 from gemmbench.analysis.conditions import differences
 from gemmbench.analysis.naming import problem_text, provider_text, row_id
-from gemmbench.core.files import head, not_ours
 from gemmbench.history.open_problems import Accepted, OpenProblem, causes, is_confirmed
 from gemmbench.history.runs import History, Series
 from gemmbench.history.stretch import Step
@@ -22,7 +21,19 @@ from gemmbench.store.acceptances import short_id
 from gemmbench.store.reader import Run
 
 Entry = dict[str, Any]
-_MARK = {"generator": "gemmbench"}
+
+
+@dataclass(frozen=True)
+class Site:
+    index: Path
+    runs: int
+    damaged: list[str]
+    """Why each skipped run could not be read."""
+    open: list[Entry]
+    """The open problems, as in status.json."""
+    state: str
+    headline: str
+    accepted: list[Entry]
 
 
 def page_name(history: History) -> str:
@@ -109,25 +120,6 @@ class Entries:
         }
 
 
-class Line(NamedTuple):
-    """An open or accepted problem in words, or several that differ only in their row."""
-
-    kind: str
-    problem: str
-    provider: str
-    change: str
-    since: str
-    reason: str
-    changed: str
-    steps: list[str]
-    """Empty unless there are several."""
-    note: str
-    command: str
-    """Empty for several rows, as each has its own."""
-    history: str
-    link: str
-
-
 def line_id(found: Entry) -> str:
     """The same for the entries that share a line."""
     alone = found["link"] if found["change"] is not None else ""
@@ -136,39 +128,25 @@ def line_id(found: Entry) -> str:
     return short_id(*shared, provider, alone)
 
 
-def lines(entries: Sequence[Entry]) -> list[Line]:
+def lines(entries: Sequence[Entry]) -> list[Entry]:
+    """The entries in words. Those that differ only in their row share a line."""
     alike: dict[str, list[Entry]] = defaultdict(list)
     for found in entries:
         alike[line_id(found)].append(found)
     return list(map(_line, alike.values()))
 
 
-def _line(group: Sequence[Entry]) -> Line:
+def _line(group: Sequence[Entry]) -> Entry:
     first = group[0]
-    problem, command, link = first["problem"], first["command"], first["link"]
-    if len(group) > 1:
-        problem, command = f"{len(group)} rows", ""
-        link = link.partition("?")[0] + "?" + urlencode({"filter": f"line={line_id(first)}"})
-    return Line(
-        first["kind"],
-        problem,
-        ", ".join(dict.fromkeys(found["provider"] for found in group)),
-        "" if first["change"] is None else f"{first['change']:+.1%}",
-        date_text(first["since"]),
-        first["reason"],
-        "; ".join(first["changed"]),
-        list(map(step_text, first["steps"])) if len(first["steps"]) > 1 else [],
-        first.get("note", ""),
-        command,
-        first["history"],
-        link,
-    )
-
-
-def check_status_file(path: Path) -> None:
-    if os.path.lexists(path) and not re.match(r'\s*\{\s*"generator":\s*"gemmbench"', head(path)):
-        raise not_ours(path, "status file")
-
-
-def status_text(status: Mapping[str, Any]) -> str:
-    return json.dumps({**_MARK, **status}, indent=1) + "\n"
+    line = first | {
+        "what": first["kind"] + ("" if first["change"] is None else f" {first['change']:+.1%}"),
+        "provider": ", ".join(dict.fromkeys(found["provider"] for found in group)),
+        "since": date_text(first["since"]),
+        "changed": "; ".join(first["changed"]),
+        "steps": list(map(step_text, first["steps"])) if len(first["steps"]) > 1 else [],
+        "note": first.get("note", ""),
+    }
+    if len(group) > 1:  # each row has its own command
+        link = first["link"].partition("?")[0] + "?" + urlencode({"filter": f"line={line_id(first)}"})
+        line |= {"problem": f"{len(group)} rows", "command": "", "link": link}
+    return line

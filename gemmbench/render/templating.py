@@ -7,12 +7,12 @@ from typing import Any
 
 import jinja2
 
-from gemmbench.analysis.naming import time_text
+from gemmbench.analysis.naming import row_id, time_text
 from gemmbench.core.dtypes import CANONICAL
 from gemmbench.core.fields import FALSE, TRUE
 from gemmbench.core.files import is_page, not_ours, write_atomically
 from gemmbench.core.problem import FIELDS
-from gemmbench.render.wording import date_text
+from gemmbench.render.wording import date_text, winners_text
 from gemmbench.store.table import PROBLEM_COLUMNS, Row
 
 
@@ -23,7 +23,10 @@ def _templates() -> jinja2.Environment:
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    templates.globals |= {"date_text": date_text, "time_text": time_text, "vocabulary": _vocabulary()}
+    templates.globals |= {
+        function.__name__: function for function in (date_text, time_text, winners_text, row_id)
+    }
+    templates.globals["vocabulary"] = _vocabulary()
     return templates
 
 

@@ -69,10 +69,8 @@ def _gaps(runs: Sequence[Run], problems: Sequence[str]) -> list[str]:
     found = {
         "missing shards": absent if problems else [],
         "missing problems": problems,
-        "unfinished runs": [str(run.path) for run in runs if not run.manifest.get("finished")],
-        "runs that lack rows": [
-            str(run.path) for run in runs if run.manifest.get("finished") and missing_rows(run)
-        ],
+        "unfinished runs": [str(run.path) for run in runs if not run.finished],
+        "runs that lack rows": [str(run.path) for run in runs if run.finished and missing_rows(run)],
     }
     return [f"{title}: {_some(names)}" for title, names in found.items() if names]
 

@@ -11,18 +11,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from gemmbench.core.errors import InputError
 from gemmbench.core.files import decode, read_bytes
 from gemmbench.core.provider import format_config
+from gemmbench.store.frames import Frame, to_frame
 from gemmbench.store.manifest import MANIFEST, load_manifest
 from gemmbench.store.table import COLUMNS, Row, RowKey, case_of, parse_csv, row_key
 from gemmbench.suite.model import Case, Suite
 from gemmbench.suite.shards import Shard
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 RESULTS, SAMPLES = "results.csv", "samples.jsonl"
 
@@ -37,8 +35,24 @@ class Run:
     """Whether the caller has chosen only some of the folder's rows."""
 
     def __repr__(self) -> str:
-        suite, device = (self.manifest[part]["name"] for part in ("suite", "device"))
-        return f"<Run {self.path}: {suite} on {device}, {len(self.rows)} {'chosen ' * self.partial}rows>"
+        return f"<Run {self.path}: {self.title}, {len(self.rows)} {'chosen ' * self.partial}rows>"
+
+    @property
+    def device(self) -> str:
+        return self.manifest["device"]["name"]
+
+    @property
+    def title(self) -> str:
+        return f"{self.manifest['suite']['name']} on {self.device}"
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.manifest.get("finished"))
+
+    @property
+    def specs(self) -> dict[str, str]:
+        """Where each provider came from, by its name."""
+        return {provider["name"]: provider["spec"] for provider in self.manifest["providers"]}
 
     def filtered(self, terms: str | Sequence[str]) -> "Run":
         """With only the rows whose problem matches every filter term."""
@@ -49,11 +63,9 @@ class Run:
         return replace(self, rows=[row for row in self.rows if id(cases[row["case"]]) in wanted])
 
     @cached_property
-    def frame(self) -> "pd.DataFrame":
+    def frame(self) -> Frame:
         """The rows as a DataFrame, with the folder in `attrs["path"]`."""
-        frame = to_frame(self.rows)
-        frame.attrs["path"] = str(self.path)
-        return frame
+        return rows_frame(self.rows, path=str(self.path))
 
     @cached_property
     def samples(self) -> dict[RowKey, list[float]]:
@@ -85,16 +97,13 @@ class Run:
         return {key: found[key] for key in keys if key in found}
 
 
-RunLike: TypeAlias = "Run | str | os.PathLike[str] | pd.DataFrame"
+RunLike: TypeAlias = "Run | str | os.PathLike[str] | Frame"
 """A run, its folder, or any of the rows that `run` returned."""
 
 
-def to_frame(rows: Iterable[Row]) -> "pd.DataFrame":
-    import pandas as pd
-
-    frame = pd.DataFrame(list(rows), columns=list(COLUMNS))
+def rows_frame(rows: Iterable[Row], **attrs: Any) -> Frame:
     floats = {name: "float64" for name, kind in COLUMNS.items() if kind is float}
-    return frame.astype({**floats, "samples": "Int64", "copies": "Int64"})
+    return to_frame(rows, COLUMNS, **attrs).astype({**floats, "samples": "Int64", "copies": "Int64"})
 
 
 def is_run(path: str | os.PathLike[str]) -> bool:
@@ -127,7 +136,7 @@ def load_run(path: RunLike) -> Run:
     return run
 
 
-def _run_of_frame(frame: "pd.DataFrame") -> Run:
+def _run_of_frame(frame: Frame) -> Run:
     """The frame chooses the rows. Their figures and samples come from the folder, so it must still agree."""
     attrs = getattr(frame, "attrs", {})
     if "path" not in attrs:

@@ -10,7 +10,8 @@ from gemmbench.analysis.winners import case_results
 from gemmbench.measure.outcome import Outcome
 from gemmbench.render.dtype_text import SPEED_ONLY, dtype_lines, dtype_table
 from gemmbench.render.plots.figures import pictures, svg
-from gemmbench.render.text.terminal import plain_console, print_run
+from gemmbench.render.text.run import run_blocks
+from gemmbench.render.text.terminal import show
 from helpers import ROOT, cli, store_run
 
 DECODE = ROOT / "results/reference/h200/decode"
@@ -39,7 +40,7 @@ def choices(run):
 
 def test_each_dtypes_fastest_provider_its_gain_and_where_the_order_changes(tmp_path):
     (choice,) = choices(made_up(tmp_path))
-    assert dtype_table(choice) == (
+    assert dtype_table(choice)[:2] == (
         ["dtype", "M=1", "M=16", "M=256", "M=2048"],
         [
             ["bf16", "fast 30.00 us", "fast 33.00 us", "wide 40.00 us", "wide 300.0 us"],
@@ -113,7 +114,7 @@ def section(output):
 def printed(monkeypatch, capsys):
     def lines(run, columns):
         monkeypatch.setenv("COLUMNS", str(columns))
-        print_run(plain_console(), run)
+        show(run_blocks(run))
         return section(capsys.readouterr().out)
 
     return lines
@@ -124,7 +125,7 @@ def test_the_terminal_has_the_table_and_reads_no_markup(tmp_path, printed):
     (choice,) = choices(run)
     _, title, *rest = printed(run, 200)
     assert title == "[/b] [red]:smile: N=256 K=512: the fastest provider, and the gain over bf16"
-    headers, rows = dtype_table(choice)
+    headers, rows, *_ = dtype_table(choice)
     assert [re.split("  +", line) for line in rest[:5]] == [headers, *rows]
     assert rest[5:] == [" ".join(dtype_lines(choice)), SPEED_ONLY]
 

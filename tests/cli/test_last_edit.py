@@ -10,8 +10,8 @@ from hypothesis import given, strategies as st
 import gemmbench
 from gemmbench import NothingMeasuredError, Problem
 from gemmbench.measure.outcome import Outcome
-from gemmbench.render.text.fitting import panels, span
-from gemmbench.render.text.terminal import plain_console, print_run
+from gemmbench.render.text.run import run_blocks
+from gemmbench.render.text.terminal import panels, show, span
 from gemmbench.render.wording import rate_text
 from helpers import ROOT, cli, edit_json, store_run
 
@@ -83,9 +83,38 @@ def test_the_gate(tmp_path, name, times, verdict):
     assert (done.returncode, verdict in done.stdout) == (int("Failed" in verdict), True)
 
 
+@pytest.mark.parametrize("flag", ["busy", "shared"])
+@pytest.mark.parametrize("name", ["a", "b"])
+@pytest.mark.parametrize("format", ["text", "markdown"])
+def test_disturbed_times_never_pass_the_gate(tmp_path, flag, name, format):
+    times = {"a": 10.0, "b": 10.0}
+    store_run(tmp_path, {ONE: times, TWO: times | {name: Outcome(samples_us=[10.0] * 7, flags=[flag])}})
+    done = cli("compare", tmp_path, "--min-speedup=0.975", "--format", format)
+    assert (done.returncode, done.stdout.startswith("Inconclusive: "), "Passed" in done.stdout) == (
+        3,
+        True,
+        False,
+    )
+    assert cli("compare", tmp_path, "--min-speedup=0.975", "--filter=m=1").returncode == 0
+    assert cli("compare", tmp_path, "--min-speedup=2").returncode == 1
+    assert cli("compare", tmp_path).returncode == 0
+
+
+def test_a_new_timing_setting_was_none_before_and_otherwise_makes_runs_unlike(tmp_path):
+    def store(day, **settings):
+        path = store_run(tmp_path / str(day), {ONE: {"a": 10.0}}, started=f"2026-01-0{day}").path
+        edit_json(path / "run.json", lambda manifest: manifest["settings"].update(settings))
+        return path
+
+    before, other, same = store(1), store(2, pause="long"), store(3, pause="none")
+    assert "pause: none \u2192 long" in cli("diff", before, other).stderr
+    facts = gemmbench.diff(tmp_path).attrs
+    assert (facts["old"], facts["new"], facts["differences"]) == (str(before), str(same), [])
+
+
 def test_a_win_and_the_gates_verdict_show_their_flags(tmp_path, capsys):
     flagged = Outcome(samples_us=[5.0] * 7, flags=["overlap"])
-    print_run(plain_console(), store_run(tmp_path, {ONE: {"a": 10.0, "b": flagged}}))
+    show(run_blocks(store_run(tmp_path, {ONE: {"a": 10.0, "b": flagged}})))
     assert "*5.00 b (overlap) 2.00x" in " ".join(capsys.readouterr().out.split())
     assert "1x. Some times are flagged: overlap." in cli("compare", tmp_path, "--min-speedup=1").stdout
 
@@ -132,7 +161,7 @@ def test_split_tables_fit_and_lose_no_column(widths, room):
 def test_a_narrow_terminal_gets_every_time_whole(tmp_path, monkeypatch, capsys):
     times = {f"provider{index}": 1000.5 + 100 * index for index in range(6)}
     monkeypatch.setenv("COLUMNS", "60")
-    print_run(plain_console(), store_run(tmp_path, {ONE: times}, label="a_label_that_is_long " * 3))
+    show(run_blocks(store_run(tmp_path, {ONE: times}, label="a_label_that_is_long " * 3)))
     table = capsys.readouterr().out.partition("\n")[2].partition("Too narrow")[0]
     assert max(map(len, table.splitlines())) <= 60
     assert all(str(us) in table for us in times.values())
@@ -140,7 +169,7 @@ def test_a_narrow_terminal_gets_every_time_whole(tmp_path, monkeypatch, capsys):
 
 def test_small_rates_read_well(tmp_path, capsys):
     assert [rate_text(rate, 3) for rate in (2.999e-06, 0.5, 12345.6)] == ["0.000003", "0.5", "12346"]
-    print_run(plain_console(), store_run(tmp_path, {ONE: {"a": 1000.0}}))
+    show(run_blocks(store_run(tmp_path, {ONE: {"a": 1000.0}})))
     assert "GFLOPS GB/s roofline 1x64x64 bf16 1000.0 a 0.00819 0.0084" in " ".join(
         capsys.readouterr().out.split()
     )

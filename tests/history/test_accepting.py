@@ -8,7 +8,7 @@ import pytest
 
 import gemmbench
 from gemmbench import InputError
-from gemmbench.render.text.markdown import status_markdown
+from gemmbench.render.text.status import status_markdown
 from helpers import ROOT, cli, edit_json
 from histories import Nights, everywhere, size, started, status, steady_rows
 

@@ -9,7 +9,7 @@ import gemmbench
 from gemmbench import Groups, InputError, Problem, import_suite, load_suite
 from gemmbench.measure.outcome import Outcome
 from gemmbench.render.plots.figures import pictures
-from gemmbench.render.wording import step_table
+from gemmbench.render.tables import step_table
 from gemmbench.suite.load import parse_suite
 from helpers import ROOT, cli, store_run
 
@@ -405,8 +405,8 @@ def test_totals_count_the_hosts_launches_and_are_plotted(tmp_path):
     run = store_run(tmp_path, results, suite=suite.to_dict())
     (step,) = gemmbench.totals(run)
     assert [step.launch_us(name) for name in ("a", "b", None)] == [23, 450, 403]
-    _, rows, lines = step_table(step)
-    assert rows[-1] == ["host's launches", "", "0.023", "0.450", "0.403"]
+    table, lines = step_table(step)
+    assert table.rows[-1] == ["host's launches", "", "0.023", "0.450", "0.403"]
     assert lines[-1].startswith("Without a CUDA graph, the host's launches would take longer")
     gemms, launches = next(pictures(run)).charts
     assert [bar.value for bar in gemms.groups[0].bars] == [0.2, 0.25, 0.15]
@@ -427,7 +427,7 @@ def test_totals_have_the_flags_of_the_rows_behind_them(tmp_path):
         for case in suite.cases
     }
     run = store_run(tmp_path, results, suite=suite.to_dict())
-    assert step_table(*gemmbench.totals(run))[2][-1] == "Flagged rows: a (noisy, shared); b (busy)."
+    assert step_table(*gemmbench.totals(run))[1][-1] == "Flagged rows: a (noisy, shared); b (busy)."
     gemms = next(pictures(run)).charts[0]
     labels = [bar.text for bar in gemms.groups[0].bars]
     assert labels == ["0.200 (noisy shared)", "0.250 (busy)", "0.500", "0.150 (noisy)"]

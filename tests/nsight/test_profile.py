@@ -1,18 +1,17 @@
 """`profile`: reading Nsight Compute's pages, and doing without it."""
 
-import contextlib
-import io
 import math
+import shutil
 
-import pandas as pd
 import pytest
 
 import gemmbench
-from gemmbench import Problem, load_run
+from gemmbench import Problem
+from gemmbench.analysis.profile import Profile
 from gemmbench.nsight import ncu
 from gemmbench.nsight.tools import Calls
-from gemmbench.render.text.profile import print_profile
-from gemmbench.render.text.terminal import plain_console
+from gemmbench.render.text.profile import profile_blocks
+from gemmbench.render.text.terminal import show
 from helpers import ROOT, cli, store_run
 
 STALL = "smsp__average_warps_issue_stalled_{}_per_issue_active.ratio".format
@@ -53,18 +52,19 @@ def test_the_counters_are_set_beside_the_timed_rows(tmp_path, monkeypatch):
     assert {path.name: path.read_text() for path in tmp_path.glob("profile/*")} == dict.fromkeys(
         ["1-torch.sass", "2-torch.sass"], "  HGMMA R1, R2\n"
     )
-    with contextlib.redirect_stdout(io.StringIO()) as text:
-        print_profile(plain_console(), load_run(tmp_path), kernels)
+    shutil.rmtree(tmp_path / "profile")
+    text = cli("profile", "--shape=8x8x8", "--providers=torch,torch").stdout
     for expected in ("tensor cores busy 62% - -", "75% gmma", "3 torch#2: nothing was seen"):
-        assert expected in " ".join(text.getvalue().split())
+        assert expected in " ".join(text.split())
 
 
 def test_only_the_longest_kernels_of_a_call_are_shown(tmp_path, capsys):
     run = store_run(tmp_path, {Problem(8, 8, 8): {"a": 20.0}})
-    kernels = pd.DataFrame({"kernel": list("vwxyz"), "kernel_us": [1, 5, 2, 4, 3]})
-    kernels = kernels.reindex(columns=["kernel", "latency_us", *ncu.METRICS]).assign(provider="a", pins="")
-    kernels["stalls"], kernels.attrs = [{}] * 5, {"no_counters": "", "files": []}
-    print_profile(plain_console(), run, kernels)
+    kernels = [
+        {"provider": "a", "pins": "", "kernel": name, "kernel_us": us, "stalls": {}}
+        for name, us in zip("vwxyz", [1, 5, 2, 4, 3], strict=True)
+    ]
+    show(profile_blocks(Profile(run, kernels, [])))
     assert "2 a: w\n4 a: y\n5 a: z\nNot shown: 2 shorter kernels" in capsys.readouterr().out
 
 

@@ -12,8 +12,9 @@ from gemmbench import InputError, Problem, Provider, apply_pins, load_run, load_
 from gemmbench.cli.options import parse_configs
 from gemmbench.core.provider import format_config, parse_config
 from gemmbench.measure.outcome import Outcome
+from gemmbench.render.blocks import Table
 from gemmbench.render.repeat import repeat_command
-from gemmbench.render.text.markdown import table
+from gemmbench.render.text.markdown import markdown
 from helpers import FAULTY, QUICK, cli, store_run
 
 TUNED = Outcome(samples_us=[5.0] * 7, config="block_m=16 tma=true kernel=decode")
@@ -83,15 +84,15 @@ def inline_parts(markdown):
 
 @given(st.text("ab1 _*`[]()<>&|\\~#!;", min_size=1).map(lambda text: " ".join(text.split())).filter(bool))
 def test_any_text_stays_text_in_markdown(text):
-    assert inline_parts(table(["x"], [[text]]))[1] == [("text", text)]
+    assert inline_parts(markdown([Table(["x"], [[text]])]))[1] == [("text", text)]
 
 
 def test_labels_stay_text_in_both_markdown_outputs(run):
-    for markdown in (
+    for output in (
         gemmbench.export(run, "markdown"),
         cli("diff", run.path, run.path, "--all", "--format=markdown").stdout,
     ):
-        parts = [part for cell in inline_parts(markdown) for part in cell]
+        parts = [part for cell in inline_parts(output) for part in cell]
         assert {kind for kind, _ in parts} == {"text"}
         assert ("text", "<script>|=1+1 1x128x256 bf16") in parts
 

@@ -15,7 +15,8 @@ from gemmbench.analysis.winners import case_results
 from gemmbench.measure.outcome import Outcome
 from gemmbench.render.plots import charts, figures as plots
 from gemmbench.render.plots.figures import provider_colours, write_plots
-from gemmbench.render.text.terminal import print_run
+from gemmbench.render.text.run import run_blocks
+from gemmbench.render.text.terminal import show
 from gemmbench.render.wording import FLAGS
 from helpers import ROOT, cli, store_run
 
@@ -71,7 +72,7 @@ def test_a_tie_is_called_a_tie_wherever_a_winner_is_named(tmp_path):
         tmp_path, {Problem(64, 64, 64, **more): tied for more in ({}, {"sparsity": "2:4"}, {"dtype": "fp16"})}
     )
     run.manifest["suite"]["steps"] = [{"title": "step", "layers": 1, "calls": [[0, 1]]}]
-    print_run(console := Console(record=True, width=200), run)
+    show(run_blocks(run), console := Console(record=True, width=200))
     text = " ".join(console.export_text().split())
     for expected in ("20.00 b = a tie", "2:4 b = a 10.00 b = a 10.00", "fp16 b = a 1.00x", "b = a 0.010"):
         assert expected in text
@@ -110,7 +111,7 @@ def test_sparse_is_set_beside_dense(tmp_path):
         },
     )
     console = Console(record=True, width=40)
-    print_run(console, run)
+    show(run_blocks(run), console)
     assert "64x64x64 bf16 2:4 b 6.00 a 9.00 1.500x" in " ".join(console.export_text().split())
 
 
@@ -153,7 +154,7 @@ def test_no_winner_is_declared_without_intervals(tmp_path):
     run = store_run(tmp_path, results)
     assert [result.verdict for result in case_results(run.rows)] == ["undecided", "undecided", "win"]
     assert gemmbench.export(run, "markdown").count("too few samples") == 2
-    print_run(console := Console(record=True), run)
+    show(run_blocks(run), console := Console(record=True))
     assert [line.split()[5:7] for line in console.export_text().splitlines()[2:5]] == [
         ["undecided", "-"],
         ["undecided", "-"],
@@ -237,7 +238,6 @@ def test_a_scale_holds_its_values_and_has_labels_enough_to_read_them(least, rati
 @pytest.mark.parametrize("flag", ["busy", "overlap", "above_roofline", "inexact"])
 def test_a_flag_has_its_line_in_the_legend(tmp_path, flag):
     console = Console(record=True)
-    print_run(
-        console, store_run(tmp_path, {Problem(1, 1, 1): {"a": Outcome(samples_us=[1.0] * 7, flags=[flag])}})
-    )
+    run = store_run(tmp_path, {Problem(1, 1, 1): {"a": Outcome(samples_us=[1.0] * 7, flags=[flag])}})
+    show(run_blocks(run), console)
     assert f"* {flag} (1 row): {FLAGS[flag]}" in console.export_text()

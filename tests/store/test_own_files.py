@@ -141,7 +141,7 @@ def full_disk():
 
 
 def test_a_full_disk_changes_nothing(run, out, full_disk):
-    from gemmbench.cli.options import deliver
+    from gemmbench.cli.output import deliver
 
     full_disk(lambda: gemmbench.merge([V1 / "run"], out, plots=False))
     assert os.listdir(out) == []

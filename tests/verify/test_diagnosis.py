@@ -9,12 +9,12 @@ import torch
 
 import gemmbench
 from gemmbench import Groups, Problem, Provider, Settings
+from gemmbench.analysis.verdicts import separating_trait
 from gemmbench.core.toolkit import find_tool
 from gemmbench.measure.checker import check
 from gemmbench.measure.race import Race
 from gemmbench.nsight.sanitizer import findings
 from gemmbench.plugins.specs import Entry, resolve_here
-from gemmbench.render.text.check import _separating_trait
 from helpers import ROOT, cli
 
 M, N, K = 43, 57, 75
@@ -157,7 +157,7 @@ def test_the_command(tmp_path, monkeypatch):
     ],
 )
 def test_what_only_the_failed_problems_have_is_named(failed, trait):
-    assert _separating_trait([failed] * 2, [Problem(128, 64, 64)] * 2) == trait
+    assert separating_trait([failed] * 2, [Problem(128, 64, 64)] * 2) == trait
 
 
 def test_the_sanitizers_lines_stand_under_their_problem():

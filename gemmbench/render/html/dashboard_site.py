@@ -1,16 +1,17 @@
 """A static site over a history of runs: a front page, one page for each history, and status.json."""
 
 import itertools
+import json
 import math
+import os
 import re
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from gemmbench.analysis.conditions import differences
 from gemmbench.analysis.naming import problem_text, provider_text, row_id
-from gemmbench.core.files import head, is_page, remove, write_atomically
+from gemmbench.core.files import head, is_page, not_ours, remove, write_atomically
 from gemmbench.history.fit import Fit
 from gemmbench.history.open_problems import STATES, Judgement, by_urgency, newest_accepted, overall
 from gemmbench.history.runs import History, Series, gather
@@ -18,12 +19,10 @@ from gemmbench.history.stretch import Step
 from gemmbench.history.watch import judge_history
 from gemmbench.render.status import (
     Entries,
-    Entry,
-    check_status_file,
+    Site,
     line_id,
     lines,
     page_name,
-    status_text,
     step_entry,
     step_text,
 )
@@ -32,22 +31,11 @@ from gemmbench.render.wording import date_text
 from gemmbench.store.reader import Run
 
 
-@dataclass(frozen=True)
-class Site:
-    index: Path
-    runs: int
-    damaged: list[str]
-    """Why each skipped run could not be read."""
-    open: list[Entry] = field(default_factory=list)
-    """The open problems, as in status.json."""
-    state: str = "new"
-    headline: str = ""
-    accepted: list[Entry] = field(default_factory=list)
-
-
 def check_site(out: Path) -> None:
     check_replaceable(out / "index.html")
-    check_status_file(out / "status.json")
+    status = out / "status.json"
+    if os.path.lexists(status) and not re.match(r'\s*\{\s*"generator":\s*"gemmbench"', head(status)):
+        raise not_ours(status, "status file")
 
 
 def write_site(root: Path, out: Path, threshold: float, baseline: Run | None) -> Site:
@@ -73,8 +61,14 @@ def write_site(root: Path, out: Path, threshold: float, baseline: Run | None) ->
         state=state,
         headline=headline,
     )
-    status = {"state": state, "open": opened, "accepted": accepted, "skipped": named}
-    write_atomically({out / "status.json": status_text(status)})
+    status = {
+        "generator": "gemmbench",
+        "state": state,
+        "open": opened,
+        "accepted": accepted,
+        "skipped": named,
+    }
+    write_atomically({out / "status.json": json.dumps(status, indent=1) + "\n"})
     for name in earlier - {index.name, *(card["page"] for card in cards)}:
         if is_page(out / name):
             remove(out / name)

@@ -7,18 +7,20 @@ from typing import Any
 
 from gemmbench.analysis.conditions import conditions, method_text
 from gemmbench.analysis.dtype_choice import dtype_choices
-from gemmbench.analysis.naming import problem_text, provider_text, row_id, time_text
+from gemmbench.analysis.naming import problem_text, provider_text, row_id
 from gemmbench.analysis.standings import standings
 from gemmbench.analysis.totals import step_totals
-from gemmbench.analysis.winners import CaseResult, case_results, kernel_switches, sparse_beside_dense
+from gemmbench.analysis.winners import CaseResult, case_results, kernel_switches
+from gemmbench.render.blocks import Table
 from gemmbench.render.dtype_text import SPEED_ONLY, dtype_lines, dtype_table
 from gemmbench.render.plots.charts import dtype_curves
 from gemmbench.render.plots.figures import dtype_colours, page_sections, provider_colours
 from gemmbench.render.repeat import repeat_command
+from gemmbench.render.tables import failure_table, sparse_table, step_table
 from gemmbench.render.templating import filter_columns, write_page
-from gemmbench.render.wording import SPARSE_HEADERS, flag_lines, sparse_cells, step_table, winners_text
+from gemmbench.render.wording import flag_lines
 from gemmbench.store.reader import Run
-from gemmbench.store.table import FAILURES, row_key
+from gemmbench.store.table import row_key
 
 _AS_THEY_ARE = ("case", "status", "flags", "config", "config_source", "kernels")
 _FIGURES = ("latency_us", "tflops", "gbps", "roofline", "rel_error")
@@ -29,56 +31,37 @@ def write_report(run: Run, path: Path) -> Path:
     results = case_results(run.rows)
     measured = [result for result in results if result.ranking]
     colours = provider_colours(run)
-    declined = Counter(
-        (r["provider"], r["status"], r["reason"])
-        for r in run.rows
-        if r["status"] in ("unsupported", "unavailable")
-    )
+    choices = dtype_choices(measured)
     return write_page(
         path,
         "report.html",
-        title=f"{run.manifest['suite']['name']} on {run.manifest['device']['name']}",
-        manifest=run.manifest,
+        title=run.title,
+        run=run,
         colours=colours,
-        partial=run.partial,
         flags=flag_lines(row["flags"] for row in run.rows),
         headlines=standings(measured, list(colours)),
         steps=[(step.title, *step_table(step)) for step in step_totals(run)],
-        dtypes=_dtypes(measured),
+        choices=[(c, dtype_table(c), dtype_lines(c), dtype_curves(c)) for c in choices[:_MOST_CHOICES]],
+        more_choices=len(choices[_MOST_CHOICES:]),
+        dtype_colours=dtype_colours(choices),
+        speed_only=SPEED_ONLY,
         maps=_winner_maps(measured),
-        twin_headers=SPARSE_HEADERS,
-        twins=[sparse_cells(*twin) for twin in sparse_beside_dense(results)],
+        twins=sparse_table(results),
         switches=kernel_switches(results),
         sections=page_sections(measured, colours),
-        failures=[
-            (problem_text(r), provider_text(r), r["status"], r["reason"])
-            for r in run.rows
-            if r["status"] in FAILURES
-        ],
-        declined=[(name, status, count, reason) for (name, status, reason), count in declined.items()],
+        failures=failure_table(run.rows),
+        declined=_declined(run),
         conditions=conditions(run.manifest),
         method=method_text(run.manifest),
         data=_table(run, measured),
     )
 
 
-def _dtypes(results: Sequence[CaseResult]) -> dict[str, Any]:
-    choices = dtype_choices(results)
-    shown = choices[:_MOST_CHOICES]
-    return {
-        "choices": [
-            (
-                choice,
-                *dtype_table(choice),
-                dtype_lines(choice),
-                dtype_curves(choice) if len(choice.sizes) > 1 else None,
-            )
-            for choice in shown
-        ],
-        "colours": dtype_colours(shown),
-        "caveat": SPEED_ONLY,
-        "left_out": len(choices) - len(shown),
-    }
+def _declined(run: Run) -> Table:
+    rows = (row for row in run.rows if row["status"] in ("unsupported", "unavailable"))
+    counts = Counter((row["provider"], row["status"], row["reason"]) for row in rows)
+    listed = [[*reason, str(count)] for reason, count in counts.items()]
+    return Table(["provider", "status", "reason", "rows"], listed, left=3)
 
 
 def _table(run: Run, results: Sequence[CaseResult]) -> dict[str, Any]:
@@ -100,32 +83,11 @@ def _table(run: Run, results: Sequence[CaseResult]) -> dict[str, Any]:
     }
 
 
-def _winner_maps(results: Sequence[CaseResult]) -> dict[str, dict[tuple[str, str], list[dict[str, Any]]]]:
-    """For each dtype and weight shape, a cell for each M."""
-    maps: dict[str, dict[tuple[str, str], list[dict[str, Any]]]] = defaultdict(dict)
+def _winner_maps(results: Sequence[CaseResult]) -> dict[str, dict[tuple[str, str], list[CaseResult]]]:
+    """By dtype, and then by suite and weight shape."""
+    maps: dict[str, dict[tuple[str, str], list[CaseResult]]] = defaultdict(dict)
     for result in results:
         case, problem = result.case, result.case.problem
         title = f"{case.label} N={problem.n} K={problem.k} {problem.traits}".strip()
-        maps[problem.dtype].setdefault((case.suite, title), []).append(_cell(result))
-    for cells in (cells for grid in maps.values() for cells in grid.values()):
-        cells.sort(key=lambda cell: cell["m"])
-    return dict(maps)
-
-
-def _cell(result: CaseResult) -> dict[str, Any]:
-    best, verdict = result.ranking[0], result.verdict
-    name, lead = winners_text(result.winners), verdict
-    if verdict == "win":
-        ratio = result.ranking[1]["latency_us"] / best["latency_us"]
-        lead = f"{ratio:.{3 if ratio < 1.01 else 2}f}x"
-    elif verdict == "undecided":
-        name, lead = "undecided", "too few samples"
-    return {
-        "m": result.case.problem.m,
-        "row": row_id(best),
-        "winner": best["provider"] if verdict in ("win", "alone") else None,
-        "name": name,
-        "lead": lead,
-        "flags": best["flags"],
-        "time": time_text(best["latency_us"]),
-    }
+        maps[problem.dtype].setdefault((case.suite, title), []).append(result)
+    return maps

@@ -111,10 +111,6 @@ def _unit(results: Sequence[CaseResult], column: str) -> str:
     return "GB/s" if column == "gbps" else "TFLOPS" + " (dense-equivalent)" * sparse
 
 
-def _floor_us(result: CaseResult) -> float | None:
-    return min((row["floor_us"] for row in result.ranking if row["floor_us"]), default=None)
-
-
 def _rate(row: Row, column: str, us: float) -> float:
     return row[column] * row["latency_us"] / us
 
@@ -165,7 +161,7 @@ def curves(family: Sequence[CaseResult]) -> Curves:
             )
             if speed := result.speed(row):
                 speeds.setdefault(name, []).append(Point(m, speed))
-        if floor := _floor_us(result):
+        if floor := result.floor_us:
             floors.append(Point(m, floor))
             ceilings.append(Point(m, _rate(result.ranking[0], column, floor)))
     panels = [
@@ -218,7 +214,7 @@ def bars(results: Sequence[CaseResult], providers: Iterable[str]) -> Bars:
             )
             for row in rows
         ]
-        name, floor = f"{result.case.label[:28]} {result.case.problem}".strip(), _floor_us(result)
+        name, floor = f"{result.case.label[:28]} {result.case.problem}".strip(), result.floor_us
         groups.append(BarGroup(name, listed, floor and _rate(rows[0], column, floor)))
     speeds = (bar.speed for group in groups for bar in group.bars)
     return Bars(_from_zero(_unit(results, column), groups), groups, _speed_scale(speeds, 4))

@@ -1,68 +1,118 @@
-"""A comparison for a terminal: the answer first, and then as much detail as fits a screen or two."""
+"""A comparison: the answer first, and then as much detail as fits a screen or two."""
 
+from collections import Counter
 from collections.abc import Sequence
 
-from rich.console import Console
-
-from gemmbench.analysis.comparison import Comparison
+from gemmbench.analysis.comparison import Comparison, Gate
 from gemmbench.analysis.dtype_choice import dtype_choices
-from gemmbench.analysis.naming import count_text
+from gemmbench.analysis.naming import count_text, problem_text, time_text
 from gemmbench.analysis.totals import StepTotal, step_totals
-from gemmbench.render.comparison_text import MEAN_HEADERS, side_by_side
-from gemmbench.render.text.terminal import (
-    paragraph,
-    print_compiler_output,
-    print_dtypes,
-    print_flags,
-    print_reasons,
-    print_table,
-    print_totals,
-    say,
-)
-from gemmbench.render.wording import milliseconds_text
+from gemmbench.render.blocks import Blocks, Heading, Line, Paragraph, Table
+from gemmbench.render.dtype_text import dtype_blocks
+from gemmbench.render.text.run import compiler_output, legend, reasons, totals
+from gemmbench.render.wording import COLOURS, milliseconds_text, ratio_text
 
 _MOST_PROBLEMS, _MOST_REASONS = 12, 4
 
 
-def print_comparison(console: Console, comparison: Comparison, everything: bool = False) -> None:
-    view, run, hidden = side_by_side(comparison), comparison.run, []
-    paragraph(console, view.title)
-    for line in view.lines:
-        paragraph(console, text=line)
-    if view.means:
-        say(console, "\nGeometric means, on the problems that both ran", "bold")
-        print_table(console, MEAN_HEADERS, view.means, left=2, keys=2)
-    if len(view.rows) > _MOST_PROBLEMS and not everything:
-        hidden.append(f"the times of {len(view.rows)} problems")
-    elif view.rows:
-        say(console)
-        times, note = range(2, len(view.headers), 2), "The other times are in results.csv."
-        print_table(console, view.headers, view.rows, optional=[times], note=note)
-    print_flags(console, view.flags)
-    if len(view.left_out) > _MOST_REASONS and not everything:
-        hidden.append(f"{count_text(len(view.left_out), 'reason')} for what was left out")
-        print_reasons(console, comparison.failures)
+def comparison_blocks(
+    comparison: Comparison, gate: Gate | None, everything: bool, every_problem: bool = False
+) -> Blocks:
+    run, names, hidden = comparison.run, comparison.names, []
+    if gate:
+        yield Paragraph(gate.text, COLOURS[gate.state])
+    yield Heading(f"Speed-up over {names[0]} on {run.device}: above 1 is faster")
+    yield from _findings(comparison)
+    if (means := _means(comparison)).rows:
+        yield Heading("Geometric means, on the problems that both ran")
+        yield means
+    times, flags = _times(comparison)
+    if len(times.rows) > _MOST_PROBLEMS and not (everything or every_problem):
+        hidden.append(f"the times of {len(times.rows)} problems")
+    elif times.rows:
+        yield Line()
+        yield times
+    yield from legend(flags)
+    left_out = Counter((pair["dtype"], pair["left_out"]) for pair in comparison.pairs if pair["left_out"])
+    if len(left_out) > _MOST_REASONS and not everything:
+        hidden.append(f"{count_text(len(left_out), 'reason')} for what was left out")
+        yield from reasons(comparison.failures)
     else:
-        for line in view.left_out:
-            paragraph(console, text=line)
-    print_compiler_output(console, (p for p in run.manifest["providers"] if p["name"] in comparison.names))
-    print_dtypes(console, dtype_choices(comparison.results), everything)
-    if len(steps := step_totals(run, comparison.names)) > 1 and not everything:
-        hidden.append("each step's layers")
-        _print_steps(console, steps, comparison.names)
-    else:
-        print_totals(console, steps)
-    say(console)
-    if hidden:
-        paragraph(console, text=f"--all adds {'; '.join(hidden)}.")
-    say(console, f"Results: {run.path}")
-
-
-def _print_steps(console: Console, steps: Sequence[StepTotal], providers: Sequence[str]) -> None:
-    names = [name for name in providers if any(name in step.totals_us for step in steps)]
-    rows = (
-        [step.title, *map(milliseconds_text, [*map(step.totals_us.get, names), step.best_us])]
-        for step in steps
+        for (dtype, why), count in left_out.items():
+            yield Paragraph(f"Left out, {count} in {dtype}: {why}")
+    yield from compiler_output(
+        provider for provider in run.manifest["providers"] if provider["name"] in names
     )
-    say(console, "\nGEMM time for a model step, in ms", "bold")
-    print_table(console, ["step", *names, "best"], rows)
+    yield from dtype_blocks(dtype_choices(comparison.results), everything)
+    if len(steps := step_totals(run, names)) > 1 and not everything:
+        hidden.append("each step's layers")
+        yield Heading("GEMM time for a model step, in ms")
+        yield _steps(steps, names)
+    else:
+        yield from totals(steps)
+    yield Line()
+    if hidden:
+        yield Paragraph(f"--all adds {'; '.join(hidden)}.")
+    yield Line(f"Results: {run.path}")
+
+
+def _findings(comparison: Comparison) -> Blocks:
+    """Who won how often, which file each namesake is, and what the table of means would silently drop."""
+    verdicts = Counter(result.verdict for result in comparison.results)
+    others = {"a tie": "tie", "too few samples": "undecided", "no opponent": "alone"}
+    counts = [*comparison.wins.most_common(), *((text, verdicts[key]) for text, key in others.items())]
+    if listed := ", ".join(f"{name} on {count}" for name, count in counts if count):
+        yield Paragraph(f"Fastest, of {count_text(len(comparison.results), 'problem')}: {listed}.")
+
+    specs, namesakes = comparison.run.specs, Counter(name.partition("#")[0] for name in comparison.names)
+    twins = [name for name in comparison.names if namesakes[name.partition("#")[0]] > 1]
+    if len({specs[name] for name in twins}) > 1:
+        yield from (Paragraph(f"{name} is {specs[name]}") for name in twins)
+
+    dropped: list[str] = []
+    for column in ("dtype", "provider"):
+        shown = {mean[column] for mean in comparison.means if mean["problems"]}
+        dropped += dict.fromkeys(mean[column] for mean in comparison.means if mean[column] not in shown)
+    if dropped:
+        yield Paragraph(f"Nothing to set against {comparison.names[0]} for {', '.join(dropped)}.")
+
+
+def _means(comparison: Comparison) -> Table:
+    rows = [
+        [
+            mean["dtype"],
+            mean["provider"],
+            *(ratio_text(mean[key]) for key in ("speedup", "worst", "best")),
+            *(str(mean[key]) for key in ("problems", "left_out")),
+        ]
+        for mean in comparison.means
+        if mean["problems"]
+    ]
+    return Table(["dtype", "provider", "speed-up", "worst", "best", "problems", "left out"], rows, 2, 2)
+
+
+def _times(comparison: Comparison) -> tuple[Table, list[str]]:
+    """The baseline's time, and then each rival's time and speed-up. Also the flags of each time."""
+    pairs, (baseline, *rivals) = comparison.pairs, comparison.names
+    rows, flags = [], []
+    for start in range(0, len(pairs), len(rivals)):
+        first, *_ = own = pairs[start : start + len(rivals)]
+        if all(pair["left_out"] for pair in own):
+            continue
+        cells = [problem_text(first), "*" * bool(first["baseline_flags"]) + time_text(first["baseline_us"])]
+        for pair in own:
+            mark = "*" * bool(pair["provider_flags"])
+            cells += [mark + time_text(pair["latency_us"]), mark + ratio_text(pair["speedup"])]
+        rows.append(cells)
+        flags += [first["baseline_flags"], *(pair["provider_flags"] for pair in own)]
+    headers = ["problem", f"{baseline} us", *(text for name in rivals for text in (f"{name} us", name))]
+    rivals_times = range(2, len(headers), 2)
+    return Table(
+        headers, rows, optional=[rivals_times], elsewhere="The other times are in results.csv."
+    ), flags
+
+
+def _steps(steps: Sequence[StepTotal], providers: Sequence[str]) -> Table:
+    names = [name for name in providers if any(name in step.totals_us for step in steps)]
+    rows = [[s.title, *map(milliseconds_text, [*map(s.totals_us.get, names), s.best_us])] for s in steps]
+    return Table(["step", *names, "best"], rows)

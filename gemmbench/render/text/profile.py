@@ -2,19 +2,15 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
-
-from rich.console import Console
+from typing import Any
 
 from gemmbench.analysis.naming import count_text, provider_text, time_text
+from gemmbench.analysis.profile import Profile
 from gemmbench.core.problem import Problem
-from gemmbench.render.text.terminal import print_compiler_output, print_reasons, print_table, say
+from gemmbench.render.blocks import Blocks, Heading, Line, Table
+from gemmbench.render.text.run import compiler_output, reasons
 from gemmbench.render.wording import share_text
 from gemmbench.runner.records import short_name
-from gemmbench.store.reader import Run
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _WHOLE = "{:,.0f}".format
 _LINES: dict[str, tuple[str, Callable[[float], str]]] = {
@@ -54,46 +50,35 @@ _STALLS = {
     "tex_throttle": "room in the texture queue",
     "wait": "an instruction of fixed latency",
 }
-_MAIN_STALLS, _MAIN_KERNELS = 3, 3
+_MAIN_STALLS = 3
 
 
-def print_profile(console: Console, run: Run, profile: "pd.DataFrame") -> None:
-    kernels, facts = _main_kernels(profile), profile.attrs
+def profile_blocks(profile: Profile) -> Blocks:
+    run, kernels = profile.run, profile.main_kernels
     if kernels:
-        source = "torch's profiler" if facts["no_counters"] else "Nsight Compute"
-        problem = Problem.from_dict(run.rows[0])
-        say(console, f"{problem} on {run.manifest['device']['name']}, by {source}", "bold")
-        headers = [f"{number} {kernel['provider']}" for number, kernel in kernels.items()]
-        lines = (
-            [title, *(text(kernel[name]) if _known(kernel[name]) else "-" for kernel in kernels.values())]
+        source = "torch's profiler" if profile.no_counters else "Nsight Compute"
+        yield Heading(f"{Problem.from_dict(run.rows[0])} on {run.device}, by {source}")
+        rows = [
+            [title, *(text(kernel[name]) if _known(kernel.get(name)) else "-" for kernel in kernels.values())]
             for name, (title, text) in _LINES.items()
-            if any(_known(kernel[name]) for kernel in kernels.values())
-        )
-        print_table(console, ["", *headers], lines)
-        say(console)
+            if any(_known(kernel.get(name)) for kernel in kernels.values())
+        ]
+        yield Table(["", *(f"{number} {kernel['provider']}" for number, kernel in kernels.items())], rows)
+        yield Line()
     for number, kernel in kernels.items():
-        say(
-            console, f"{number} {provider_text(kernel)}: {short_name(kernel['kernel']) or 'nothing was seen'}"
-        )
+        yield Line(f"{number} {provider_text(kernel)}: {short_name(kernel['kernel']) or 'nothing was seen'}")
         for reason, share in list(kernel["stalls"].items())[:_MAIN_STALLS]:
             meaning = f": a warp waits for {_STALLS[reason]}" if reason in _STALLS else ""
-            say(console, f"  {share:4.0%} {reason}{meaning}")
-    if hidden := len(profile) - len(kernels):
-        say(console, f"Not shown: {count_text(hidden, 'shorter kernel')} of the same calls.", "dim")
-    if facts["no_counters"]:
-        say(console, f"No hardware counters: {facts['no_counters']}.", "yellow")
-    print_reasons(console, run.rows)
-    print_compiler_output(console, run.manifest["providers"])
-    say(console, f"Results: {run.path}")
-    if files := [path.removeprefix(f"{run.path}/") for path in facts["files"]]:
-        say(console, f"In it: {', '.join(files)}")
-
-
-def _main_kernels(profile: "pd.DataFrame") -> dict[int, dict[Any, Any]]:
-    """The longest few of each call, by their number in the whole profile."""
-    by_time = profile.reset_index(drop=True).sort_values("kernel_us", ascending=False, kind="stable")
-    main = by_time.groupby(["provider", "pins"]).head(_MAIN_KERNELS).sort_index()
-    return dict(zip(main.index + 1, main.to_dict("records"), strict=True))
+            yield Line(f"  {share:4.0%} {reason}{meaning}")
+    if hidden := len(profile.kernels) - len(kernels):
+        yield Line(f"Not shown: {count_text(hidden, 'shorter kernel')} of the same calls.", "dim")
+    if profile.no_counters:
+        yield Line(f"No hardware counters: {profile.no_counters}.", "yellow")
+    yield from reasons(run.rows)
+    yield from compiler_output(run.manifest["providers"])
+    yield Line(f"Results: {run.path}")
+    if profile.files:
+        yield Line(f"In it: {', '.join(str(path.relative_to(run.path)) for path in profile.files)}")
 
 
 def _known(value: Any) -> bool:
