@@ -11,15 +11,15 @@ from gemmbench.importers.logs import Log, after
 from gemmbench.importers.source import Lines
 
 
-def _column_major(sizes: Iterable[str], transposes: str, leading: Sequence[Any], **fields: Any) -> Call:
+def _column_major(sizes: Iterable[str], transposes: str, leading: Sequence[Any] = (), **fields: Any) -> Call:
     """Column-major C = op(A) op(B) is row-major C' = op(B)' op(A)': the operands change places.
 
-    `sizes` are m, n and k, and `leading` the leading dimensions of A, B and the result.
+    `sizes` are m, n and k, and `leading` the leading dimensions of A, B and the result, if known.
     """
     m, n, k = map(int, sizes)
     a, b = (letter.replace("c", "t") for letter in transposes.lower())
     rows = (m if a == "n" else k, k if b == "n" else n, m)
-    padded = any(int(stride) > size for stride, size in zip(leading, rows, strict=True))
+    padded = any(int(stride) > size for stride, size in zip(leading, rows, strict=False))
     return row_major(n, m, k, layout=b + a, **fields).noting(PADDED, padded)
 
 
@@ -54,16 +54,17 @@ def _lt_call(text: str) -> Call:
     names = (matrix["type"] for matrix in (a, b, d))
     a_type, b_type, out = (_LT_ELEMENTS.get(name.removesuffix("_FNUZ"), name) for name in names)
     scaling, beta = _LT_SCALINGS.get(modes, modes), _pairs(text)["beta"]
-    return _column_major(
+    call = _column_major(
         (d["rows"], d["cols"], a["cols" if transposes[0] == "N" else "rows"]),
         transposes,
-        [matrix.get("ld", 0) for matrix in (a, b, d)],
         dtype=dtype_of(b_type, a_type, scaling, "TF32" in compute.get("computetype", "")),
         out=out,
         batch=int(d.get("batchcount") or d.get("batch_count") or 1),
         accumulate=beta != "?" and float(beta) != 0,
         bias=compute.get("epilogue", "EPILOGUE_DEFAULT") != "EPILOGUE_DEFAULT",
-    ).noting("beta is not in the log, so 0 is assumed", beta == "?")
+    )
+    padded = any(int(matrix["ld"]) > int(matrix["rows"]) for matrix in (a, b, d) if "ld" in matrix)
+    return call.noting(PADDED, padded).noting("beta is not in the log, so 0 is assumed", beta == "?")
 
 
 CUBLASLT = Log(_LT_MARK.search, _lt_records, _lt_call)
@@ -166,7 +167,7 @@ def _tunable_call(line: str) -> Call:
     return _column_major(
         call.group("m", "n", "k"),
         call["transposes"],
-        leading.groups() if leading else (0, 0, 0),
+        leading.groups() if leading else (),
         dtype="tf32" if a_type == "tf32" else dtype_of(b_type, a_type, scaling),
         out=out,
         batch=int(call["batch"] or 1),

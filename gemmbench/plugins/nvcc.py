@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from gemmbench.core.errors import CompileError, InputError
 from gemmbench.core.files import cache_folder, write_atomically
+from gemmbench.plugins.source import digest_of
 
 _ENTRY_POINT = Path(__file__).with_name("entry_point.cuh")
 _VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH")
@@ -45,7 +46,7 @@ def build(nvcc: str, source: Path, capability: int) -> Build:
 
 def _cached(folder: Path, recipe: str) -> str | None:
     try:
-        digest = _digest(recipe, json.loads((folder / "inputs.json").read_bytes()))
+        digest = digest_of(json.loads((folder / "inputs.json").read_bytes()), recipe)
     except (OSError, ValueError):  # never built, or a header has gone
         return None
     return digest if all((folder / f"{digest}{suffix}").is_file() for suffix in (".so", ".txt")) else None
@@ -57,7 +58,7 @@ def _compile(command: list[str], source: Path, folder: Path, recipe: str) -> str
         files = ["-include", str(_ENTRY_POINT), f"./{source.name}", "-o", str(draft), "-MD", "-MF", str(rule)]
         remarks = _nvcc([*command, *files], source)
         inputs = [str(source.parent / name) for name in _prerequisites(os.fsdecode(rule.read_bytes()))]
-        digest = _digest(recipe, inputs)
+        digest = digest_of(inputs, recipe)
         # A file that was saved during the build must not pass for the one that was built.
         if saved := [name for name in inputs if start <= os.path.getmtime(name) <= time.time()]:
             raise InputError(f"{saved[0]} was saved while nvcc was reading it; run again")
@@ -103,10 +104,3 @@ def _prerequisites(rule: str) -> list[str]:
     """The files in a make rule, where a backslash goes before a space in a name."""
     names = re.findall(r"(?:\\ |[^\s\\])+", rule.partition(" : ")[2])
     return [name.replace("\\ ", " ") for name in names]
-
-
-def _digest(recipe: str, inputs: list[str]) -> str:
-    digest = hashlib.sha256(os.fsencode(recipe))
-    for name in inputs:
-        digest.update(hashlib.sha256(Path(name).read_bytes()).digest())
-    return digest.hexdigest()[:16]

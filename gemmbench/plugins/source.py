@@ -7,7 +7,7 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _NATIVE = (".cu", ".cuh", ".hip", ".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inc", ".inl")
@@ -38,8 +38,12 @@ def source_hash(provider: object, file: Path | None = None) -> str:
             files.append(Path(inspect.getfile(top)))
         else:
             files += with_neighbours(Path(inspect.getfile(top)))
-    digest = hashlib.sha256()
-    for path in dict.fromkeys(files):
+    return digest_of(dict.fromkeys(files))
+
+
+def digest_of(files: Iterable[Path | str], recipe: str = "") -> str:
+    digest = hashlib.sha256(os.fsencode(recipe))
+    for path in map(Path, files):
         digest.update(hashlib.sha256(path.read_bytes()).digest())
     return digest.hexdigest()[:16]
 

@@ -258,3 +258,11 @@ def test_a_damaged_result_among_good_ones_is_refused(tmp_path):
     (tmp_path / "t.csv").write_text(text + text.splitlines()[1].replace("T,N", "?,N") + "\n")
     with pytest.raises(InputError, match=":3: cannot read this call: transA and transB must"):
         import_suite(tmp_path / "t.csv")
+
+
+def test_a_cublaslt_call_with_a_damaged_matrix_is_refused(tmp_path):
+    text = (CASES / "beta_unknown.log").read_text()
+    before, _, after = text.partition("Bdesc=")
+    (tmp_path / "log").write_text(f"{before}Bdesc={after.replace('rows=', 'r=', 1)}")
+    with pytest.raises(InputError, match="cannot read this call: it lacks 'rows'"):
+        import_suite(tmp_path / "log")
