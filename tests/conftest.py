@@ -11,6 +11,8 @@ os.environ.pop("COLUMNS", None)  # or tables would be fitted to it
 import pytest
 from hypothesis import settings
 
+pytest_plugins = ["browsing"]
+
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 

@@ -63,7 +63,7 @@ def check_for_caches(loop: Loop) -> None:
 def _flip_signs(data: torch.Tensor, count: int, generator: torch.Generator) -> Callable[[], object]:
     """Flip the top bit of random elements, which is valid in every format. Returns how to undo it."""
     flat = as_bits(data).as_strided([data.numel()], [1])
-    places = torch.randint(len(flat), [count], generator=generator).to(flat.device)
+    places = torch.randint(len(flat), [count], generator=generator, device=generator.device).to(flat.device)
     old = flat[places]
     flat[places] = torch.where(old == 0, old, old ^ torch.iinfo(flat.dtype).min)  # AMD's fp8 has no -0
     return lambda: flat.index_put_([places], old)

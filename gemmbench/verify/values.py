@@ -167,7 +167,8 @@ class _Draw:
         """
         problem, format = self.problem, self.problem.recipe.a_format
         gain, outlier = 2.0**10 * shrunk, _OUTLIER
-        if problem.out_dtype == "fp16":  # a large row would overflow it, so all the other rows are large
+        # The row is a small one, unless a bias would hide that and the output can hold a large one.
+        if not problem.bias or problem.out_dtype == "fp16" or problem.activation == "swiglu":
             gain, outlier = gain * outlier, 1 / outlier
         a *= gain
         b_scale /= gain

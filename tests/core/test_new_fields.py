@@ -62,7 +62,7 @@ print("done")
 def test_with_fields_and_a_column_added(tmp_path):
     package = shutil.copytree(ROOT / "gemmbench", tmp_path / "gemmbench")
     edits = {
-        "problem.py": ("\n    def __post_init__", '    extra: bool = False\n    style: str = "none"\n'),
+        "core/problem.py": ("\n    def __post_init__", '    extra: bool = False\n    style: str = "none"\n'),
         "store/table.py": ('        "copies": int,', '        "newer": str,\n'),
     }
     for name, (place, lines) in edits.items():

@@ -1,12 +1,11 @@
 """The dashboard's stories and commands, in headless Chromium."""
 
 import pytest
-from test_pages import TOO_WIDE, browser, column, page  # noqa: F401
 
 import gemmbench
+from browsing import TOO_WIDE, column
 from histories import Nights, status, steady_rows
 
-# ruff: noqa: F811
 pytestmark = pytest.mark.filterwarnings("ignore:.*lacks .* of the rows")  # the nights hold a part of a run
 
 

@@ -139,7 +139,7 @@ def test_each_round_draws_its_own_conditions_and_only_independent_turns_let_a_ro
     states, drawn = iter([2, 2, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1]), []
 
     def seconds(_, trial, log):
-        return (drawn[-1] if isinstance(trial.provider, Sensitive) else 1) * trial.calls
+        return (drawn[-1] if isinstance(trial.loop.provider, Sensitive) else 1) * trial.loop.calls
 
     monkeypatch.setattr(Sampler, "begin_round", lambda _: drawn.append(next(states)))
     monkeypatch.setattr(Sampler, "independent", independent)
@@ -202,7 +202,7 @@ def test_a_time_under_the_floor_is_a_fault(device, monkeypatch):
 )
 def test_a_cold_row_clearly_above_its_roofline_is_flagged(device, monkeypatch, cache, floor, flagged):
     monkeypatch.setattr(Ceilings, "limits", lambda *_, **__: Limits(least=floor))
-    monkeypatch.setattr(Sampler, "_burst", lambda _, trial, samples: trial.calls)
+    monkeypatch.setattr(Sampler, "_burst", lambda _, trial, samples: trial.loop.calls)
     (outcome,) = measure(device, SMALL, faulty.Honest, cache=cache)
     assert ("above_roofline" in outcome.flags) == flagged
 
@@ -332,7 +332,7 @@ def test_the_best_right_contender_is_measured_afresh(device, monkeypatch):
             if self.cost:
                 super().run(a, b, out)
 
-    monkeypatch.setattr(Sampler, "_burst", lambda _, trial, log: trial.provider.cost * trial.calls)
+    monkeypatch.setattr(Sampler, "_burst", lambda _, trial, log: trial.loop.provider.cost * trial.loop.calls)
     (outcome,) = measure(device, SMALL, Offers, cache="flush", budget=100)
     assert (outcome.config, outcome.searched, outcome.samples_us) == ("cost=2", True, [2e6] * 7)
     assert outcome.note.startswith("[cost=0] was wrong")
@@ -352,8 +352,8 @@ def test_many_contenders_are_halved_and_one_unlucky_sample_does_not_lose_the_bes
             self.cost = config["cost"]
 
     def seconds(_, trial, samples):
-        taken[cost := trial.provider.cost] += 1
-        return cost * trial.calls * (2 if (cost, taken[cost]) == (100, unlucky) else 1)
+        taken[cost := trial.loop.provider.cost] += 1
+        return cost * trial.loop.calls * (2 if (cost, taken[cost]) == (100, unlucky) else 1)
 
     monkeypatch.setattr(Sampler, "_burst", seconds)
     (outcome,) = measure(CPU, SMALL, Offers, cache="flush", budget=100)
@@ -375,6 +375,6 @@ def test_the_host_has_a_head_start_however_short_the_sample(monkeypatch, batch):
     timer = SimpleNamespace(name="graph", launch=lambda: queued.append(batch), seconds=lambda before: batch)
     monkeypatch.setattr("gemmbench.measure.sampler.occupy_gpu", queued.append)
     Sampler(H100, Settings(cache="hot"), Sensors(CPU)).sample(
-        SimpleNamespace(timer=timer, calls=1), Samples(batch_seconds=batch)
+        SimpleNamespace(timer=timer, loop=SimpleNamespace(calls=1), samples=Samples(batch_seconds=batch))
     )
     assert sum(queued) >= 1e-3

@@ -17,7 +17,7 @@ from helpers import measure
 PROBLEM = Problem(16, 64, 128, "fp32")
 HEAD = """import importlib.util, os, sys, torch
 from gemmbench import Provider
-HERE = str(ROOT / "tests/support")
+HERE = os.path.dirname(__file__)
 """
 RIGHT = "import torch\ndef gemm(a, b, out): torch.mm(a, b, out=out)\n"
 ZEROS = "def gemm(a, b, out): out.zero_()\n"

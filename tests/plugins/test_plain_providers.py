@@ -23,7 +23,7 @@ from gemmbench.plugins.specs import resolve, resolve_here
 from gemmbench.runner import build_ahead
 from gemmbench.testing import check_call
 from gemmbench.workers.service import Service
-from helpers import QUICK, ROOT, cli
+from helpers import QUICK, ROOT, cli, kernel_of
 
 TRITON, CUDA = f"{ROOT}/examples/triton_matmul.py:matmul", ROOT / "examples/wmma_gemm.cu"
 SMALL = Problem(5, 6, 7, "fp32")
@@ -134,7 +134,7 @@ def test_a_cuda_file_is_built_once_called_and_built_again_when_a_header_changes(
     monkeypatch.setattr(nvcc, "_nvcc", None)  # from here on, the library must come from the cache
 
     def call(problem):
-        bind(source, problem, device=H100).provider.run(tensor, tensor, tensor)
+        kernel_of(source, problem, H100).setup().provider.run(tensor, tensor, tensor)
 
     with pytest.raises(Unsupported, match="only bf16 in layout nt"):
         call(Problem(8, 8, 8, layout="nn"))

@@ -17,7 +17,7 @@ def test_on_the_gpu(name):
     # Inductor tunes each problem for about 20 s, so it gets one for each of the torch calls that it compiles.
     subset = ["m=192", "k=512", "dtype=bf16,int8,fp8_row"] if name == "inductor" else []
     rows = check_conformance(name, device="cuda", filter=subset)
-    provider, gpu = load(installed()[name]).provider(), find_device("cuda")
+    provider, gpu = load(installed()[name])[0](), find_device("cuda")
     known = [row for row in rows.to_dict("records") if "`features`" not in row["reason"]]
     taken = [row for row in known if not provider.unsupported(Problem.from_dict(row), gpu)]
     declined = [row for row in taken if row["status"] != "ok"]

@@ -20,7 +20,7 @@ gpu_only = pytest.mark.gpu
 
 
 def provider(name):
-    return load(installed()[name]).provider
+    return load(installed()[name])[0]
 
 
 def cases(problem, names, pins=None):

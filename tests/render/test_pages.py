@@ -1,12 +1,12 @@
 """The report and the dashboard, in headless Chromium."""
 
-import os
 import re
 import shutil
 
 import pytest
 
 import gemmbench
+from browsing import TOO_WIDE, column
 from gemmbench import InputError, Problem
 from gemmbench.analysis.naming import problem_text
 from gemmbench.measure.outcome import Outcome
@@ -15,43 +15,6 @@ from gemmbench.render.wording import FLAGS
 from helpers import ROOT, edit_json, store_run
 
 LABEL = "</script><script>console.error(1)</script><img src=x>=1+1"
-BROWSER = next(filter(None, map(shutil.which, ("chromium", "google-chrome", "chromium-browser"))), None)
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--no-first-run",
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not os.environ.get("GEMMBENCH_NEED_BROWSER"):
-        pytest.importorskip("playwright")
-        if not BROWSER:
-            pytest.skip("needs Chromium on the PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=BROWSER, args=QUIET)
-
-
-@pytest.fixture
-def page(browser):
-    page, trouble = browser.new_page(), []
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("pageerror", trouble.append)
-    page.on(
-        "request", lambda request: request.url.startswith(("file:", "data:")) or trouble.append(request.url)
-    )
-    yield page
-    page.close()
-    assert trouble == []
-
-
-def column(page, title):
-    return page.locator(f"#rows td[data-title='{title}']").all_inner_texts()
 
 
 @pytest.fixture(scope="module")
@@ -263,9 +226,6 @@ def test_rows_that_share_a_problem_share_a_line_that_links_to_them_all(page, tmp
     assert column(page, "verdict") == ["lost"] * 3
 
 
-TOO_WIDE = """[...document.querySelectorAll("body *")]
-    .filter(node => !node.ownerSVGElement && node.getBoundingClientRect().right > innerWidth)
-    .map(node => node.cloneNode().outerHTML)"""
 COLOURS = """[...document.querySelectorAll("h1, h1 span, a, .quiet, .kind, .bad")]
     .map(node => getComputedStyle(node).color).concat(getComputedStyle(document.body).backgroundColor)"""
 

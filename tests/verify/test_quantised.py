@@ -12,7 +12,6 @@ from torch.nn.functional import gelu, relu, silu
 from devices import CPU, MI300X
 from gemmbench import (
     DTYPES,
-    Grouped,
     Groups,
     InputError,
     Packed,
@@ -20,7 +19,6 @@ from gemmbench import (
     Scaled,
     Unsupported,
     bind,
-    matrix_and_bias,
     torch_dtype,
 )
 from gemmbench.suite.load import parse_suite
@@ -28,35 +26,11 @@ from gemmbench.verify.compare import WrongResult, verify
 from gemmbench.verify.reference import compute_reference
 from gemmbench.verify.values import make_values
 from helpers import ROOT
+from plain_layer import ACTIVATIONS, layer, product
 
 FOUR_BIT = ("bf16_int4", "fp16_int4", "bf16_mxfp4", "bf16_nvfp4")
 NEW = (*FOUR_BIT, "int8_row")
 QUANTIZED = ("fp8", "fp8_e5m2", "fp8_row", "fp8_block", "int8_row")
-ACTIVATIONS = {
-    "none": lambda y: y,
-    "gelu": lambda y: gelu(y, approximate="tanh"),
-    "swiglu": lambda y: silu(y.chunk(2, -1)[0]) * y.chunk(2, -1)[1],
-}
-
-
-def dense(operand):
-    return operand.float() if isinstance(operand, torch.Tensor) else operand.dense()
-
-
-def product(a, b):
-    return dense(a) @ dense(b)
-
-
-def layer(problem, a, b, multiply=product, activate=None):
-    """What a kernel does, in fp32. A test swaps one part for another."""
-    b, bias = matrix_and_bias(b)
-    group, a = (a.row_group, a.matrix) if isinstance(a, Grouped) else (None, a)
-    if problem.quantize:
-        a = Scaled.quantize(a, problem.recipe.a_format, b.data.dtype)
-    y = multiply(a, b)
-    y = y if bias is None else y + bias[..., None, :].to(y.dtype)
-    y = y if group is None else y[group, torch.arange(len(group))]
-    return (activate or ACTIVATIONS[problem.activation])(y)
 
 
 def check(problem, compute):

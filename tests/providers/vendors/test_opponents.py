@@ -9,6 +9,7 @@ import torch
 from torch.utils import cpp_extension
 
 from devices import A100, CPU, H100, MI300X
+from fake_cublaslt import Heuristic
 from gemmbench import Groups, InputError, Problem, Unsupported
 from gemmbench.core.provider import format_config, parse_config
 from gemmbench.testing import check_call
@@ -66,24 +67,6 @@ def test_a_backend_without_its_compiler_is_unavailable(monkeypatch, provider, mo
     monkeypatch.setattr(cpp_extension, "CUDA_HOME", None)
     install(monkeypatch, module)
     assert "nvcc" in provider().unavailable(H100)
-
-
-class Heuristic:
-    """Offers other algorithms at each workspace limit, and accepts no odd split of K."""
-
-    checks = 0
-
-    def heuristic(self, workspace, count, fp32_reduction=False):
-        reduction = "compute_type" if fp32_reduction else "output_type"
-        split = {"split_k": 2, "reduction": reduction} if workspace else {}
-        return [Algorithm(workspace // MIB, f"64x{8 << rank}", **split) for rank in range(count)]
-
-    def choices(self, algorithm):
-        return {"tile": ["512x512", "undefined", "128x8"], "swizzle": [0, 1]}
-
-    def accepts(self, algorithm):
-        self.checks += 1
-        return algorithm.split_k == 1 or algorithm.split_k % 2 == 0
 
 
 def test_the_best_of_every_workspace_limit_contends_and_no_neighbour_is_checked():

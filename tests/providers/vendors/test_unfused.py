@@ -9,11 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from test_opponents import Heuristic
-from test_quantised import layer
 
 from cross_compile import Absent
 from devices import A100, B200, CPU, H100
+from fake_cublaslt import Heuristic
 from gemmbench import Groups, Problem, Unsupported, load_suite
 from gemmbench.testing import check_call
 from gemmbench.verify.values import make_values
@@ -24,6 +23,7 @@ from gemmbench_providers.vendors.deepgemm import DeepGemmProvider
 from gemmbench_providers.vendors.humming import HummingProvider
 from gemmbench_providers.vendors.torch import TorchProvider
 from helpers import ROOT
+from plain_layer import layer
 
 GROUPS = Groups((3, 0, 6))
 AROUND = [
