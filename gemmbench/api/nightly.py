@@ -13,12 +13,12 @@ from gemmbench.api import measuring, reading
 from gemmbench.core.errors import InputError, NothingMeasuredError
 from gemmbench.core.files import head, not_ours, write_atomically
 from gemmbench.history.finding import like_runs
+from gemmbench.history.review import whole_baseline
 from gemmbench.history.runs import find_runs
 from gemmbench.render.html.dashboard_site import check_site
 from gemmbench.render.status import Site
 from gemmbench.render.text.diff import diff_blocks
 from gemmbench.render.text.markdown import markdown
-from gemmbench.render.text.run import summary_blocks
 from gemmbench.render.text.status import status_markdown
 from gemmbench.store.frames import Frame
 from gemmbench.store.manifest import load_manifest
@@ -55,7 +55,7 @@ def nightly(
             )
     _check_summary(home / "summary.md")
     check_site(home / "site")
-    fixed = reading.whole_baseline(baseline)
+    fixed = whole_baseline(baseline)
     needs_gpu = options.get("device") != "cpu" and _watches_a_gpu(runs)
     if needs_gpu and options.get("device", "auto") == "auto":
         options["device"] = "cuda"  # or a lost GPU would start a CPU's history, with nothing wrong in it
@@ -66,7 +66,7 @@ def nightly(
         )
     changes = _against_baseline(run, fixed, threshold) if fixed else _against_previous(run, runs, threshold)
     site = reading.dashboard(runs, home / "site", threshold=threshold, baseline=fixed)
-    tonight = markdown(diff_blocks(changes, is_verdict=False) if changes else summary_blocks(run))
+    tonight = markdown(diff_blocks(changes, is_verdict=False)) if changes else reading.export(run, "markdown")
     write_atomically({home / "summary.md": f"{status_markdown(site)}\n{tonight}"})
     return Nightly(**vars(site), run=run, diff=changes)
 

@@ -6,16 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gemmbench.analysis.diff import Diff, check_percentage, diff_runs
+from gemmbench.analysis.diff import Diff, diff_runs
 from gemmbench.analysis.totals import StepTotal, step_totals
 from gemmbench.core.dtypes import canonical_dtype
 from gemmbench.core.errors import InputError, unknown
 from gemmbench.core.settings import Settings
 from gemmbench.history.accepting import Wanted, accept_problems, undo_acceptances
 from gemmbench.history.finding import two_runs
-from gemmbench.history.runs import gather
+from gemmbench.history.review import Review
 from gemmbench.render.exports import FORMATS
-from gemmbench.render.status import Entries, Site
+from gemmbench.render.html.dashboard_site import write_site
+from gemmbench.render.status import Site, accepted_entry
 from gemmbench.store.frames import returning_frame
 from gemmbench.store.merging import merge_runs
 from gemmbench.store.ownership import REPORT
@@ -23,13 +24,6 @@ from gemmbench.store.reader import Run, RunLike, load_run
 from gemmbench.suite.model import filter_terms
 
 PathLike = str | os.PathLike[str]
-
-
-def whole_baseline(baseline: "RunLike | None") -> Run | None:
-    run = None if baseline is None else load_run(baseline)
-    if run and run.partial:
-        raise InputError(f"a baseline is a whole run, not some of the rows of {run.path}")
-    return run
 
 
 def changes(
@@ -70,10 +64,7 @@ def dashboard(
 
     The result has `index`, `runs`, `damaged`, the `open` and `accepted` problems, and the `state`.
     """
-    from gemmbench.render.html.dashboard_site import write_site
-
-    check_percentage("threshold", threshold)
-    return write_site(Path(root), Path(out), threshold, whole_baseline(baseline))
+    return write_site(Review(Path(root), threshold, baseline), Path(out))
 
 
 def accept(
@@ -93,17 +84,12 @@ def accept(
     A failure is accepted only by its `id` or by `kind="failed"`. `undo` takes back the latest matching
     acceptance instead.
     """
-    check_percentage("threshold", threshold)
     if undo and note:
         raise InputError("--undo removes the record, so it takes no --note")
-    fixed = whole_baseline(baseline)
-    histories = gather(Path(root), [], fixed)
+    review = Review(Path(root), threshold, baseline)
     wanted = Wanted(filter_terms(filter), provider, kind, [id] if isinstance(id, str) else id)
-    if undo:
-        done = undo_acceptances(histories, threshold, wanted)
-    else:
-        done = accept_problems(histories, threshold, wanted, note)
-    return list(map(Entries(histories, Path(root), threshold, fixed).accepted, done))
+    done = undo_acceptances(review, wanted) if undo else accept_problems(review, wanted, note)
+    return [accepted_entry(review, accepted) for accepted in done]
 
 
 def export(

@@ -9,25 +9,12 @@ from pathlib import Path
 from gemmbench.analysis.naming import count_text
 from gemmbench.core.errors import InputError, unknown
 from gemmbench.core.problem import Problem
-from gemmbench.history.open_problems import (
-    KINDS,
-    Accepted,
-    Judgement,
-    OpenProblem,
-    by_urgency,
-    newest_accepted,
-)
+from gemmbench.history.open_problems import KINDS, Accepted, OpenProblem, by_urgency, newest_accepted
+from gemmbench.history.review import Review
 from gemmbench.history.runs import History
-from gemmbench.history.watch import judge_history
-from gemmbench.store.acceptances import (
-    Acceptance,
-    add_acceptances,
-    check_acceptances,
-    load_acceptances,
-    remove_acceptances,
-)
+from gemmbench.store.acceptances import Acceptance, add_acceptances, remove_acceptances
 from gemmbench.store.manifest import now
-from gemmbench.suite.model import Case
+from gemmbench.store.table import case_of
 
 
 @dataclass(frozen=True)
@@ -48,9 +35,8 @@ class Wanted:
 
     def keeps(self, problem: OpenProblem, kind: str, id: str) -> bool:
         row = problem.series.row
-        case = Case(Problem.from_dict(row), row["suite"], row["label"], row["count"])
         return (
-            all(map(case.matches, self.terms))
+            all(map(case_of(row).matches, self.terms))
             and (not self.provider or self.provider.lower() == row["provider"].lower())
             and (not self.kind or self.kind == kind)
             and (not self.ids or id in self.ids)
@@ -67,16 +53,10 @@ class Wanted:
             raise InputError(f"no {what} problem matches" if narrowed else f"no problem is {what}")
 
 
-def _judgements(histories: Sequence[History], threshold: float) -> list[Judgement]:
-    return [found for history in histories for found in judge_history(history, threshold / 100).values()]
-
-
-def accept_problems(
-    histories: Sequence[History], threshold: float, wanted: Wanted, note: str
-) -> list[Accepted]:
+def accept_problems(review: Review, wanted: Wanted, note: str) -> list[Accepted]:
     """A failure stays open unless it was asked for by its id or its kind."""
-    wanted.check(histories)
-    matching = [p for p in by_urgency(_judgements(histories, threshold)) if wanted.keeps(p, p.kind, p.id)]
+    wanted.check(review.histories)
+    matching = [p for p in by_urgency(review.judgements) if wanted.keeps(p, p.kind, p.id)]
     wanted.check_found([problem.id for problem in matching], "open")
     named = bool(wanted.kind or wanted.ids)
     left = [problem for problem in matching if problem.kind == "failed" and not named]
@@ -96,19 +76,14 @@ def accept_problems(
         )
     when = now()
     accepted = [Accepted(p, len(p.history.runs) - 1, _record(p, note, when)) for p in chosen]
-    records = _by_folder(accepted)
-    for folder in records:
-        check_acceptances(folder)
-        load_acceptances(folder, "")  # lines that are added to a damaged file would never be read
-    for folder, acceptances in records.items():
-        add_acceptances(folder, acceptances)
+    add_acceptances(_by_folder(accepted))
     return accepted
 
 
-def undo_acceptances(histories: Sequence[History], threshold: float, wanted: Wanted) -> list[Accepted]:
+def undo_acceptances(review: Review, wanted: Wanted) -> list[Accepted]:
     """Of the matching acceptances, take back those of the latest command, or each id's latest."""
-    wanted.check(histories)
-    standing = newest_accepted(_judgements(histories, threshold))
+    wanted.check(review.histories)
+    standing = newest_accepted(review.judgements)
     matching = [a for a in standing if wanted.keeps(a.problem, a.record.kind, a.record.id)]
     wanted.check_found([accepted.record.id for accepted in matching], "accepted")
     if wanted.ids:

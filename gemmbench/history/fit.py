@@ -48,6 +48,16 @@ class Fit:
     """Whether the point's segment is the first, or long enough to be a level."""
     moves: list[Move]
 
+    @property
+    def pieces(self) -> list[list[tuple[int, float]]]:
+        """The fitted line between one step and the next, as the x and y of each corner."""
+        starts = [0, *(move.last for move in self.moves if not move.gradual), len(self.x)]
+        corners = {point for move in self.moves for point in (move.before, move.last)} | {0, len(self.x) - 1}
+        return [
+            [(int(self.x[at]), self.y[at]) for at in sorted(corners) if start <= at < stop]
+            for start, stop in itertools.pairwise(starts)
+        ]
+
 
 @dataclass
 class _Segment:

@@ -1,7 +1,7 @@
 """The one list of what is wrong in a history. The pages, the summary and the exit status all come from it."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from gemmbench.analysis.conditions import differences
@@ -101,19 +101,19 @@ def newest_accepted(judgements: Iterable[Judgement]) -> list[Accepted]:
     return sorted(found.values(), key=lambda accepted: accepted.record.accepted, reverse=True)
 
 
-def overall(histories: Sequence[tuple[History, Sequence[Judgement]]]) -> tuple[str, str]:
+def overall(histories: Sequence[tuple[History, Mapping[Hashable, Judgement]]]) -> tuple[str, str]:
     """One of `STATES`, and a headline for it."""
-    judgements = [judgement for _, judged in histories for judgement in judged]
+    judgements = [judgement for _, judged in histories for judgement in judged.values()]
     kinds = Counter(problem.kind for problem in by_urgency(judgements))
     regressions, unknown = sum(kinds[kind] for kind in REGRESSIONS), kinds["uncompared"]
-    rest = f"{unknown} row{'s' * (unknown > 1)} could not be compared"
+    rest = f"{count_text(unknown, 'row')} could not be compared"
     if regressions:
-        return "regressed", f"{regressions} regression{'s' * (regressions > 1)}" + f"; {rest}" * bool(unknown)
+        return "regressed", count_text(regressions, "regression") + f"; {rest}" * bool(unknown)
     if unknown:
         return "uncompared", rest
     # An older history does not vouch for a run that began a new one.
     _, newest = max(histories, key=lambda pair: pair[0].runs[-1].started)
-    if not any(judgement.compared for judgement in newest):
+    if not any(judgement.compared for judgement in newest.values()):
         return "new", "Nothing to compare yet"
     failures = sum(accepted.record.kind == "failed" for accepted in newest_accepted(judgements))
     return "fine", "No regression" + f"; {count_text(failures, 'accepted failure')}" * bool(failures)

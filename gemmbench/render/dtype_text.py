@@ -24,7 +24,7 @@ def dtype_blocks(choices: Sequence[DtypeChoice], everything: bool = False) -> Bl
     for choice in shown:
         title, text = f"{choice.suite}: " * several_suites + choice.title, " ".join(dtype_lines(choice))
         if everything or len(choices) == 1:
-            yield Paragraph(f": the fastest provider, and the gain over {choice.baseline}", lead=title)
+            yield Paragraph(f"the fastest provider, and the gain over {choice.baseline}", lead=f"{title}: ")
             yield dtype_table(choice)
             yield Paragraph(text)
         else:

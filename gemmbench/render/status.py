@@ -14,11 +14,11 @@ from urllib.parse import urlencode
 from gemmbench.analysis.conditions import differences
 from gemmbench.analysis.naming import problem_text, provider_text, row_id
 from gemmbench.history.open_problems import Accepted, OpenProblem, causes, is_confirmed
+from gemmbench.history.review import Review
 from gemmbench.history.runs import History, Series
 from gemmbench.history.stretch import Step
 from gemmbench.render.wording import date_text
 from gemmbench.store.acceptances import short_id
-from gemmbench.store.reader import Run
 
 Entry = dict[str, Any]
 
@@ -78,46 +78,41 @@ def step_text(step: Entry) -> str:
     return f"{step['change']:+.1%} on {since}{remark}: {cause or 'no recorded change'}"
 
 
-class Entries:
-    """Makes the entries of status.json. Their commands judge the runs as the site does."""
+def open_entry(review: Review, problem: OpenProblem) -> Entry:
+    command = _accept_command(review, "--id", problem.id) if problem.acceptable else ""
+    return _entry(review, problem) | {"id": problem.id, "command": command}
 
-    def __init__(
-        self, histories: Sequence[History], root: Path, threshold: float, baseline: Run | None
-    ) -> None:
-        self._histories = histories
-        self._words = ["gemmbench", "accept", _public_path(root, "DIR")]
-        self._words += ["--threshold", str(threshold)] * (threshold != 3)
-        self._words += ["--baseline", _public_path(baseline.path, "BASELINE")] if baseline else []
 
-    def title(self, history: History) -> str:
-        return history_title(history, self._histories)
+def accepted_entry(review: Review, accepted: Accepted) -> Entry:
+    fields = accepted.record.model_dump(include={"id", "kind", "accepted", "note"})
+    command = _accept_command(review, "--undo", "--id", accepted.record.id)
+    return _entry(review, accepted.problem) | fields | {"command": command}
 
-    def open(self, problem: OpenProblem) -> Entry:
-        command = shlex.join([*self._words, "--id", problem.id]) if problem.acceptable else ""
-        return self._entry(problem) | {"id": problem.id, "command": command}
 
-    def accepted(self, accepted: Accepted) -> Entry:
-        record = accepted.record
-        command = shlex.join([*self._words, "--undo", "--id", record.id])
-        fields = record.model_dump(include={"id", "kind", "accepted", "note"})
-        return self._entry(accepted.problem) | fields | {"command": command}
+def _accept_command(review: Review, *flags: str) -> str:
+    """It judges the runs as the site does."""
+    words = ["gemmbench", "accept", _public_path(review.root, "DIR")]
+    words += ["--threshold", str(review.threshold)] * (review.threshold != 3)
+    words += ["--baseline", _public_path(review.baseline.path, "BASELINE")] if review.baseline else []
+    return shlex.join([*words, *flags])
 
-    def _entry(self, problem: OpenProblem) -> Entry:
-        history, row = problem.history, problem.series.row
-        return {
-            "problem": problem_text(row),
-            "provider": provider_text(row),
-            "kind": problem.kind,
-            "since": history.runs[problem.start].started,
-            "change": None if problem.change is None else round(problem.change, 4),
-            "reason": problem.reason,
-            "changed": problem.changed,
-            "steps": [step_entry(history, problem.series, step) for step in problem.steps],
-            "suite": history.suite,
-            "device": history.method["device"],
-            "history": self.title(history),
-            "link": f"{page_name(history)}?row={row_id(row)}",
-        }
+
+def _entry(review: Review, problem: OpenProblem) -> Entry:
+    history, row = problem.history, problem.series.row
+    return {
+        "problem": problem_text(row),
+        "provider": provider_text(row),
+        "kind": problem.kind,
+        "since": history.runs[problem.start].started,
+        "change": None if problem.change is None else round(problem.change, 4),
+        "reason": problem.reason,
+        "changed": problem.changed,
+        "steps": [step_entry(history, problem.series, step) for step in problem.steps],
+        "suite": history.suite,
+        "device": history.method["device"],
+        "history": history_title(history, review.histories),
+        "link": f"{page_name(history)}?row={row_id(row)}",
+    }
 
 
 def line_id(found: Entry) -> str:

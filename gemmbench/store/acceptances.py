@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -73,15 +73,15 @@ def remove_acceptances(unwanted: Mapping[Path, Sequence[Acceptance]]) -> None:
     write_atomically(texts)
 
 
-def check_acceptances(folder: Path) -> None:
-    path = folder / ACCEPTED
-    if os.path.lexists(path) and (start := head(path)).strip() and '"run_started"' not in start:
-        raise not_ours(path, "list of accepted problems", "folder")
-
-
-def add_acceptances(folder: Path, acceptances: Iterable[Acceptance]) -> None:
-    text = "".join(json.dumps(acceptance.model_dump()) + "\n" for acceptance in acceptances)
-    try:
-        append(folder / ACCEPTED, text.encode())
-    except OSError as error:
-        raise GemmbenchError(f"cannot write {folder / ACCEPTED}: {error.strerror}") from None
+def add_acceptances(new: Mapping[Path, Sequence[Acceptance]]) -> None:
+    """By run folder. None is added until all the files are found sound."""
+    for path in (folder / ACCEPTED for folder in new):
+        if (start := head(path)).strip() and '"run_started"' not in start:
+            raise not_ours(path, "list of accepted problems", "folder")
+        _records(path)  # lines that are added to a damaged file would never be read
+    for folder, acceptances in new.items():
+        text = "".join(json.dumps(acceptance.model_dump()) + "\n" for acceptance in acceptances)
+        try:
+            append(folder / ACCEPTED, text.encode())
+        except OSError as error:
+            raise GemmbenchError(f"cannot write {folder / ACCEPTED}: {error.strerror}") from None

@@ -90,7 +90,7 @@ def test_disturbed_times_never_pass_the_gate(tmp_path, flag, name, format):
     times = {"a": 10.0, "b": 10.0}
     store_run(tmp_path, {ONE: times, TWO: times | {name: Outcome(samples_us=[10.0] * 7, flags=[flag])}})
     done = cli("compare", tmp_path, "--min-speedup=0.975", "--format", format)
-    assert (done.returncode, done.stdout.startswith("Inconclusive: "), "Passed" in done.stdout) == (
+    assert (done.returncode, "Inconclusive: " in done.stdout, "Passed" in done.stdout) == (
         3,
         True,
         False,

@@ -12,91 +12,65 @@ from typing import Any
 from gemmbench.analysis.conditions import differences
 from gemmbench.analysis.naming import problem_text, provider_text, row_id
 from gemmbench.core.files import head, is_page, not_ours, remove, write_atomically
-from gemmbench.history.fit import Fit
 from gemmbench.history.open_problems import STATES, Judgement, by_urgency, newest_accepted, overall
-from gemmbench.history.runs import History, Series, gather
+from gemmbench.history.review import Review
+from gemmbench.history.runs import History, Series
 from gemmbench.history.stretch import Step
-from gemmbench.history.watch import judge_history
-from gemmbench.render.status import (
-    Entries,
-    Site,
-    line_id,
-    lines,
-    page_name,
-    step_entry,
-    step_text,
-)
+from gemmbench.render import status
+from gemmbench.render.status import Site, accepted_entry, open_entry
 from gemmbench.render.templating import check_replaceable, filter_columns, write_page
 from gemmbench.render.wording import date_text
-from gemmbench.store.reader import Run
 
 
 def check_site(out: Path) -> None:
     check_replaceable(out / "index.html")
-    status = out / "status.json"
-    if os.path.lexists(status) and not re.match(r'\s*\{\s*"generator":\s*"gemmbench"', head(status)):
-        raise not_ours(status, "status file")
+    path = out / "status.json"
+    if os.path.lexists(path) and not re.match(r'\s*\{\s*"generator":\s*"gemmbench"', head(path)):
+        raise not_ours(path, "status file")
 
 
-def write_site(root: Path, out: Path, threshold: float, baseline: Run | None) -> Site:
+def write_site(review: Review, out: Path) -> Site:
     check_site(out)
-    damaged: list[str] = []
-    histories = gather(root, damaged, baseline)
-    entries = Entries(histories, root, threshold, baseline)
-    judged = [(history, judge_history(history, threshold / 100)) for history in histories]
-    cards = [_write_history(history, judgements, entries, out, threshold) for history, judgements in judged]
+    cards = [_write_history(review, history, judgements, out) for history, judgements in review.judged]
     cards.sort(key=lambda card: (STATES.index(card["state"]), card["device"], card["title"]))
-    state, headline = overall([(history, list(judgements.values())) for history, judgements in judged])
     opened, accepted = ([found for card in cards for found in card[key]] for key in ("open", "accepted"))
     # A site gets published, so it names runs from the history's folder on.
-    named = [reason.replace(f"{root}/", "") for reason in damaged]
+    named = [reason.replace(f"{review.root}/", "") for reason in review.damaged]
     # The earlier front page is the record of which pages are ours; a copy under another name is not in it.
     earlier = set(re.findall(r'href="([\w.+-]+\.html)', head(out / "index.html", -1)))
     index = write_page(
-        out / "index.html",
-        "index.html",
-        title="gemmbench",
-        cards=cards,
-        damaged=named,
-        state=state,
-        headline=headline,
+        out / "index.html", "index.html", title="gemmbench", cards=cards, damaged=named, review=review
     )
-    status = {
-        "generator": "gemmbench",
-        "state": state,
-        "open": opened,
-        "accepted": accepted,
-        "skipped": named,
-    }
-    write_atomically({out / "status.json": json.dumps(status, indent=1) + "\n"})
+    facts = {"state": review.state, "open": opened, "accepted": accepted, "skipped": named}
+    write_atomically({out / "status.json": json.dumps({"generator": "gemmbench", **facts}, indent=1) + "\n"})
     for name in earlier - {index.name, *(card["page"] for card in cards)}:
         if is_page(out / name):
             remove(out / name)
-    runs = {run.path for history in histories for run in history.runs if run.readable}
-    return Site(index, len(runs), damaged, opened, state, headline, accepted)
+    runs = {run.path for history in review.histories for run in history.runs if run.readable}
+    return Site(index, len(runs), review.damaged, opened, review.state, review.headline, accepted)
 
 
 def _write_history(
-    history: History, judgements: Mapping[Hashable, Judgement], entries: Entries, out: Path, threshold: float
+    review: Review, history: History, judgements: Mapping[Hashable, Judgement], out: Path
 ) -> dict[str, Any]:
     """Write its page, and return what the front page shows of it."""
-    state, headline = overall([(history, list(judgements.values()))])
+    state, headline = overall([(history, judgements)])
     problems = by_urgency(judgements.values())
-    opened = list(map(entries.open, problems))
-    accepted = list(map(entries.accepted, newest_accepted(judgements.values())))
+    opened = [open_entry(review, problem) for problem in problems]
+    accepted = [accepted_entry(review, found) for found in newest_accepted(judgements.values())]
     card = {
-        "page": page_name(history),
-        "title": entries.title(history),
+        "page": status.page_name(history),
+        "title": status.history_title(history, review.histories),
         "device": history.method["device"],
         "runs": history.runs,
         "baseline": None if history.baseline is None else history.runs[history.baseline],
-        "threshold": threshold,
+        "threshold": review.threshold,
         "state": state,
         "headline": headline,
         "open": opened,
         "accepted": accepted,
-        "lines": lines(opened),
-        "accepted_lines": lines(accepted),
+        "lines": status.lines(opened),
+        "accepted_lines": status.lines(accepted),
         "new_methods": [
             (new.started, "; ".join(map(str, differences(old.timing, new.timing))))
             for old, new in itertools.pairwise(history.runs)
@@ -113,19 +87,19 @@ def _write_history(
             {"date": date_text(run.started), "commit": run.conditions.get("commit", "")}
             for run in history.runs
         ],
-        "rows": [_describe(history, series, judgements[key], entries) for key, series in ordered],
+        "rows": [_describe(review, history, series, judgements[key]) for key, series in ordered],
     }
-    write_page(out / page_name(history), "history.html", title=card["title"], card=card, data=data)
+    write_page(out / status.page_name(history), "history.html", title=card["title"], card=card, data=data)
     return card
 
 
-def _describe(history: History, series: Series, judgement: Judgement, entries: Entries) -> dict[str, Any]:
+def _describe(review: Review, history: History, series: Series, judgement: Judgement) -> dict[str, Any]:
     readings = [series.readings.get(run) for run in range(len(history.runs))]
     problem, latest, level = judgement.problem, readings[-1], judgement.level_us
-    opened = [entries.open(problem)] if problem else []
-    accepted = list(map(entries.accepted, newest_accepted([judgement])))
+    opened = [open_entry(review, problem)] if problem else []
+    accepted = [accepted_entry(review, found) for found in newest_accepted([judgement])]
     standing = {found["id"]: found["command"] for found in accepted}
-    columns = {"line": list(map(line_id, opened + accepted)), "accepted": bool(accepted)}
+    columns = {"line": list(map(status.line_id, opened + accepted)), "accepted": bool(accepted)}
     return {
         "id": row_id(series.row),
         "columns": filter_columns(series.row) | columns,
@@ -144,7 +118,11 @@ def _describe(history: History, series: Series, judgement: Judgement, entries: E
         "change": latest.us / level - 1 if latest and latest.us and level else None,
         "times": [_rounded(reading.us) if reading and reading.us else None for reading in readings],
         "disturbed": [run for run, reading in series.readings.items() if reading.disturbance and reading.us],
-        "fit": [piece for fit in judgement.fits for piece in _pieces(fit)],
+        "fit": [
+            [(run, _rounded(math.exp(y))) for run, y in piece]
+            for fit in judgement.fits
+            for piece in fit.pieces
+        ],
         "steps": [_mark(history, series, step) for step in judgement.steps],
         "accepted": [
             {"at": run, "kind": record.kind, "note": record.note, "undo": standing.get(record.id, "")}
@@ -155,20 +133,10 @@ def _describe(history: History, series: Series, judgement: Judgement, entries: E
 
 
 def _mark(history: History, series: Series, step: Step) -> dict[str, Any]:
-    found = step_entry(history, series, step)
+    found = status.step_entry(history, series, step)
     shown = {key: found[key] for key in ("kind", "change", "confirmed")}
-    return shown | {"at": step.first, "text": step_text(found)}
+    return shown | {"at": step.first, "text": status.step_text(found)}
 
 
 def _rounded(time: float) -> float:
     return float(f"{time:.4g}")
-
-
-def _pieces(fit: Fit) -> list[list[tuple[int, float]]]:
-    """The fitted line between one step and the next, as the run and time of each corner."""
-    starts = [0, *(move.last for move in fit.moves if not move.gradual), len(fit.x)]
-    corners = {point for move in fit.moves for point in (move.before, move.last)} | {0, len(fit.x) - 1}
-    return [
-        [(int(fit.x[at]), _rounded(math.exp(fit.y[at]))) for at in sorted(corners) if start <= at < stop]
-        for start, stop in itertools.pairwise(starts)
-    ]

@@ -6,7 +6,7 @@ import itertools
 import re
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -22,7 +22,6 @@ from gemmbench.render.plots import charts
 from gemmbench.render.templating import render
 from gemmbench.render.wording import flags_text
 from gemmbench.store.reader import Run
-from gemmbench.store.table import Row
 from gemmbench.store.writer import RunWriter
 
 _PALETTE = (
@@ -52,13 +51,11 @@ Item = TypeVar("Item")
 def provider_colours(run: Run) -> Colours:
     """A colour follows from the name. Where two would share one, an installed provider keeps it."""
     colours: Colours = {}
-    for provider in sorted(run.manifest["providers"], key=lambda p: (p["spec"] != p["name"], p["name"])):
-        start = hashlib.sha256(_SALT + provider["name"].encode()).digest()[0] % len(_PALETTE)
+    for name in sorted(run.specs, key=lambda name: (run.specs[name] != name, name)):
+        start = hashlib.sha256(_SALT + name.encode()).digest()[0] % len(_PALETTE)
         order = _PALETTE[start:] + _PALETTE[:start]
-        colours[provider["name"]] = next(
-            (colour for colour in order if colour not in colours.values()), order[0]
-        )
-    return {provider["name"]: colours[provider["name"]] for provider in run.manifest["providers"]}
+        colours[name] = next((colour for colour in order if colour not in colours.values()), order[0])
+    return {name: colours[name] for name in run.specs}
 
 
 def dtype_colours(choices: Sequence[DtypeChoice]) -> Colours:
@@ -76,11 +73,14 @@ def write_plots(run: Run) -> list[Path]:
 
 
 class Picture(NamedTuple):
+    """The charts under one heading, in a PNG file or on the page."""
+
     title: str
     notes: list[str]
     colours: Colours
     """Of the providers or dtypes that it shows."""
     charts: Sequence[Chart]
+    left_out: int = 0
 
 
 def pictures(run: Run) -> Iterator[Picture]:
@@ -89,41 +89,28 @@ def pictures(run: Run) -> Iterator[Picture]:
     for steps in _batches([step for step in step_totals(run) if step.best_us], 2 * _GROUPS):
         drawn = [chart for part in _batches(steps, _GROUPS) for chart in charts.step_bars(part)]
         shown = {name: colours[name] for step in steps for name in step.totals_us} | {charts.BEST: "black"}
-        yield Picture(
-            f"{measured[0].case.suite} totals", ["Sums of medians, with their rows' flags."], shown, drawn
-        )
+        notes = ["Sums of medians, with their rows' flags."]
+        yield Picture(f"{measured[0].case.suite} totals", notes, shown, drawn)
     choices = [choice for choice in dtype_choices(measured) if len(choice.sizes) > 1]
+    of_dtypes = dtype_colours(choices)
     for suite in dict.fromkeys(choice.suite for choice in choices):
         for own in _batches([choice for choice in choices if choice.suite == suite], _ACROSS):
-            shown = {
-                d: colour for d, colour in dtype_colours(choices).items() if any(d in c.results for c in own)
-            }
-            yield Picture(
-                f"{suite} dtypes", [ranges, *_dtype_caveats(own)], shown, list(map(charts.dtype_curves, own))
-            )
+            shown = {dtype: of_dtypes[dtype] for choice in own for dtype in choice.results}
+            notes = [ranges, *_dtype_caveats(own)]
+            yield Picture(f"{suite} dtypes", notes, shown, list(map(charts.dtype_curves, own)))
     for title, every in _headings(measured):
         for parts in _batches(every, _ACROSS):
-            section = _section(title, parts, colours)
-            shown = {name: colours[name] for name in section.providers}
-            yield Picture(title, [f"{ranges} {_MARKS}", section.flags], shown, section.charts)
+            picture = _picture(title, parts, colours)
+            yield picture._replace(notes=[f"{ranges} {_MARKS}", *picture.notes])
 
 
 def svg(picture: Picture, run: Run) -> str:
     width = _CHART_WIDTH * max(2, len(picture.charts)) + 8
     key_width = 36 + _LETTER_WIDTH * max(map(len, picture.colours))
     notes = [f"{method_text(run.manifest)}.", *picture.notes]
+    lines = [line for note in notes for line in textwrap.wrap(note, int(width / _LETTER_WIDTH), max_lines=4)]
     text = render(
-        "picture.svg",
-        title=f"{picture.title[:60]} on {run.manifest['device']['name']}",
-        lines=[
-            line for note in notes for line in textwrap.wrap(note, int(width / _LETTER_WIDTH), max_lines=4)
-        ],
-        legend=picture.colours.items(),
-        key_width=key_width,
-        across=max(1, int(width / key_width)),
-        width=width,
-        colours=picture.colours,
-        charts=picture.charts,
+        "picture.svg", picture=picture, device=run.device, lines=lines, key_width=key_width, width=width
     )
     return _NOT_IN_XML.sub("?", text)
 
@@ -145,10 +132,6 @@ def _batches(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def _timed(parts: Iterable[Sequence[CaseResult]]) -> list[Row]:
-    return [row for part in parts for result in part for row in result.ranking]
-
-
 def _dtype_caveats(choices: Sequence[DtypeChoice]) -> list[str]:
     unquantised = ", ".join(dict.fromkeys(dtype for choice in choices for dtype in choice.unquantised))
     sizes = (by_m for choice in choices for by_m in choice.results.values())
@@ -159,32 +142,21 @@ def _dtype_caveats(choices: Sequence[DtypeChoice]) -> list[str]:
     ]
 
 
-class Section(NamedTuple):
-    """The charts under one heading."""
-
-    title: str
-    providers: list[str]
-    charts: Sequence[Chart]
-    flags: str = ""
-    left_out: int = 0
-
-
-def page_sections(results: Sequence[CaseResult], colours: Colours) -> list[Section]:
+def page_sections(results: Sequence[CaseResult], colours: Colours) -> list[Picture]:
     """With each dtype's roofline. Where there are too many charts, each heading gets its share."""
     headings = _headings(results)
     places = sorted(place for _, parts in headings for place in range(len(parts)))
     share = max(1, places[_MOST_PAGE_CHARTS]) if len(places) > _MOST_PAGE_CHARTS else len(places)
     sections = [
-        _section(title, parts[:share], colours)._replace(left_out=len(parts[share:]))
+        _picture(title, parts[:share], colours)._replace(left_out=len(parts[share:]))
         for title, parts in headings
     ]
     dtypes: dict[str, list[CaseResult]] = defaultdict(list)
     for result in results:
         dtypes[result.case.problem.dtype].append(result)
     if dtypes:
-        sections.append(
-            Section("Roofline", _providers([results], colours), list(map(charts.roofline, dtypes.values())))
-        )
+        rooflines = list(map(charts.roofline, dtypes.values()))
+        sections.append(Picture("Roofline", [], _legend(results, colours), rooflines))
     return sections
 
 
@@ -195,15 +167,16 @@ class _Part(NamedTuple):
     is_curve: bool
 
 
-def _section(title: str, parts: Sequence[_Part], colours: Colours) -> Section:
+def _picture(title: str, parts: Sequence[_Part], colours: Colours) -> Picture:
     drawn = [charts.curves(own) if is_curve else charts.bars(own, colours) for own, is_curve in parts]
-    results = [part.results for part in parts]
-    return Section(title, _providers(results, colours), drawn, flags_text(_timed(results)))
+    results = [result for part in parts for result in part.results]
+    flags = flags_text(row for result in results for row in result.ranking)
+    return Picture(title, [flags], _legend(results, colours), drawn)
 
 
-def _providers(parts: Sequence[Sequence[CaseResult]], colours: Colours) -> list[str]:
-    timed = {row["provider"] for row in _timed(parts)}
-    return [name for name in colours if name in timed]
+def _legend(results: Sequence[CaseResult], colours: Colours) -> Colours:
+    timed = {row["provider"] for result in results for row in result.ranking}
+    return {name: colour for name, colour in colours.items() if name in timed}
 
 
 def _headings(results: Sequence[CaseResult]) -> list[tuple[str, list[_Part]]]:

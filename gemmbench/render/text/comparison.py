@@ -20,7 +20,7 @@ def comparison_blocks(
 ) -> Blocks:
     run, names, hidden = comparison.run, comparison.names, []
     if gate:
-        yield Paragraph(gate.text, COLOURS[gate.state])
+        yield Paragraph("", COLOURS[gate.state], lead=gate.text)
     yield Heading(f"Speed-up over {names[0]} on {run.device}: above 1 is faster")
     yield from _findings(comparison)
     if (means := _means(comparison)).rows:

@@ -28,7 +28,7 @@ def _parts(block: Block, most: int | None) -> Iterator[str]:
         case Heading(text):
             yield f"### {escape(text)}"
         case Paragraph(text, _, lead):
-            yield (lead and f"**{escape(lead)}** ") + escape(text)
+            yield f"**{escape(lead)}** {escape(text)}".rstrip() if lead else escape(text)
         case Line(text):
             yield escape(text)
         case Table(headers, rows, left):
