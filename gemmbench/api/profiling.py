@@ -67,7 +67,7 @@ def profile_problem(
         kernels, files = _by_ncu(run, rows, calls) if rows else ([], [])
     except ncu.NoCounters as error:
         no_counters, kernels = str(error), _by_torch(run, rows, calls)
-    listed = [
+    listed: list[Row] = [
         {name: row[name] for name in _OF_THE_ROW} | {"stalls": {}} | kernel
         for row, launched in zip(rows, kernels, strict=True)
         for kernel in launched or [{"kernel": ""}]

@@ -14,15 +14,15 @@ from gemmbench.core.errors import InputError
 from gemmbench.render.text.check import check_blocks
 from gemmbench.render.text.terminal import show
 
-_ONE_DEVICE = f.DEVICE._replace(help="cpu or cuda:N. Default: the first GPU, else the CPU.")
-_FLAGS = [f.FILTER, f.CONFIG, *f.SHAPE, _ONE_DEVICE, f.TIMEOUT, f.SEED]
+_ONE_DEVICE = f.SHARED["device"]._replace(help="cpu or cuda:N. Default: the first GPU, else the CPU.")
+_FLAGS = [*f.shared("filter", "configs"), *f.SHAPE, _ONE_DEVICE, *f.shared("timeout", "seed")]
 
 
 @takes(
     Flag("--picture FILE.png", "Draw where the output is wrong.", Path),
     Flag("--sanitizer TOOL", "Also run compute-sanitizer: memcheck, racecheck, initcheck or synccheck."),
     *_FLAGS,
-    f.JOBS,
+    *f.shared("jobs"),
 )
 def check(
     provider: Annotated[str, typer.Argument(help="A name, file.py:FUNCTION, file.py:CLASS or file.cu.")],
@@ -43,7 +43,7 @@ def check(
     exit_for_rows(verdicts.rows)
 
 
-@takes(f.PROVIDERS, *_FLAGS, f.OUT, f.TUNING_FILE, f.UNTUNED)
+@takes(*f.shared("providers"), *_FLAGS, *f.shared("out", "tuning", "untuned"))
 def profile(
     suites: Annotated[
         list[str] | None, typer.Argument(help="A suite that --filter narrows to one problem.")

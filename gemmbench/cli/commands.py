@@ -39,7 +39,7 @@ def _root(
     """
 
 
-@takes(Flag("--csv", "Print the problem columns as CSV."), f.FILTER)
+@takes(Flag("--csv", "Print the problem columns as CSV."), *f.shared("filter"))
 def cases(
     suites: Annotated[list[str], typer.Argument(help=f.SUITES)], *, csv: bool = False, **options: Any
 ) -> None:
@@ -72,7 +72,7 @@ def _token_counts(text: str) -> list[int]:
     ),
     Flag("--train", "Add each layer's two backward GEMMs."),
     Flag("--fused", "Add the model's biases, activation and quantising of activations."),
-    f.OVERWRITE,
+    *f.shared("overwrite"),
 )
 def import_file(
     file: Annotated[
@@ -95,7 +95,7 @@ def import_file(
         print(f"Problems in {out}: {len(made.suite.cases)}. Next: gemmbench run {shlex.quote(str(out))}")
 
 
-@takes(f.PROVIDERS, f.DEVICE)
+@takes(*f.shared("providers", "device"))
 def list_providers(**options: Any) -> None:
     """Show what is installed, whether it really runs here, and the fix if not."""
     rows, columns = (

@@ -15,7 +15,7 @@ from gemmbench.suite.load import suite_from_flags
 SUITES = "YAML files, or the names of shipped suites such as decode."
 Suites = Annotated[list[str] | None, typer.Argument(help=SUITES)]
 
-PROVIDERS, FILTER, CONFIG = panel(
+_CHOOSING = panel(
     "Choose problems and providers",
     Flag("--providers A,B", "Names, file.py:FUNCTION, file.py:CLASS or file.cu. Default: all installed."),
     Flag(
@@ -43,28 +43,28 @@ SHAPE = panel(
         for name, field in OPTIONS.items()
     ),
 )
-DEVICE, *_ = DEVICES = panel(
+_DEVICES = panel(
     "Choose devices",
     Flag("--device NAME", "cpu, cuda:N, a list of them, or all. Default: the first GPU, else the CPU."),
     Flag("--shard I/N", "Measure the Ith of N parts of equal cost, from 1."),
     Flag("--ray [ADDRESS]", "Use every GPU of a running Ray cluster."),
     Flag("--each-model", "With unlike GPUs, run the whole suite on each model."),
 )
-OUT, _, OVERWRITE, NO_PLOTS = SAVING = panel(
+_SAVING = panel(
     "Save the results",
     Flag("--out DIR", "The run folder. Default: results/DEVICE/SUITE/TIME.", Path),
     Flag("--resume", "Measure only the rows that --out lacks."),
     Flag("--overwrite", "Replace what is in --out."),
     Flag("--no-plots", "Write no plots.", read=not_, keyword="plots"),
 )
-JOBS, *_, TIMEOUT = LIMITS = panel(
+_LIMITS = panel(
     "Limit how long it takes",
     Flag("--jobs N", "Processes that compile. Default: one a core, on a GPU.", int),
     Flag("--precision PERCENT", "Stop when the median is known this well. Default: 0.5.", float),
     Flag("--budget SECONDS", "Or after this long a row. Default: 0.5, or 10 sustained.", float),
     Flag("--timeout SECONDS", "Give up on a provider's step after this. Default: 120.", float),
 )
-*_, SEED, PEAK_TFLOPS = TIMING = panel(
+_TIMING = panel(
     "Change how calls are timed",
     Flag("--timer KIND", "graph (default), eager or kernel."),
     Flag("--cache KIND", "rotate (default), flush or hot."),
@@ -73,14 +73,14 @@ JOBS, *_, TIMEOUT = LIMITS = panel(
     Flag("--seed N", "Seeds the operands. Default: 0.", int),
     Flag("--peak-tflops X", "The peak for mfu, in place of the published one.", float),
 )
-*_, TUNING_FILE, UNTUNED = TUNING = panel(
+_TUNING = panel(
     "Tune configs",
     Flag("--tune", "First search the configs of problems not yet tuned."),
     Flag("--tune-budget SECONDS", "For each problem and provider. Default: 10.", float),
     Flag("--tuning FILE", "The winners. Default: ~/.cache/gemmbench/tuning.jsonl.", Path),
     Flag("--untuned", "Ignore the stored winners."),
 )
-THRESHOLD, BASELINE = panel(
+_WATCHING = panel(
     "Watch for regressions",
     Flag(
         "--threshold PERCENT",
@@ -89,6 +89,12 @@ THRESHOLD, BASELINE = panel(
     ),
     Flag("--baseline RUN", "Hold each row to its time in this run.", Path),
 )
+OF_A_RUN = [*_CHOOSING, *SHAPE, *_DEVICES, *_SAVING, *_LIMITS, *_TIMING, *_TUNING]
+SHARED = {flag.name: flag for flag in (*OF_A_RUN, *_WATCHING)}
+
+
+def shared(*names: str) -> list[Flag]:
+    return [SHARED[name] for name in names]
 
 
 def sources(suites: list[str] | None, options: dict[str, Any]) -> list[Any]:

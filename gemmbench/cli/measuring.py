@@ -22,8 +22,7 @@ from gemmbench.render.text.terminal import show
 
 Result = TypeVar("Result")
 
-_FLAGS = [f.PROVIDERS, f.FILTER, f.CONFIG, *f.SHAPE, *f.DEVICES, *f.SAVING, *f.LIMITS, *f.TIMING, *f.TUNING]
-_THRESHOLD = f.THRESHOLD._replace(read=refusal("--threshold goes with nightly, diff and dashboard"))
+_THRESHOLD = f.SHARED["threshold"]._replace(read=refusal("--threshold goes with nightly, diff and dashboard"))
 
 
 def measure(function: Callable[..., Result], sources: list[Any], options: dict[str, Any]) -> Result:
@@ -35,13 +34,13 @@ def measure(function: Callable[..., Result], sources: list[Any], options: dict[s
         return function(source, **options, observer=observer, command=command)
 
 
-@takes(*_FLAGS, _THRESHOLD, hidden=["threshold"])
+@takes(*f.OF_A_RUN, _THRESHOLD, hidden=["threshold"])
 def run(suites: f.Suites = None, **options: Any) -> None:
     """Check and time each provider on each problem, and write a run folder."""
     _run(suites, options)
 
 
-@takes(*_FLAGS, _THRESHOLD, hidden=["threshold", "tune", "untuned"])
+@takes(*f.OF_A_RUN, _THRESHOLD, hidden=["threshold", "tune", "untuned"])
 def tune(suites: f.Suites = None, **options: Any) -> None:
     """Search each provider's configs, store the winners, and then run with them."""
     _run(suites, options | {"tune": "again"})
@@ -59,7 +58,7 @@ def _run(suites: list[str] | None, options: dict[str, Any]) -> None:
 
 
 @takes(
-    *_FLAGS,
+    *f.OF_A_RUN,
     _THRESHOLD,
     *panel(
         "Show or gate the comparison",
@@ -102,7 +101,11 @@ def compare(
         raise NothingMeasuredError("the providers have no measured problem in common")
 
 
-@takes(*_FLAGS, f.THRESHOLD, f.BASELINE, hidden=["resume", "overwrite", "shard", "each_model", "plots"])
+@takes(
+    *f.OF_A_RUN,
+    *f.shared("threshold", "baseline"),
+    hidden=["resume", "overwrite", "shard", "each_model", "plots"],
+)
 def nightly(suites: f.Suites = None, **options: Any) -> None:
     """Run, list the open problems, and rebuild the dashboard, all under --out."""
     from gemmbench.render.text.status import nightly_blocks

@@ -32,8 +32,7 @@ RunFolder = Annotated[Path, typer.Argument(help="A run folder.")]
         "text (default), markdown or json.",
         read=partial(choice, "format", ("text", "markdown", "json")),
     ),
-    f.FILTER,
-    f.THRESHOLD,
+    *f.shared("filter", "threshold"),
 )
 def diff(
     old: Annotated[
@@ -68,7 +67,7 @@ def report(run: RunFolder, **options: Any) -> None:
     print(gemmbench.write_report(run, **options))
 
 
-@takes(Flag("--out -o SITE", "The site's folder. Default: site.", Path), f.THRESHOLD, f.BASELINE)
+@takes(Flag("--out -o SITE", "The site's folder. Default: site.", Path), *f.shared("threshold", "baseline"))
 def dashboard(
     folder: Annotated[Path, typer.Argument(help="Every run under this folder is included.")],
     *,
@@ -88,9 +87,7 @@ def dashboard(
     Flag("--id ID", "Only this problem, as the dashboard names it.", list[str]),
     Flag("--note TEXT", "Why; the dashboard shows it."),
     Flag("--undo", "Take back the latest matching acceptance."),
-    f.FILTER,
-    f.THRESHOLD,
-    f.BASELINE,
+    *f.shared("filter", "threshold", "baseline"),
 )
 def accept(
     folder: Annotated[Path, typer.Argument(help="The runs are under this folder.")] = Path("results/nightly"),
@@ -112,9 +109,7 @@ def accept(
     Flag("--provider NAME", "Keep only this provider."),
     Flag("--dtype D", "Keep only this dtype."),
     Flag("--out -o FILE", "Write this file, in place of standard output.", Path),
-    f.FILTER,
-    f.PEAK_TFLOPS,
-    f.OVERWRITE,
+    *f.shared("filter", "peak_tflops", "overwrite"),
 )
 def export(run: RunFolder, *, out: Path | None = None, overwrite: bool = False, **options: Any) -> None:
     """Print a run in another tool's format."""
@@ -124,8 +119,7 @@ def export(run: RunFolder, *, out: Path | None = None, overwrite: bool = False, 
 @takes(
     Flag("--out -o DIR", "The merged run's folder.", Path, required=True),
     Flag("--allow-missing", "Merge what there is, as an unfinished run."),
-    f.OVERWRITE,
-    f.NO_PLOTS,
+    *f.shared("overwrite", "plots"),
 )
 def merge(
     runs: Annotated[list[Path], typer.Argument(help="The shards' run folders.")], **options: Any

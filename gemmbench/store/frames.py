@@ -8,7 +8,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Frame: TypeAlias = "pd.DataFrame"
-_Options, _Result = ParamSpec("_Options"), TypeVar("_Result")
+_Options = ParamSpec("_Options")
+_Result = TypeVar("_Result")
 
 
 def to_frame(rows: Iterable[Mapping[str, Any]], columns: Iterable[str] = (), /, **attrs: Any) -> Frame:

@@ -52,7 +52,7 @@ def _times(run: Run, results: Sequence[CaseResult]) -> Table:
     names = list(dict.fromkeys(row["provider"] for row in run.rows if row["status"] != "unavailable"))
     fastest = max((result.ranking[0]["tflops"] for result in results if result.ranking), default=1)
     unit, scale = ("TFLOPS", 1) if fastest >= 1 else ("GFLOPS", 1000)
-    rows = []
+    rows: list[list[str | Text]] = []
     for result in results:
         winners = [] if result.verdict == "undecided" else result.winners
         times = (_cell(result.rows.get(name), winners) for name in names)
