@@ -13,6 +13,7 @@ from pathlib import Path
 
 import gemmbench
 from gemmbench import Problem, load_run, load_suite
+from gemmbench.api import measuring
 from gemmbench.cli import invoke
 from gemmbench.analysis.diff import identity
 from gemmbench.render.repeat import repeat_command
@@ -52,7 +53,7 @@ assert [case.problem for case in gemmbench.import_suite("t.csv").suite.cases] ==
 # The flags, by way of the repeat command.
 rows = [{**run.rows[0], **problem.to_dict()} for problem in (plain, fused)]
 assert identity(rows[0]) != identity(rows[1])
-gemmbench.measure_runs = lambda suite, *_, **__: sys.exit(suite.cases[0].problem)
+measuring.measure_runs = lambda suite, *_, **__: sys.exit(suite.cases[0].problem)
 for row, problem in zip(rows, (plain, fused)):
     assert invoke(shlex.split(repeat_command(row, run.manifest))[1:]) == problem
 print("done")
