@@ -29,6 +29,8 @@ shapes:
   - {label: empty group, n: 128, k: 128, dtypes: [bf16, fp8_block], groups: {rows: [3, 0, 130], kind: *kinds}}
   - {label: groups, n: 128, k: 256, dtypes: [bf16], layouts: [nn], groups: [128, 130, 65]}
   - {label: quantised, m: [3, 136], n: 256, k: 512, dtypes: [bf16_int4, fp16_int4, bf16_mxfp4, bf16_nvfp4, int8_row]}
+  - {label: no zero points, m: [3, 136], n: 256, k: 512, dtypes: [bf16_int4_sym, fp16_int4_sym]}
+  - {label: fast accumulation, m: [20, 136], n: 256, k: 16384, dtypes: [fp8, fp8_row], fast_accum: true}
   - {label: scale blocks, m: 20, n: 208, k: 192, dtypes: [bf16_int4], scale_block: [32, 64]}
   - {label: k tail, m: [5, 107], n: 200, k: 352, dtypes: [bf16_mxfp4, bf16_nvfp4, int8_row]}
   - {label: odd n, m: 5, n: 233, k: 384, dtypes: [bf16_int4]}

@@ -42,12 +42,17 @@ def timer_used(manifest: Mapping[str, Any]) -> str:
 
 def method_text(manifest: Mapping[str, Any]) -> str:
     settings = manifest["settings"]
-    return f"{timer_used(manifest)} timer, {settings['cache']} cache, {settings['regime']}"
+    spaced = ", spaced" if _settings(manifest).get("spacing") else ""
+    return f"{timer_used(manifest)} timer, {settings['cache']} cache, {settings['regime']}{spaced}"
 
 
 def _settings(manifest: Mapping[str, Any]) -> dict[str, str]:
-    """One that is `none` is left out, as it is in runs from before there was such a setting."""
-    return {name: str(value) for name, value in manifest["settings"].items() if str(value).lower() != "none"}
+    """One that is `none` is left out, as it is in runs from before there was such a setting.
+
+    Calls that are made from Python are never spaced.
+    """
+    settings = manifest["settings"] | ({"spacing": "none"} if timer_used(manifest) == "eager" else {})
+    return {name: str(value) for name, value in settings.items() if str(value).lower() != "none"}
 
 
 def timing_of(manifest: Mapping[str, Any]) -> dict[str, str]:

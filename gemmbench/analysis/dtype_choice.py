@@ -10,7 +10,7 @@ from gemmbench.store.table import Row
 
 _BASELINE = "bf16"
 _MARGIN = 1.02  # a second run can undo a smaller lead, however narrow the intervals within one
-_OF_THE_DTYPE = ("out_dtype", "scale_block", "quantize")
+_OF_THE_DTYPE = ("out_dtype", "scale_block", "quantize", "fast_accum")
 
 
 @dataclass(frozen=True)

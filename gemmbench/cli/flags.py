@@ -69,6 +69,7 @@ _TIMING = panel(
     Flag("--timer KIND", "graph (default), eager or kernel."),
     Flag("--cache KIND", "rotate (default), flush or hot."),
     Flag("--regime KIND", "burst (default) or sustained."),
+    Flag("--spacing KIND", "kernel (default): a small kernel stands between timed calls. Or none."),
     Flag("--rotation-mib N", "The least size of all operand copies. Default: 512.", int),
     Flag("--seed N", "Seeds the operands. Default: 0.", int),
     Flag("--peak-tflops X", "The peak for mfu, in place of the published one.", float),

@@ -40,6 +40,7 @@ ELEMENTS = {
     "int32": Element("int32", 32, None),
     "e8m0": Element("float8_e8m0fnu", 8, 1),
     "uint4": Element("uint8", 4, None, tuple(range(16))),
+    "uint4b8": Element("uint8", 4, None, tuple(range(-8, 8))),
     "e2m1": Element("uint8", 4, 2, (*_E2M1, *(-value for value in _E2M1))),
 }
 
@@ -133,7 +134,11 @@ class DType:
 
     def has(self, field: str) -> bool:
         """Whether a field of `Problem` means anything for this dtype."""
-        only_some = {"quantize": self.a_scaling != "none", "scale_block": bool(self.b_format.scale_blocks)}
+        only_some = {
+            "quantize": self.a_scaling != "none",
+            "scale_block": bool(self.b_format.scale_blocks),
+            "fast_accum": self.math == "fp8" and self.a_scaling != "block",
+        }
         return only_some.get(field, True)
 
     def with_scale_block(self, k: int) -> "DType":
@@ -147,6 +152,7 @@ _FP8_1X128 = Format("fp8", "fp32", (1, SCALE_BLOCK))
 _FP8_128X128 = Format("fp8", "fp32", (SCALE_BLOCK, SCALE_BLOCK))
 _INT8_ROW = Format("int8", "fp32", (1, None))
 _INT4 = Format("uint4", "bf16", (1, SCALE_BLOCK), zero_point=True, scale_blocks=(SCALE_BLOCK, 64, 32))
+_INT4_SYM = replace(_INT4, element="uint4b8", zero_point=False)
 _MXFP4 = Format("e2m1", "e8m0", (1, 32))
 _NVFP4 = Format("e2m1", "fp8", (1, 16), global_scale=True)
 _WIDE = ("bf16", "fp16", "fp32")
@@ -165,6 +171,8 @@ DTYPES = {
     "int8_row": DType(_INT8_ROW, _INT8_ROW, ("bf16", "fp16"), "int8", accumulator="int32"),
     "bf16_int4": DType(_BF16, _INT4, ("bf16",), "bf16"),
     "fp16_int4": DType(_FP16, replace(_INT4, scale="fp16"), ("fp16",), "fp16"),
+    "bf16_int4_sym": DType(_BF16, _INT4_SYM, ("bf16",), "bf16"),
+    "fp16_int4_sym": DType(_FP16, replace(_INT4_SYM, scale="fp16"), ("fp16",), "fp16"),
     "bf16_mxfp4": DType(_BF16, _MXFP4, ("bf16",), "bf16"),
     "bf16_nvfp4": DType(_BF16, _NVFP4, ("bf16",), "bf16"),
 }

@@ -192,6 +192,6 @@ def map_tensors(
     if isinstance(tree, tuple | list):
         items = [map_tensors(item, change, f"{path}[{i}]", leaf) for i, item in enumerate(tree)]
         return getattr(tree, "_make", type(tree))(items)
-    if tree is None or isinstance(tree, int | float | str | torch.dtype):
+    if tree is None or isinstance(tree, int | float | str | torch.dtype | torch.Tensor):
         return tree
     raise TypeError(f"pack() returned a {type(tree).__name__} as {path}; only tensors can be rotated")

@@ -82,6 +82,7 @@ class Problem:
         "none", "The activations of --shape: none, gelu or swiglu.", "F", choices=ACTIVATIONS, listed=True
     )
     quantize: bool = option(False, "Makes --shape quantise a bf16 A in the timed call.")
+    fast_accum: bool = option(False, "Lets the fp8 sums of --shape stay in the tensor cores' accumulator.")
 
     def __post_init__(self) -> None:
         for name, field in FIELDS.items():
@@ -172,8 +173,11 @@ class Problem:
 
     @property
     def features(self) -> frozenset[str]:
-        """What a provider must know to be offered this problem: its dtype, and the fields that it sets."""
-        return frozenset([self.dtype, *self.unusual])
+        """What a provider must know to be offered this problem: its dtype, and the fields that it sets.
+
+        `fast_accum` only allows something, so a provider that has never heard of it is still right.
+        """
+        return frozenset([self.dtype, *self.unusual]) - {"fast_accum"}
 
     @property
     def stored_rows(self) -> int:

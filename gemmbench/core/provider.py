@@ -58,6 +58,12 @@ class Provider(ABC):
     returns_output: bool = False
     """For a library call that cannot write into `out`: `run` returns the result, and no copy is timed."""
 
+    output_roundings: float = 1
+    """For a library that rounds more often by design, as when it adds split-K parts up in the output.
+
+    Its bounds alone widen, by up to 8 roundings, and its row's `note` says so. `setup` may set it.
+    """
+
     build_seconds: float = 0
     """For a backend that compiles for minutes: what each of its steps may take beyond `--timeout`."""
 
@@ -117,6 +123,10 @@ class Provider(ABC):
     def unpack(self, result: Any) -> Any:
         """With `returns_output`: turn what `run` returned into the problem's output, for the check."""
         return result
+
+    def remark(self, kernels: Sequence[str]) -> str | None:
+        """Words for the row's `note`, given the names of the kernels that a call launched."""
+        return None
 
 
 def apply_pins(config: Config, pins: Config) -> dict[str, Any]:

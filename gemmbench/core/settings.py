@@ -7,6 +7,7 @@ from gemmbench.core.errors import InputError, unknown
 
 TIMERS = ("graph", "eager", "kernel")
 CACHES = ("rotate", "flush", "hot")
+SPACINGS = ("kernel", "none")
 REGIMES = ("burst", "sustained")
 
 
@@ -15,6 +16,8 @@ class Settings:
     timer: str = "graph"
     cache: str = "rotate"
     regime: str = "burst"
+    spacing: str = "kernel"
+    """What stands between the calls in a CUDA graph."""
     rotation_mib: int = 512
     """The least size of all operand copies together."""
     precision: float = 0.5
@@ -28,7 +31,7 @@ class Settings:
     """The peak for `mfu`, in place of the published one."""
 
     def __post_init__(self) -> None:
-        for name, known in (("timer", TIMERS), ("cache", CACHES), ("regime", REGIMES)):
+        for name, known in {"timer": TIMERS, "cache": CACHES, "regime": REGIMES, "spacing": SPACINGS}.items():
             if getattr(self, name) not in known:
                 raise InputError(unknown(name, getattr(self, name), known))
         for name in ("rotation_mib", "precision", "budget", "timeout", "peak_tflops"):

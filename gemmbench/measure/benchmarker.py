@@ -42,7 +42,7 @@ class Benchmarker:
         workload = Workload(race.problem, self._device, self._settings, limits.least)
         for kernel in list(race.running):
             with race.step(kernel, repair=workload):
-                race.trials[kernel] = Trial.begin(kernel, workload, self._settings.timer)
+                race.trials[kernel] = Trial.begin(kernel, workload, self._settings)
         for row in dict.fromkeys(race.running.values()):
             self._keep_fastest(race, [kernel for kernel, its in race.running.items() if its == row])
 
@@ -130,7 +130,7 @@ class Benchmarker:
             "fallback": bool(trial.timer.uncapturable) and self._settings.timer == "graph",
             "inexact": accuracy.inexact,
             "noisy": rule.noisy(samples.us),
-            "overlap": overlap,
+            "overlap": overlap and not trial.timer.spaced,
             "shared": shared,
             "throttled": bool(throttles),
         }
@@ -140,7 +140,9 @@ class Benchmarker:
             timer=trial.timer.name,
             stop="precise" if uncertainty(samples.us) <= rule.precision else "budget",
             flags=[name for name, raised in flags.items() if raised],
-            note=trial.note,
+            note="; ".join(
+                filter(None, [trial.note, loop.provider.remark([launch.name for launch in launches])])
+            ),
             launches=launches,
             repacked=" ".join(loop.inputs.repacked),
             copies=min(loop.calls, loop.workload.plan.copies),

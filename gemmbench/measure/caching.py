@@ -10,7 +10,7 @@ import torch
 
 from gemmbench.core.operands import as_bits, data_and_scale
 from gemmbench.measure.loop import Loop
-from gemmbench.verify.compare import WrongResult, stage, verify
+from gemmbench.verify.compare import WrongResult, stage
 from gemmbench.verify.reference import compute_reference
 
 _SLOWER = 1.25
@@ -36,7 +36,7 @@ def check_for_caches(loop: Loop) -> None:
                 with stage(
                     f"the result stays the same when a few elements of {name} change, as from a cache"
                 ):
-                    verify(output[None], compute_reference(workload.problem, workload.values))
+                    loop.verify(output[None], compute_reference(workload.problem, workload.values))
                 stale += 1
                 continue
             previous, repeated = timed()

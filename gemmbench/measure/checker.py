@@ -15,7 +15,7 @@ def check(race: Race) -> None:
     workload = _roomy_workload(race)
     for kernel, row in list(race.running.items()):
         with race.step(kernel, repair=workload):
-            trial = Trial.begin(kernel, workload, race.settings.timer)
+            trial = Trial.begin(kernel, workload, race.settings)
             workload.refresh()
             inexact, rel_error = trial.recheck()
         if kernel in race.running:

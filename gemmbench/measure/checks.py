@@ -12,7 +12,7 @@ from gemmbench.measure.hardware import occupy_gpu, synchronize
 from gemmbench.measure.loop import Loop
 from gemmbench.measure.rotation import POISON
 from gemmbench.measure.timers import Action
-from gemmbench.verify.compare import Accuracy, WrongResult, stage, verify
+from gemmbench.verify.compare import Accuracy, WrongResult, stage
 
 
 class FirstCalls(NamedTuple):
@@ -63,7 +63,7 @@ def _verify_all(loop: Loop, outputs: torch.Tensor) -> Accuracy:
     synchronize(loop.workload.device)
     if damage := loop.inputs.change() or loop.workload.outputs.arena.stray_write(len(outputs)):
         raise WrongResult(damage)
-    return verify(outputs, loop.workload.reference)
+    return loop.verify(outputs)
 
 
 def _check_one_call(loop: Loop) -> Accuracy:
@@ -78,7 +78,7 @@ def _check_repeat(loop: Loop) -> float:
     if workload.problem.accumulate:
         workload.outputs.reset(workload.values, 1)
     output, seconds = loop.timed_call()
-    verify(output[None], workload.reference)
+    loop.verify(output[None])
     return seconds
 
 
@@ -110,7 +110,7 @@ def _check_stream(loop: Loop, head_start: float) -> None:
     snapshot.copy_(loop.output(loop.call()))
     synchronize(workload.device)
     with stage("right only after a device-wide sync, so a side stream may do work that the timer misses"):
-        verify(snapshot[None], workload.reference)
+        loop.verify(snapshot[None])
 
 
 def _check_dependent_launch(loop: Loop, head_start: float) -> None:
@@ -130,4 +130,4 @@ def _check_dependent_launch(loop: Loop, head_start: float) -> None:
         "right only if A is complete at launch, so it may use programmatic dependent launch without "
         "waiting (griddepcontrol.wait) before it reads A"
     ):
-        verify(loop.output(result)[None], workload.reference)
+        loop.verify(loop.output(result)[None])

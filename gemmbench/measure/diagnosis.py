@@ -38,12 +38,13 @@ def diagnose(kernel: Kernel, workload: Workload) -> Diagnosis | None:
     first, stray = call(), _stray_writes(workload)
     if (first.shape, first.dtype) != (outputs.copies[0].shape, outputs.copies[0].dtype):
         return None
+    roundings = kernel.provider.output_roundings
     try:
-        verify(first[None], reference)
+        verify(first[None], reference, roundings)
         return Diagnosis("", stray) if stray else None
     except WrongResult:
         pass
-    expected, allowed, _ = expectation(reference, slice(None), first.dtype, Tolerance.of(problem))
+    expected, allowed, _ = expectation(reference, slice(None), first.dtype, Tolerance.of(problem, roundings))
     allowed = allowed.expand_as(expected)
     got, again, from_zero = (
         result.flatten(0, -2).to(expected.dtype) for result in (first, call(), call(zeroed=True))

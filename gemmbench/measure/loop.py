@@ -1,6 +1,7 @@
 """A kernel's calls on a workload's rotating operands. The checks and the timers both use it."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,7 +10,8 @@ from gemmbench.measure.hardware import synchronize
 from gemmbench.measure.rotation import Inputs, pack_privately
 from gemmbench.measure.workload import Workload
 from gemmbench.plugins.kernel import Kernel
-from gemmbench.verify.compare import WrongResult
+from gemmbench.verify.compare import Accuracy, WrongResult, verify
+from gemmbench.verify.reference import Reference
 
 
 class Loop:
@@ -47,10 +49,16 @@ class Loop:
         seconds = time.perf_counter() - start
         return self.output(result), seconds
 
-    def batch(self) -> None:
+    def batch(self, *before_each: Callable[[], None]) -> None:
         slots = len(self.workload.outputs.copies)
         for index in range(self.calls):
+            for step in before_each:
+                step()
             self.results[index % slots] = self.call(index)
+
+    def verify(self, outputs: torch.Tensor, reference: Reference | None = None) -> Accuracy:
+        """Check a stack of outputs, by the bounds that hold for this provider."""
+        return verify(outputs, reference or self.workload.reference, self.provider.output_roundings)
 
     def output(self, result: Any) -> torch.Tensor:
         """What a call gave, as the problem's output."""

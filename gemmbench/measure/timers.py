@@ -5,14 +5,20 @@ import time
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
 from gemmbench.core.device import Device
 from gemmbench.core.errors import one_line
+from gemmbench.core.settings import Settings
 from gemmbench.core.workspace import replayed_on_the_capturing_stream
+from gemmbench.measure.spacer import KERNEL, Shifter, Spacer
 
 Action = Callable[[], object]
+
+_SPACER_REPEATS = 8  # more would let a sustained card cool
+_LEAST_SECONDS = 1e-9
 
 
 class CaptureError(Exception):
@@ -21,6 +27,7 @@ class CaptureError(Exception):
 
 class Timer(ABC):
     name: str
+    spaced = False
     uncapturable = ""
     """Why the calls are made from Python, where a CUDA graph was wanted."""
 
@@ -61,6 +68,10 @@ class _EventTimer(Timer):
         """What happens just before the clock starts."""
 
     def seconds(self, repeats: int = 1, before: Action | None = None) -> float:
+        return _elapsed(self.queue(repeats, before))
+
+    def queue(self, repeats: int, before: Action | None) -> list[list[torch.cuda.Event]]:
+        """Start the batches, and return the pairs of events around them."""
         spans, batches = (repeats, 1) if before else (1, repeats)
         events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(spans)]
         for start, end in events:
@@ -71,8 +82,12 @@ class _EventTimer(Timer):
             for _ in range(batches):
                 self.launch()
             end.record()
-        torch.cuda.synchronize()
-        return sum(start.elapsed_time(end) for start, end in events) / 1000
+        return events
+
+
+def _elapsed(events: list[list[torch.cuda.Event]]) -> float:
+    torch.cuda.synchronize()
+    return sum(start.elapsed_time(end) for start, end in events) / 1000
 
 
 class EagerTimer(_EventTimer):
@@ -114,10 +129,32 @@ class GraphTimer(_EventTimer):
         super().__init__(graph.replay)
 
 
+class SpacedTimer(GraphTimer):
+    """A graph with a spacer before each call. Each sample takes off the time of the spacers alone."""
+
+    spaced = True
+
+    def __init__(self, batch: Action, spacer: Spacer, calls: int) -> None:
+        super().__init__(batch)
+        self._spacers = GraphTimer(lambda: [spacer() for _ in range(calls)])
+        self._spacers.drive(1)  # a graph's first replay uploads it
+        self._spacer = spacer  # the graphs point into it
+
+    def seconds(self, repeats: int = 1, before: Action | None = None) -> float:
+        # Queued at once, or the spacers' time would include a wait for the host, and flatter the calls.
+        both, few = self.queue(repeats, before), min(repeats, _SPACER_REPEATS)
+        alone = self._spacers.queue(few, before)
+        return max(_elapsed(both) - _elapsed(alone) * repeats / few, _LEAST_SECONDS)
+
+
 class KernelTimer(Timer):
     """The profiler's kernel durations, summed: the gaps between kernels are left out."""
 
     name = "kernel"
+
+    def __init__(self, inner: Timer) -> None:
+        super().__init__(inner.launch)
+        self._inner, self.spaced, self.uncapturable = inner, inner.spaced, inner.uncapturable
 
     def seconds(self, repeats: int = 1, before: Action | None = None) -> float:
         if before:
@@ -130,22 +167,22 @@ class KernelTimer(Timer):
         kernels = device_activity(lambda: [self.launch() for _ in range(repeats)])
         if not kernels:
             raise RuntimeError("the profiler saw no kernel; is CUPTI available? Try --timer graph")
-        return sum(seconds for _, seconds in kernels)
+        return sum(seconds for name, seconds in kernels if KERNEL not in name)
 
 
-def make_timer(name: str, device: Device, batch: Action) -> Timer:
+def make_timer(settings: Settings, device: Device, batch: Callable[..., None], calls: int) -> Timer:
+    """`batch` makes `calls` calls, and before each runs the actions that it is given."""
     if not device.is_gpu:
         return HostTimer(batch)
     timer: Timer = EagerTimer(batch)
-    uncapturable = ""
-    if name != "eager":
-        try:
-            timer = GraphTimer(batch)
-        except CaptureError as error:
-            uncapturable = str(error) or "no reason was given"
-    timer = KernelTimer(timer.launch) if name == "kernel" else timer
-    timer.uncapturable = uncapturable
-    return timer
+    try:
+        if settings.timer != "eager" and settings.spacing == "kernel":
+            timer = SpacedTimer(partial(batch, Shifter(device), spacer := Spacer(device)), spacer, calls)
+        elif settings.timer != "eager":
+            timer = GraphTimer(partial(batch, Shifter(device)))
+    except CaptureError as error:
+        timer.uncapturable = str(error) or "no reason was given"
+    return KernelTimer(timer) if settings.timer == "kernel" else timer
 
 
 def device_activity(action: Action) -> list[tuple[str, float]]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from gemmbench.core.settings import Settings
 from gemmbench.measure.checks import FirstCalls, check_after_timing, check_before_timing
 from gemmbench.measure.failures import log
 from gemmbench.measure.launches import inspect_calls
@@ -38,14 +39,14 @@ class Trial:
     samples: Samples = field(default_factory=Samples)
 
     @classmethod
-    def begin(cls, kernel: Kernel, workload: Workload, timer: str) -> "Trial":
+    def begin(cls, kernel: Kernel, workload: Workload, settings: Settings) -> "Trial":
         """Raises WrongResult for a kernel that must not be timed."""
         loop = Loop(kernel, workload)
         first_calls = check_before_timing(loop)
         # Only a very slow provider gets shorter samples; its cache is then flushed before each.
         affordable = int(_LONGEST_SAMPLE[workload.device.is_gpu] / first_calls.call_seconds)
         loop.calls = min(loop.calls, max(2, affordable))
-        made = make_timer(timer, workload.device, loop.batch)
+        made = make_timer(settings, workload.device, loop.batch, loop.calls)
         if made.uncapturable:
             loop.results.clear()
         return cls(loop, first_calls, made)
@@ -58,7 +59,12 @@ class Trial:
 
     @property
     def note(self) -> str:
-        return self.timer.uncapturable and f"cannot be captured in a CUDA graph: {self.timer.uncapturable}"
+        roundings, uncapturable = self.loop.provider.output_roundings, self.timer.uncapturable
+        notes = {
+            f"cannot be captured in a CUDA graph: {uncapturable}": uncapturable,
+            f"checked with the {roundings:.3g} roundings of its output that it declares": roundings > 1,
+        }
+        return "; ".join(note for note, applies in notes.items() if applies)
 
     def recheck(self) -> Accuracy:
         """The worse of its accuracies before timing and now."""

@@ -101,6 +101,8 @@ def load_manifest(folder: Path) -> dict[str, Any]:
     except ValidationError as errors:
         fault = errors.errors()[0]
         raise InputError(f"{path}: {'.'.join(map(str, fault['loc']))}: {fault['msg'].lower()}") from None
+    if manifest["device"].get("vendor") != "cpu" and manifest["settings"]["timer"] != "eager":
+        manifest["settings"].setdefault("spacing", "none")  # it is newer than the run, and matters here
     for provider in manifest["providers"]:
         provider["spec"] = _OLD_SPEC.sub(r"\1", provider["spec"])
     return manifest

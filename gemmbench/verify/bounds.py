@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from gemmbench.core.dtypes import ELEMENTS, Format
 from gemmbench.core.problem import ACTIVATIONS, Problem
 
-_STREAM_K_PARTS = 10  # the most that 4-bit kernels such as Humming's add up in the output
+_MOST_ROUNDINGS = 8
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,8 @@ class Tolerance:
     """The root mean square of all roundings to 16 bits or to the output type."""
 
     @classmethod
-    def of(cls, problem: Problem) -> "Tolerance":
+    def of(cls, problem: Problem, of_sum: float = 1) -> "Tolerance":
+        """`of_sum` is how many roundings of the output a provider declares; see `with_running_sums`."""
         bits = ELEMENTS[problem.out_dtype].precision or 24
         if ELEMENTS[problem.recipe.accumulator].precision is None:  # only applying the scales rounds
             accumulation = 8 * 2.0**-24
@@ -32,16 +33,17 @@ class Tolerance:
             accumulation = (8 + problem.k / (8 if problem.recipe.math == "tf32" else 16)) * 2.0**-23
         if problem.recipe.math == "fp8":  # about 14 bits are kept between promotions to fp32
             accumulation += 2.0**-11
-        unit = 2.0**-bits
-        of_sum, partials, typical = 1.0, 2.0 ** -max(bits, 8), unit
-        if (weights := problem.recipe.b_format).bits < 8:
-            of_sum = _running_sums(_STREAM_K_PARTS)
-            roundings = of_sum + _weight_roundings(weights)
-            # A rounding's root mean square is under half its worst case, and independent ones add as squares.
-            partials, typical = partials * math.sqrt(roundings / 2), unit * math.sqrt(roundings) / 2
+        fast = _fast_accumulation(problem.k) if problem.fast_accum else 0
+        unit, of_sum = 2.0**-bits, min(max(1, of_sum), _MOST_ROUNDINGS)
+        roundings = of_sum + _weight_roundings(problem.recipe.b_format)
+        # A rounding's root mean square is under half its worst case, and independent ones add as squares.
+        partials = 2.0 ** -max(bits, 8) * math.sqrt(max(1, roundings / 2))
+        typical = unit * max(1, math.sqrt(roundings) / 2)
         # An epilogue that is not fused rounds after the bias, the activation and swiglu's product too.
         steps = ACTIVATIONS[problem.activation] * (of_sum + problem.bias + (problem.activation != "none"))
-        return cls(steps * unit, partials, accumulation, typical)
+        return cls(
+            steps * unit + 2 * ACTIVATIONS[problem.activation] * fast, partials, accumulation + fast, typical
+        )
 
     def with_running_sums(self, roundings: float) -> "Tolerance":
         """For split-K that adds its parts up in the output, by atomics or in turn.
@@ -62,12 +64,19 @@ class Tolerance:
         return (self.typical + self.accumulation) * (1 + 3 / math.sqrt(elements))
 
 
-def _running_sums(parts: int) -> float:
-    """The `roundings` of `Tolerance.with_running_sums`."""
-    return 1 + sum(range(2, parts + 1)) / parts
+def _fast_accumulation(k: int) -> float:
+    """The root mean square error of a sum that stays in Hopper's fp8 accumulator, over its magnitude S.
+
+    Each of the K products is truncated at 2^-13 of the running sum. That error has the product's sign, so
+    the errors add as squares, and each has a mean square of a third of that step's. The running sum's mean
+    square is S^2 / 2. A large result had large running sums, so twice this is also allowed relative to it.
+    """
+    return math.sqrt(k / 6) * 2.0**-13
 
 
 def _weight_roundings(weights: Format) -> int:
-    """Kernels round each scaled weight to 16 bits; some first round zero * scale, or scale * global scale."""
+    """Kernels round each scaled 4-bit weight to 16 bits; some first round zero * scale, or two scales."""
+    if weights.bits >= 8:
+        return 0
     inexact_product = weights.scale is not None and ELEMENTS[weights.scale].precision != 1
     return inexact_product + weights.zero_point + weights.global_scale

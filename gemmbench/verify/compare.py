@@ -40,16 +40,15 @@ class Accuracy(NamedTuple):
     """||out - ref|| / ||ref||"""
 
 
-def verify(outputs: torch.Tensor, reference: Reference) -> Accuracy:
+def verify(outputs: torch.Tensor, reference: Reference, declared_roundings: float = 1) -> Accuracy:
     """Check a stack of outputs [copies, ..., n]; raises WrongResult."""
-    problem, tolerance = reference.problem, Tolerance.of(reference.problem)
+    problem, tolerance = reference.problem, Tolerance.of(reference.problem, declared_roundings)
     outputs, elements = outputs.flatten(1, -2), problem.batch * problem.m * problem.out_columns
     errors, limit = _compare(outputs, reference, tolerance), tolerance.overall(elements)
     inexact = errors.overall > _INEXACT * math.hypot(errors.of_rounding, tolerance.accumulation)
     # An output is allowed only as many roundings in any one place as it shows all over.
     doubtful = errors.fault and inexact and errors.overall <= limit and outputs.element_size() == 2
-    admitted = problem.recipe.b_format.bits < 8  # its first bound has them
-    if doubtful and not admitted and _grows_with_the_result(outputs, reference):
+    if doubtful and declared_roundings <= 1 and _grows_with_the_result(outputs, reference):
         roundings = (errors.overall / max(errors.of_rounding, tolerance.typical / 3)) ** 2
         errors = _compare(outputs, reference, tolerance.with_running_sums(max(1, roundings)))
     if errors.fault:

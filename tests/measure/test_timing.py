@@ -96,7 +96,7 @@ def test_small_operands_move_with_each_lap_and_all_providers_meet_the_same_addre
     for kernel in (kernel_of(Records, problem, CPU) for _ in range(2)):
         provider = kernel.provider
         provider.seen = []
-        trial = Trial.begin(kernel, workload, "eager")
+        trial = Trial.begin(kernel, workload, Settings(timer="eager"))
         provider.seen = []
         trial.timer.launch()
         samples.append(provider.seen.copy())

@@ -27,6 +27,7 @@ BACKENDS = {
     "deep_gemm": {"vendors.deepgemm"},
     "nvmath": {"vendors.cublaslt"},
     "flashinfer": {"vendors.flashinfer"},
+    "vllm": {"vendors.vllm"},
     "humming": {"vendors.humming"},
 }
 

@@ -5,8 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from cross_compile import Absent
-from devices import A100, B200, H100, MI300X, RTX4090
+from devices import A100, B200, H100, MI300X, RTX4090, Absent
 from gemmbench import Groups, Problem, torch_dtype
 from gemmbench.core.peaks import published_peaks
 from gemmbench.verify.values import make_values

@@ -192,7 +192,9 @@ def test_a_call_launches_only_its_own_backends_gemm(gpu, name, dtype):
         return
     kernel = kernel_of(name, problem, gpu).setup()
     with kernel.scope.active():
-        trial = Trial.begin(kernel, Workload(problem, gpu, Settings(cache="flush"), 0), "eager")
+        trial = Trial.begin(
+            kernel, Workload(problem, gpu, Settings(cache="flush"), 0), Settings(timer="eager")
+        )
         kernels = [
             kernel.lower() for kernel, _ in device_activity(trial.timer.launch) if "Memset" not in kernel
         ]

@@ -5,8 +5,8 @@ import re
 
 import triton
 
-from cross_compile import Absent, Driver
-from devices import H100
+from cross_compile import Driver
+from devices import H100, Absent
 from gemmbench import Groups, Problem
 from gemmbench.verify.values import empty_output, make_values
 from gemmbench_providers.common.unfused import UnfusedProvider, gemm_of

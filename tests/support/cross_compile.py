@@ -9,6 +9,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 import devices
+from devices import Absent
 from gemmbench import Device, Groups, Problem, torch_dtype
 from gemmbench.verify.values import make_values, output_shape
 from gemmbench_providers.triton import TritonProvider
@@ -33,12 +34,6 @@ PROBLEMS = [
     Problem(16, 256, 2048, "int8_row", bias=True, activation="swiglu"),
     Problem(133, 128, 256, "bf16", groups=Groups((3, 0, 130), "masked")),
 ]
-
-
-class Absent(Device):
-    """Decisions are made for the GPU, while tensors stay on the CPU."""
-
-    id = "cpu"
 
 
 @dataclass

@@ -9,3 +9,9 @@ H100 = Device("NVIDIA H100 80GB HBM3", "nvidia", "sm_90", 132, 232448, 50 * MIB,
 B200 = Device("NVIDIA B200", "nvidia", "sm_100", 148, 232448, 126 * MIB, 180 * GIB)
 MI300X = Device("AMD Instinct MI300X", "amd", "gfx942", 304, 65536, 256 * MIB, 192 * GIB)
 CPU = Device("a CPU", "cpu", "x86_64", 4, cache_bytes=MIB, memory_bytes=16 * GIB)
+
+
+class Absent(Device):
+    """Decisions are made for the GPU, while tensors stay on the CPU."""
+
+    id = "cpu"

@@ -9,7 +9,7 @@ import torch
 import faulty
 from devices import CPU
 from gemmbench import Groups, Problem, Provider, Unsupported, matrix_and_bias
-from gemmbench.measure import checks
+from gemmbench.measure import loop
 from gemmbench.measure.timers import HostTimer
 from gemmbench.testing import check_call
 from gemmbench.verify.compare import WrongResult, verify
@@ -106,7 +106,7 @@ def test_a_quantiser_must_find_every_scale_of_a(dtype, options):
         (torch.Tensor, "__matmul__"),
         (time, "perf_counter"),
         (HostTimer, "seconds"),
-        (checks, "verify"),
+        (loop, "verify"),
     ],
 )
 def test_a_provider_that_replaces_a_shared_function_fails_alone(owner, name):

@@ -10,13 +10,17 @@ def is_integer(element: str) -> bool:
     return ELEMENTS[element].precision is None
 
 
+def is_int4(element: str) -> bool:
+    return ELEMENTS[element].bits == 4 and is_integer(element)
+
+
 def is_fp8(element: str) -> bool:
     return ELEMENTS[element].bits == 8 and not is_integer(element)
 
 
 def promotes(problem: Problem) -> bool:
     """Whether each step's product is added to a second accumulator. Integer sums are exact without one."""
-    return problem.recipe.scaled and not is_integer(problem.recipe.accumulator)
+    return problem.recipe.scaled and not is_integer(problem.recipe.accumulator) and not problem.fast_accum
 
 
 def unswappable(problem: Problem) -> str | None:

@@ -12,7 +12,7 @@ from gemmbench_providers.common.config import KernelConfig, Launcher
 from gemmbench_providers.common.unfused import UnfusedProvider
 
 FEATURES = (
-    *("int8_row", "bf16_int4", "fp16_int4", "bf16_mxfp4", "bf16_nvfp4"),
+    *("int8_row", "bf16_int4", "fp16_int4", "bf16_int4_sym", "fp16_int4_sym", "bf16_mxfp4", "bf16_nvfp4"),
     *("scale_block", "bias", "activation", "quantize"),
 )
 

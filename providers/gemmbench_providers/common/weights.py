@@ -10,6 +10,7 @@ import torch
 from torch.nn.functional import pad
 
 from gemmbench import Packed, Problem, Scaled
+from gemmbench_providers.common.elements import is_int4
 
 OFFSETS = {"bf16": 0x4300, "fp16": 0x6400}
 """128 and 1024, to which a uint4 in their last bits adds itself."""
@@ -19,6 +20,7 @@ _PLACES = {
     "e2m1": ((6, 7, 8, 15), (3, 4, 5, 12), (0, 1, 2, 9), (10, 11, 13, 14)),
     "fp8": ((4, 5, 6, 7, 8, 9, 10, 15), (0, 1, 2, 3, 12, 13, 14, 11)),
 }
+_PLACES["uint4b8"] = _PLACES["uint4"]
 _TOP_EXPONENT = 253  # of 2^126 in bf16, which undoes an e2m1 code's place among the subnormals
 _E4M3_RANGE = 512
 
@@ -45,7 +47,7 @@ def scale_word_depth(problem: Problem) -> int:
 
 def scales_int4_product(problem: Problem, rows: int, depth: int) -> bool:
     """Whether to scale a tile's product over `depth` of K: with few rows, it is smaller than the weights."""
-    return problem.recipe.b_format.zero_point and scale_word_depth(problem) == depth and rows <= 16
+    return is_int4(problem.recipe.b) and scale_word_depth(problem) == depth and rows <= 16
 
 
 def laid_out(b: Scaled, problem: Problem, block_n: int, block_k: int) -> Weights:
@@ -64,8 +66,9 @@ def laid_out(b: Scaled, problem: Problem, block_n: int, block_k: int) -> Weights
     if not isinstance(b, Packed):  # AMD's fp8 has the same bits for half the value
         scale = scale / 2 if b.data.dtype == torch.float8_e4m3fnuz else scale
         scales = scale.repeat_interleave(b.block[1], 1)[:, : problem.n].view(torch.int32)
-    elif b.zero is not None:
-        scales = scale.view(torch.int16).int() << 16 | matrices(b.zero).int() | OFFSETS[problem.recipe.a]
+    elif is_int4(b.element):
+        zero = 8 if b.zero is None else matrices(b.zero).int()
+        scales = scale.view(torch.int16).int() << 16 | zero | OFFSETS[problem.recipe.a]
     else:
         if b.global_scale is None:
             small, global_scale = _from_e8m0(scale)

@@ -109,7 +109,7 @@ def pipeline_arguments(problem: Problem, device: Device, config: PipelinedConfig
     recipe = problem.recipe
     return tile_arguments(device, config) | {
         "SCALING": "weights" if recipe.scaled and recipe.a_scaling == "none" else recipe.a_scaling,
-        "PRECISION": "tf32" if recipe.math == "tf32" else "ieee",
+        "PRECISION": "fast" if problem.fast_accum else "tf32" if recipe.math == "tf32" else "ieee",
     }
 
 

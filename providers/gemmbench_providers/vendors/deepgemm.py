@@ -153,6 +153,11 @@ class DeepGemmProvider(UnfusedProvider):
         pack = deep_gemm.get_mn_major_tma_aligned_packed_ue8m0_tensor
         return torch.from_dlpack(pack(a_scale)), torch.from_dlpack(pack(per_row))
 
+    def remark(self, kernels: Sequence[str]) -> str | None:
+        """Some builds hand dense bf16 on."""
+        foreign = any(word in name for name in kernels for word in ("nvjet", "xmma", "cublas", "cutlass3x"))
+        return "DeepGEMM handed this call to cuBLASLt" if foreign else None
+
     def run_gemm(self, a: Any, b: Any, out: torch.Tensor) -> None:
         matrix, routing = a
         addend = [out] if self._problem.accumulate else []

@@ -24,9 +24,8 @@ def _function(problem: Problem, out_type: torch.dtype) -> Callable[..., torch.Te
     """What a user would write, of A, B and any scales."""
     recipe = problem.recipe
     if recipe.scaled:
-        # Fast accumulation never promotes to fp32, which fails the check at long K.
         return lambda a, b, a_scale, b_scale: torch._scaled_mm(
-            a, b, a_scale, b_scale, out_dtype=out_type, use_fast_accum=False
+            a, b, a_scale, b_scale, out_dtype=out_type, use_fast_accum=problem.fast_accum
         )
     if recipe.exact:
         if problem.out_dtype == recipe.a:

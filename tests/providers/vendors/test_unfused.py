@@ -10,8 +10,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from cross_compile import Absent
-from devices import A100, B200, CPU, H100
+from devices import A100, B200, CPU, H100, Absent
 from fake_cublaslt import Heuristic
 from gemmbench import Groups, Problem, Unsupported, load_suite
 from gemmbench.testing import check_call
@@ -107,13 +106,10 @@ def test_a_library_reads_the_very_memory_that_a_is_quantised_into(provider, prob
     instance, device = provider(), Absent(**vars(H100))
     instance.setup(problem, device, instance.configs(problem, device)[0])
     values = make_values(problem, CPU, 0)
-    (_, others, _), _ = instance.pack(values.a, values.b)
-    scratch = instance._workspace.get()
-    read, written = (
-        instance._quantized(scratch, others)[0][:2],
-        (scratch.quantized.data, scratch.quantized.scale),
-    )
-    assert [part.data_ptr() for part in read] == [part.data_ptr() for part in written]
+    (_, views, _), _ = instance.pack(values.a, values.b)
+    room = instance._room()
+    read = [view.within(room).data_ptr() for view in views[0][:2]]
+    assert read == [room.data.data_ptr(), room.scale.data_ptr()]
 
 
 def test_cublaslt_tries_its_own_epilogue_and_the_second_kernel(monkeypatch):

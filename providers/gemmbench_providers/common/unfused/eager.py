@@ -7,13 +7,13 @@ from gemmbench import Device, Problem, Scaled
 
 
 class Quantizer:
-    def __init__(self, problem: Problem, device: Device, into: Scaled) -> None:
-        self._format, self._into = problem.recipe.a_format, into
+    def __init__(self, problem: Problem, device: Device) -> None:
+        self._format = problem.recipe.a_format
 
-    def __call__(self, a: torch.Tensor, row_group: torch.Tensor | None) -> None:
-        quantized = Scaled.quantize(a, self._format, self._into.data.dtype)
-        self._into.data.copy_(quantized.data)
-        self._into.scale.copy_(quantized.scale)
+    def __call__(self, a: torch.Tensor, into: Scaled, row_group: torch.Tensor | None) -> None:
+        quantized = Scaled.quantize(a, self._format, into.data.dtype)
+        into.data.copy_(quantized.data)
+        into.scale.copy_(quantized.scale)
 
 
 class Epilogue:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from triton import next_power_of_2
 
-from gemmbench import Device, Problem, Scaled, cdiv
+from gemmbench import Device, Problem, Scaled, cdiv, torch_dtype
 from gemmbench_providers.common.unfused import kernels
 
 _BLOCK = 2048  # elements: 32 bytes for each thread of four warps, which keeps enough loads in flight
@@ -28,28 +28,31 @@ def _tiling(rows: int, width: int, columns: int) -> tuple[tuple[int], dict[str, 
 
 
 class Quantizer:
-    def __init__(self, problem: Problem, device: Device, into: Scaled) -> None:
-        dtype, format = into.data.dtype, problem.recipe.a_format
+    def __init__(self, problem: Problem, device: Device) -> None:
+        format, size = problem.recipe.a_format, problem.stored_rows * problem.k
+        dtype = torch_dtype(format.element, device)
         largest = float((torch.finfo if dtype.is_floating_point else torch.iinfo)(dtype).max)
         self._overlap, self._whole = overlap_arguments(device), format.scaling == "tensor"
-        self._fixed = {"data": into.data, "scale": into.scale, "LARGEST": largest, **self._overlap}
+        self._fixed = {"LARGEST": largest, **self._overlap}
         if self._whole:
-            size = problem.stored_rows * problem.k
-            self._grid = (cdiv(size, _BLOCK),)
-            self._peaks = torch.zeros(_PEAKS, device=device.id)
-            self._fixed |= {"peaks": self._peaks, "size": size, "PEAKS": _PEAKS, "BLOCK": _BLOCK}
+            self._grid, self._peaks = (cdiv(size, _BLOCK),), min(next_power_of_2(cdiv(size, _BLOCK)), _PEAKS)
+            self._fixed |= {"size": size, "PEAKS": self._peaks, "BLOCK": _BLOCK}
         else:
-            self._grid, tile = _tiling(problem.stored_rows, problem.k, next_power_of_2(into.block[1]))
-            self._fixed |= {"scale_pitch": into.scale.stride(1), "K": problem.k, **tile}
-
-    def __call__(self, a: torch.Tensor, row_group: torch.Tensor | None) -> None:
-        if self._whole:
-            kernels.find_peaks[(min(self._grid[0], _PEAKS),)](
-                a, self._peaks, a.numel(), _BLOCK, **self._overlap
+            self._grid, tile = _tiling(
+                problem.stored_rows, problem.k, next_power_of_2(format.block[1] or problem.k)
             )
-            kernels.quantize_tensor[self._grid](a, **self._fixed)
+            self._fixed |= {"K": problem.k, **tile}
+
+    def __call__(self, a: torch.Tensor, into: Scaled, row_group: torch.Tensor | None) -> None:
+        if self._whole:
+            peaks = into.scale.new_empty(self._peaks)
+            kernels.find_peaks[(self._peaks,)](a, peaks, a.numel(), _BLOCK, **self._overlap)
+            kernels.quantize_tensor[self._grid](a, into.data, into.scale, peaks, **self._fixed)
         else:
-            kernels.quantize_blocks[self._grid](a, row_group=row_group, **self._fixed)
+            pitch = into.scale.stride(1)
+            kernels.quantize_blocks[self._grid](
+                a, into.data, into.scale, row_group, scale_pitch=pitch, **self._fixed
+            )
 
 
 class Epilogue:

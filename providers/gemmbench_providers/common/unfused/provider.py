@@ -4,7 +4,7 @@ from abc import abstractmethod
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -15,7 +15,6 @@ from gemmbench import (
     Problem,
     Provider,
     Scaled,
-    Workspace,
     cdiv,
     map_tensors,
     matrix_and_bias,
@@ -70,49 +69,45 @@ def _room_for_a(problem: Problem, device: Device, rows: int, alignment: int) -> 
     """Where the quantised A goes, laid out so that no library needs to copy it."""
     format = problem.recipe.a_format
     block = format.block_of(rows, problem.k)
-    data = torch.zeros(rows, problem.k, dtype=torch_dtype(format.element, device), device=device.id)
+    data = torch.empty(rows, problem.k, dtype=torch_dtype(format.element, device), device=device.id)
     if format.scaling != "block":
-        return Scaled(data, torch.ones(cdiv(rows, block[0]), 1, device=device.id), block)
+        return Scaled(data, torch.empty(cdiv(rows, block[0]), 1, device=device.id), block)
     pitch = cdiv(rows, alignment) * alignment
-    return Scaled(data, torch.ones(cdiv(problem.k, block[1]), pitch, device=device.id).T[:rows], block)
+    return Scaled(data, torch.empty(cdiv(problem.k, block[1]), pitch, device=device.id).T[:rows], block)
 
 
-class _Scratch:
-    """The buffers between one call's kernels."""
+class _View(NamedTuple):
+    """How the GEMM sees one tensor of the quantised A, wherever that lies."""
 
-    def __init__(self, problem: Problem, gemm: Problem, device: Device, rows: int, alignment: int) -> None:
-        self.product: torch.Tensor | None = None  # the epilogue works in place where the product fits
-        self.packed_a: Any = None
-        if problem.quantize:
-            self.quantized = _room_for_a(problem, device, rows, alignment)
-            self.quantize = _kernels(device).Quantizer(problem, device, self.quantized)
-        if (gemm.out_columns, gemm.out_dtype) != (problem.out_columns, problem.out_dtype):
-            shape = [problem.batch] * (problem.batch > 1) + [problem.stored_rows, problem.n]
-            self.product = torch.empty(shape, dtype=torch_dtype(gemm.out_dtype, device), device=device.id)
+    part: str
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
 
-    def part_under(self, view: torch.Tensor) -> str | None:
-        """Which tensor of the quantised A `view` is a view of, if any."""
-        for name in ("data", "scale"):
-            if getattr(self.quantized, name).data_ptr() == view.untyped_storage().data_ptr():
-                return name
-        return None
+    @classmethod
+    def of(cls, room: Scaled, tensor: torch.Tensor, _path: str) -> "_View | torch.Tensor":
+        """Any other tensor, such as the groups' rows, stays as it is."""
+        for part in ("data", "scale"):
+            if getattr(room, part).data_ptr() == tensor.data_ptr():
+                return cls(part, tensor.dtype, tuple(tensor.shape), tensor.stride())
+        return tensor
 
-    def view_like(self, view: torch.Tensor, part: str) -> torch.Tensor:
-        storage = getattr(self.quantized, part).untyped_storage()
-        return view.new_empty(0).set_(storage, view.storage_offset(), view.shape, view.stride())
+    def within(self, room: Scaled) -> torch.Tensor:
+        return getattr(room, self.part).view(self.dtype).as_strided(self.shape, self.strides)
 
 
 class UnfusedProvider(Provider):
     """It has `pack_gemm` and `run_gemm` in place of `pack` and `run`, and calls `setup_prologue_epilogue`.
 
-    The quantised A and the product have one buffer each on a stream, as a caching allocator would give them.
+    The quantised A and the product come from torch's allocator in each call, as they do in a server.
     """
 
     scale_alignment = 4
     """A's block scales are quantised into M-major runs of a multiple of this, as cuBLAS and TMA need."""
 
     _unpadded: Unpadded | None = None
-    _quantizes = False
+    _quantize: Any = None
+    _product: Any = None
     _finish: Any = None
 
     @abstractmethod
@@ -133,21 +128,27 @@ class UnfusedProvider(Provider):
     def setup_prologue_epilogue(self, problem: Problem, gemm: Problem, device: Device, rows: int = 0) -> None:
         """Prepare for what `problem` has beyond the library's `gemm`, which may read more `rows` of A."""
         self._scales_sums, self._adds_bias = gemm.dtype != problem.dtype, problem.bias and not gemm.bias
-        self._quantizes = problem.quantize
+        if problem.quantize and not gemm.quantize:
+            self._quantize = _kernels(device).Quantizer(problem, device)
+            self._room = partial(
+                _room_for_a, problem, device, rows or problem.stored_rows, self.scale_alignment
+            )
         activation = "none" if gemm.activation != "none" else problem.activation
         if self._scales_sums or self._adds_bias or activation != "none":
             self._finish = _kernels(device).Epilogue(problem, device, activation)
-        if self._quantizes or self._finish:
-            sizes = rows or problem.stored_rows, self.scale_alignment
-            self._workspace = Workspace(device, partial(_Scratch, problem, gemm, device, *sizes))
+        if (gemm.out_columns, gemm.out_dtype) != (problem.out_columns, problem.out_dtype):  # else in place
+            shape = [problem.batch] * (problem.batch > 1) + [problem.stored_rows, problem.n]
+            self._product = partial(
+                torch.empty, shape, dtype=torch_dtype(gemm.out_dtype, device), device=device.id
+            )
 
     @reads_only
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
         a = self._unpadded.pack(a) if self._unpadded else a
-        if not (self._quantizes or self._finish):
+        if not (self._quantize or self._finish):
             return self.pack_gemm(a, b)
         groups, given = (a, a.matrix) if isinstance(a, Grouped) else (None, a)
-        left: Any = self._workspace.get().quantized if self._quantizes else given
+        left = room = self._room() if self._quantize else given
         right, bias = matrix_and_bias(b)
         a_scale = b_scale = None
         if self._scales_sums:
@@ -155,47 +156,25 @@ class UnfusedProvider(Provider):
         if bias is not None and not self._adds_bias:
             right, bias = Biased(right, bias), None
         left, right = self.pack_gemm(replace(groups, matrix=left) if groups else left, right)
-        packed_a = (given, self._note_layout((left, a_scale))) if self._quantizes else (left, a_scale)
+        packed_a = (
+            (given, map_tensors((left, a_scale), partial(_View.of, room)))
+            if self._quantize
+            else (left, a_scale)
+        )
         return (*packed_a, groups and groups.row_group), (right, b_scale, bias)
-
-    def _note_layout(self, packed_a: Any) -> dict[str, torch.Tensor]:
-        """Keep how the GEMM views the quantised A. Returns its other tensors, such as the groups' rows."""
-        scratch, others = self._workspace.get(), {}
-
-        def described(tensor: torch.Tensor, path: str) -> torch.Tensor:
-            if part := scratch.part_under(tensor):
-                self._parts[path] = part
-            else:
-                others[path] = tensor
-            return tensor
-
-        self._parts: dict[str, str] = {}
-        self._layout = map_tensors(packed_a, described)
-        return others
-
-    def _quantized(self, scratch: _Scratch, others: dict[str, torch.Tensor]) -> Any:
-        """The packed A, in this stream's scratch."""
-
-        def moved(view: torch.Tensor, path: str) -> torch.Tensor:
-            return others[path] if path in others else scratch.view_like(view, self._parts[path])
-
-        if others or scratch.packed_a is None:
-            scratch.packed_a = map_tensors(self._layout, moved)
-        return scratch.packed_a
 
     def run(self, a: Any, b: Any, out: torch.Tensor) -> torch.Tensor | None:
         if self._unpadded:
             out = out[: self._unpadded.problem.m]
-        if not (self._quantizes or self._finish):
+        if not (self._quantize or self._finish):
             result = self.run_gemm(a, b, out)
             return out if result is None else result
-        (*packed_a, row_group), (right, b_scale, bias), scratch = a, b, self._workspace.get()
-        if self._quantizes:
-            given, others = packed_a
-            scratch.quantize(given, row_group)
-            packed_a = self._quantized(scratch, others)
-        left, a_scale = packed_a
-        target = out if scratch.product is None else scratch.product
+        (left, a_scale, row_group), (right, b_scale, bias) = a, b
+        if self._quantize:
+            given, views, room = left, a_scale, self._room()
+            self._quantize(given, room, row_group)
+            left, a_scale = map_tensors(views, lambda view, _: view.within(room), leaf=_View)
+        target = self._product() if self._product else out
         result = self.run_gemm(left, right, target)
         product = target if result is None else result
         if not self._finish:

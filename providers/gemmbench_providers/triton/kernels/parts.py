@@ -47,6 +47,8 @@ def multiply_add(
         acc += tl.dot(left, right) * scale
     elif SCALING == "none" or left.dtype == tl.int8:
         acc = tl.dot(left, right, acc, input_precision=PRECISION, out_dtype=acc.dtype)
+    elif PRECISION == "fast":
+        acc = tl.dot(left, right, acc)
     else:  # Hopper's fp8 tensor cores keep only about 14 bits, so add in fp32 at least every 128 terms
         acc = tl.dot(left, right, acc, max_num_imprecise_acc=min(128, left.shape[1]))
     return acc

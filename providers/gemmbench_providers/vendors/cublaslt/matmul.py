@@ -170,8 +170,7 @@ class Matmul:
             self._set(_Desc.TRANSA, ctypes.c_int32(b_k_major))
             self._set(_Desc.TRANSB, ctypes.c_int32(not a_k_major))
             if recipe.scaled:
-                # Fast accumulation never promotes to fp32, which fails the check at long K.
-                self._set(_Desc.FAST_ACCUM, ctypes.c_int8(0))
+                self._set(_Desc.FAST_ACCUM, ctypes.c_int8(problem.fast_accum))
                 b_mode, a_mode = _SCALE_MODES[recipe.a_scaling]
                 self._set(_Desc.A_SCALE_MODE, ctypes.c_int32(b_mode))
                 self._set(_Desc.B_SCALE_MODE, ctypes.c_int32(a_mode))

@@ -21,6 +21,7 @@ from gemmbench import (
     matrix_and_bias,
     torch_dtype,
 )
+from gemmbench_providers.common.elements import is_int4
 
 
 class Call(ABC):
@@ -179,8 +180,16 @@ class Float8(Call):
         return (a.data, a.scale.T.contiguous().T), (b.data, b_scale, bias)
 
     def run(self, a: Any, b: Any, out: torch.Tensor) -> None:
-        # Fast accumulation never promotes to fp32, which fails the check at long K.
-        torch._scaled_mm(a[0], b[0], a[1], b[1], b[2], out_dtype=self.out_type, use_fast_accum=False, out=out)
+        torch._scaled_mm(
+            a[0],
+            b[0],
+            a[1],
+            b[1],
+            b[2],
+            out_dtype=self.out_type,
+            use_fast_accum=self.problem.fast_accum,
+            out=out,
+        )
 
 
 class Int4(Call):
@@ -191,7 +200,7 @@ class Int4(Call):
 
     def unsupported(self) -> str | None:
         problem, device = self.problem, self.device
-        if not problem.recipe.b_format.zero_point:
+        if not is_int4(problem.recipe.b):
             return f"torch has no call for {problem.recipe.a} activations with {problem.recipe.b} weights"
         if device.is_gpu and (problem.recipe.a != "bf16" or 0 < device.capability < 80):
             return f"on a GPU {self.name} takes only bf16, from sm_80 on"
@@ -204,8 +213,7 @@ class Int4(Call):
         return [{"library": "tinygemm"}] if self.device.is_gpu else super().configs()
 
     def pack(self, a: torch.Tensor, b: Packed) -> tuple[Any, Any]:
-        assert b.zero is not None
-        offset = (8 - b.zero.float()) * b.scale.float()
+        offset = (0 if b.zero is None else 8 - b.zero.float()) * b.scale.float()
         scales = torch.stack([b.scale, offset.to(a.dtype)], -1).contiguous()
         if not self.device.is_gpu:
             return a, (torch._convert_weight_to_int4pack_for_cpu(b.codes().T.int().contiguous(), 1), scales)
@@ -254,5 +262,11 @@ class Experts(Call):
         if a_scale is None:
             return torch._grouped_mm(a_data, b_data, offs=ends)
         return torch._scaled_grouped_mm(
-            a_data, b_data, a_scale, b_scale, offs=ends, out_dtype=self.out_type, use_fast_accum=False
+            a_data,
+            b_data,
+            a_scale,
+            b_scale,
+            offs=ends,
+            out_dtype=self.out_type,
+            use_fast_accum=self.problem.fast_accum,
         )

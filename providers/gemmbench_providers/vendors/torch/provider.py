@@ -29,7 +29,7 @@ def call_for(problem: Problem, device: Device) -> Call:
 class TorchProvider(UnfusedProvider):
     name = "torch"
     features = (
-        *("int8_row", "bf16_int4", "fp16_int4", "bf16_mxfp4", "bf16_nvfp4"),
+        *("int8_row", "bf16_int4", "fp16_int4", "bf16_int4_sym", "fp16_int4_sym", "bf16_mxfp4", "bf16_nvfp4"),
         *("scale_block", "bias", "activation", "quantize"),
     )
     contenders = 8  # neither cuBLAS nor cuBLASLt is always the faster, nor cuSPARSELt's first algorithm

@@ -5,6 +5,7 @@ from typing import Any
 import tilelang.language as T
 
 from gemmbench import ELEMENTS, Problem
+from gemmbench_providers.common.elements import is_int4
 from gemmbench_providers.common.weights import OFFSETS, scale_word_depth
 
 # In C++, the first would take two instructions. The second takes none: its user selects the half.
@@ -44,7 +45,7 @@ def _e4m3(word: Any, plane: int) -> Any:
 
 
 def scale_of_product(problem: Problem, word: Any) -> Any:
-    if not problem.recipe.b_format.zero_point:
+    if not is_int4(problem.recipe.b):
         return T.reinterpret(word, "float32")
     return T.cast(
         T.reinterpret(T.cast(word >> 16, "uint16"), ELEMENTS[problem.recipe.a].torch_name), "float32"
@@ -66,7 +67,7 @@ def pair(problem: Problem, words: Any, scales: Any, row: int, k: int, scaled: bo
     def twice(bits: Any, half: int) -> Any:
         return floats(T.call_pure_extern("uint32", "half_twice", bits, half))
 
-    if weights.zero_point:  # the offset is in the zero point too
+    if is_int4(weights.element):  # the offset is in the zero point too
         codes = _mask_or(word >> 4 * plane, 0x000F000F, _both(OFFSETS[problem.recipe.a]))
         values, factor = T.sub2(floats(codes), twice(scale, 0)), twice(scale, 1)
         if not scaled:

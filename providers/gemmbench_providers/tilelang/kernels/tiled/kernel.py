@@ -5,12 +5,13 @@ from typing import Any
 import tilelang.language as T
 
 from gemmbench import Device, Problem, cdiv
+from gemmbench_providers.common.elements import promotes
 from gemmbench_providers.tilelang.kernels.parts import Buffers, Tensors, fetch_scales, store_tile
 from gemmbench_providers.tilelang.kernels.tiled.config import TiledConfig
 
 
 def tiled(problem: Problem, device: Device, config: TiledConfig) -> Any:
-    p, recipe = Buffers(problem, config), problem.recipe
+    p = Buffers(problem, config)
     block_m, block_n, block_k = config.block_m, config.block_n, config.block_k
     grid = (cdiv(problem.n, block_n), cdiv(problem.m, block_m), problem.batch)
     rows = config.loaded_rows(problem)
@@ -28,7 +29,7 @@ def tiled(problem: Problem, device: Device, config: TiledConfig) -> Any:
             a_tile = T.alloc_shared(p.of_a(block_m, block_k), p.a_type)
             b_tile = T.alloc_shared(p.of_b(block_k, block_n), p.b_type)
             acc = T.alloc_fragment((block_m, block_n), p.acc_type)
-            if recipe.scaled:
+            if promotes(problem):
                 product = T.alloc_fragment((block_m, block_n), p.acc_type)
                 scale_tile = T.alloc_shared((block_m,), "float32")
                 scale = T.alloc_fragment((block_m,), "float32")
@@ -44,7 +45,7 @@ def tiled(problem: Problem, device: Device, config: TiledConfig) -> Any:
                 else:
                     T.copy(a[item, *p.of_a(tile_m * block_m, step * block_k)], a_tile)
                 T.copy(b[item, *p.of_b(step * block_k, tile_n * block_n)], b_tile)
-                if not recipe.scaled:
+                if not promotes(problem):
                     T.gemm(a_tile, b_tile, acc, p.a_transposed, p.b_transposed, policy)
                 else:
                     # Each step's product is added in fp32: Hopper's fp8 tensor cores keep only about 14 bits.

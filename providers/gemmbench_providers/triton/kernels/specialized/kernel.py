@@ -134,7 +134,7 @@ def _compute(
     if len(bias):
         for n_sub in gl.static_range(len(b)):
             epilogue.prefetch(bias[0] + group * N, columns[n_sub], N, b[n_sub].block_shape[0])
-    if SCALING == "none" or b[0].dtype == gl.int8:
+    if PRODUCTS == 0:
         accs, stage, lap = accumulate(m_subs, item, ring, stage, lap)
     else:
         accs, stage, lap = promote(m_subs, item, b_scales, ring, (stage, lap), PRODUCTS)

@@ -9,6 +9,7 @@ from triton.experimental.gluon.language import NVMMASharedLayout
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from gemmbench import Device, Grouped, Problem, cdiv, data_and_scale, matrix_and_bias
+from gemmbench_providers.common.elements import promotes
 from gemmbench_providers.common.scales import scales_by_step
 from gemmbench_providers.common.schedule import MMA_M, Schedule
 from gemmbench_providers.triton.config import WarpSpecializedConfig, next_power_of_2
@@ -34,7 +35,7 @@ class Launcher(TritonLauncher):
             "scale_stride": cdiv(problem.stored_rows, config.scale_alignment) * config.scale_alignment,
             "M_SUBS": config.block_m // MMA_M,
             "OUT_STAGES": config.out_stages,
-            "PRODUCTS": config.products(problem),
+            "PRODUCTS": config.products(problem) if promotes(problem) else 0,
             "SCALING": problem.recipe.a_scaling,
         }
 
