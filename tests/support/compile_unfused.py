@@ -44,7 +44,7 @@ def compile_all(problems):
     triton.JITFunction.__getitem__ = compile_only
     for problem in problems:
         provider, values = Nothing(), make_values(problem, device, 0)
-        provider.surround(problem, gemm_of(problem), device)
+        provider.setup_prologue_epilogue(problem, gemm_of(problem), device)
         provider.run(*provider.pack(values.a, values.b), empty_output(problem, device))
 
 

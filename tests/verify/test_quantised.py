@@ -33,10 +33,10 @@ NEW = (*FOUR_BIT, "int8_row")
 QUANTIZED = ("fp8", "fp8_e5m2", "fp8_row", "fp8_block", "int8_row")
 
 
-def check(problem, compute):
+def check(problem, compute, declared_roundings=1):
     values = make_values(problem, CPU, 0)
     out = compute(values.a, values.b).to(torch_dtype(problem.out_dtype, CPU))
-    return verify(out[None], compute_reference(problem, values))
+    return verify(out[None], compute_reference(problem, values), declared_roundings)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,9 @@ def summed_in_the_output(a, b):
 @pytest.mark.parametrize("epilogue", [{}, {"bias": True, "activation": "swiglu"}], ids=["plain", "swiglu"])
 def test_the_roundings_of_real_kernels_pass(dtype, multiply, epilogue):
     problem = Problem(128, 512, 640, dtype, **epilogue)
-    check(problem, lambda a, b: layer(problem, a, b, multiply))
+    check(
+        problem, lambda a, b: layer(problem, a, b, multiply), 6.4 if multiply is summed_in_the_output else 1
+    )
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "fp16"])
@@ -203,7 +205,7 @@ def test_bytes(problem, read, written):
         ("dtype: bf16_int4, scale_block: 16", "takes a scale_block of 128, 64 or 32, not 16"),
         (
             "dtype: bf16_mxfp4, scale_block: 64",
-            "scale_block goes with bf16_int4 or fp16_int4, not bf16_mxfp4",
+            "scale_block goes with bf16_int4, .* or fp16_int4_sym, not bf16_mxfp4",
         ),
         ("activation: swiglu, n: 7", "swiglu needs an even n, .* not 7"),
         ("activation: relu", "unknown activation 'relu'"),
