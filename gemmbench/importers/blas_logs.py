@@ -10,6 +10,8 @@ from gemmbench.importers.calls import PADDED, Call, LeftOut, dtype_of, row_major
 from gemmbench.importers.logs import Log, after
 from gemmbench.importers.source import Lines
 
+_OFF = ("false", "0", "none")
+
 
 def _column_major(sizes: Iterable[str], transposes: str, leading: Sequence[Any] = (), **fields: Any) -> Call:
     """Column-major C = op(A) op(B) is row-major C' = op(B)' op(A)': the operands change places.
@@ -62,6 +64,7 @@ def _lt_call(text: str) -> Call:
         batch=int(d.get("batchcount") or d.get("batch_count") or 1),
         accumulate=beta != "?" and float(beta) != 0,
         bias=compute.get("epilogue", "EPILOGUE_DEFAULT") != "EPILOGUE_DEFAULT",
+        fast_accum=compute.get("fastaccumulationflag", "0").lower() not in _OFF,
     )
     padded = any(int(matrix["ld"]) > int(matrix["rows"]) for matrix in (a, b, d) if "ld" in matrix)
     return call.noting(PADDED, padded).noting("beta is not in the log, so 0 is assumed", beta == "?")
@@ -78,7 +81,6 @@ _SYNONYMS = {"sizem": "m", "sizen": "n", "sizek": "k", "r": "precision", "M": "m
 _SYNONYMS |= {"f": "function", "rocblas_function": "function", "transposeA": "transA", "transposeB": "transB"}
 _GEMM = re.compile(r"matmul|(?:rocblas_)?([hsdcz]?)gemm(?:_strided)?(?:_batched)?(?:_ex)?(?:_64)?")
 _PRECISIONS = {"h": "f16_r", "s": "f32_r", "d": "f64_r", "c": "f32_c", "z": "f64_c"}
-_OFF = ("false", "0", "none")
 
 
 def _rocm_count(text: str) -> int:

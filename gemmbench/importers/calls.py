@@ -55,13 +55,18 @@ def dtype_of(a: str, b: str, scaling: str = "tensor", tf32: bool = False) -> str
     )
 
 
-def row_major(m: int, n: int, k: int, dtype: str, out: str, bias: bool = False, **fields: Any) -> Call:
-    """`fields` are the problem's others, such as its layout."""
+def row_major(
+    m: int, n: int, k: int, dtype: str, out: str, bias: bool = False, fast_accum: bool = False, **fields: Any
+) -> Call:
+    """`fields` are the problem's others, such as its layout. Only some dtypes heed `fast_accum`."""
     if 0 in (m, n, k, fields.get("batch")):
         raise LeftOut("an empty matrix")
     if out and out not in DTYPES[dtype].outputs:
         raise LeftOut(f"unknown dtype: {dtype} to {out[:30]}")
-    return Call(Problem(m, n, k, dtype, out, **fields)).noting("the bias or activation was left out", bias)
+    problem = Problem(
+        m, n, k, dtype, out, fast_accum=fast_accum and DTYPES[dtype].has("fast_accum"), **fields
+    )
+    return Call(problem).noting("the bias or activation was left out", bias)
 
 
 @dataclass

@@ -167,6 +167,7 @@ def _in_dtype(
     recipe, alone = DTYPES[dtype], len(dtypes) == 1
     out = wide if wide == "fp16" and alone and recipe.scaled and wide in recipe.outputs else ""
     fields: dict[str, Any] = {"dtype": dtype, "out_dtype": "fp32" if layer.to_fp32 and alone else out}
+    fields["fast_accum"] = recipe.has("fast_accum")  # as in vLLM's CUTLASS layers and its Triton experts
     weights, group = recipe.b_format, layer.scheme and layer.scheme.group
     block = weights.block[1]
     if weights.scale_blocks:

@@ -17,6 +17,7 @@ Reader = Callable[[list[Any], list[str], list[str]], list[Call]]
 ATEN_OPS = {"mm": 0, "bmm": 0, "_int_mm": 0, "_scaled_mm": 0, "_scaled_mm_v2": 0}
 ATEN_OPS |= {"addmm": 1, "addmm_": 1, "_addmm_activation": 1, "baddbmm": 1, "baddbmm_": 1}
 _OUT_DTYPE_AT = {"_scaled_mm": 6, "_scaled_mm_v2": 9, "mm": 2, "bmm": 2}
+_FAST_ACCUM_AT = {"_scaled_mm": 7, "_scaled_mm_v2": 11}
 _SCALAR_TYPES = {"1": "int8", "3": "int32", "5": "fp16", "6": "fp32", "15": "bf16"}
 _SCALAR_TYPES |= {"23": "fp8_e5m2", "24": "fp8", "25": "fp8_e5m2", "26": "fp8"}
 _ROUTING = "a trace does not show the routing, so tokens go to experts by a seeded, uniform draw"
@@ -48,7 +49,8 @@ def aten_call(op: str, shapes: list[Any], strides: list[Any], types: list[str], 
     adds = first == 1 and scalars[3:4] not in (["0"], ["0."], ["0.0"])
     whole = adds and shapes[0] == [*batch, m, n] and 0 not in strides[0]
     bias = (adds and not whole) or op == "_addmm_activation" or (op == "_scaled_mm" and any(shapes[4:5]))
-    call = row_major(m, n, k, dtype, out, bias, layout=layout, batch=math.prod(batch), accumulate=whole)
+    fast = scalars[_FAST_ACCUM_AT.get(op, len(scalars)) :][:1] == ["True"]
+    call = row_major(m, n, k, dtype, out, bias, fast, layout=layout, batch=math.prod(batch), accumulate=whole)
     return call._replace(label=op.strip("_")).noting(PADDED, padded)
 
 
@@ -77,11 +79,11 @@ def _scaling(a_scales: int, b_scales: int, m: int, n: int, k: int) -> str:
 
 
 def _scaled_mm(shapes: list[Any], types: list[str], out: str, bias: bool) -> list[Call]:
-    """The inputs are a, b as [K, N] stored by columns, and their scales."""
+    """The inputs are a, b as [K, N] stored by columns, and their scales. CUTLASS sums fp8 fast here."""
     (*rows, k), (_, n), a_scales, b_scales = shapes[:4]
     m = math.prod(rows)
     dtype = _quantised(types[0], types[1], _scaling(math.prod(a_scales), math.prod(b_scales), m, n, k))
-    return [row_major(m, n, k, dtype, out, bias)]
+    return [row_major(m, n, k, dtype, out, bias, fast_accum=True)]
 
 
 def _cutlass(shapes: list[Any], types: list[str], scalars: list[str]) -> list[Call]:
@@ -137,8 +139,9 @@ def _fused_experts(shapes: list[Any], types: list[str], scalars: list[str]) -> l
         raise LeftOut("no tokens, or experts that are shared unevenly among the GPUs")
     groups = _routed(tokens, everywhere, top_k, everywhere // experts)
     out = types[0] if types[0] in DTYPES[dtype].outputs and types[0] != "fp8" else ""
+    fields: dict[str, Any] = {"groups": groups, "fast_accum": DTYPES[dtype].has("fast_accum")}
     return [
-        Call(Problem(sum(groups.rows), n, depth, dtype, out, groups=groups), label).noting(_ROUTING)
+        Call(Problem(sum(groups.rows), n, depth, dtype, out, **fields), label).noting(_ROUTING)
         for label, n, depth in (
             ("experts_gate_up" if up > width else "experts_up", up, k),
             ("experts_down", down, width),

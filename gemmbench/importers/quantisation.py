@@ -95,7 +95,7 @@ class Quantisation:
 
     def _read(self, method: str, keys: Keys) -> None:
         if re.fullmatch(r"(auto_)?(gptq|awq)(_marlin)?|(intel/)?auto[-_]round", method):
-            self._gptq(keys)
+            self._gptq(keys, has_zero_points="awq" in method)
         elif method == "quark":
             self._quark(keys)
         elif method != "compressed-tensors" and (keys.get("quant_algo") or keys.get("quantized_layers")):
@@ -147,8 +147,9 @@ class Quantisation:
             multiples = (64, 1) if self._config.get("model_type") == "gpt_oss" else (128, 256)
             self._experts = self._experts._replace(expert_multiples=multiples)
 
-    def _gptq(self, keys: Keys) -> None:
-        """GPTQ, AWQ and AutoRound, whose keys overlap."""
+    def _gptq(self, keys: Keys, has_zero_points: bool) -> None:
+        """GPTQ, AWQ and AutoRound, whose keys overlap. `has_zero_points` holds where they do not say."""
+        keys.setdefault("zero_point", has_zero_points)
         base = dict(keys)
         self._default = self._gptq_scheme(keys)
         base = {key: value for key, value in base.items() if key not in keys}

@@ -53,7 +53,7 @@ def scheme_of(weights: Operand, inputs: Operand | None, wide: str) -> Scheme | N
         return Scheme({16: "bf16_nvfp4", 32: "bf16_mxfp4"}.get(scales, f"fp4 in groups of {scales}"))
     if inputs is None:
         group = ROW if scales == TENSOR else None if scales == BLOCK else scales
-        return Scheme(f"{wide}_{element}", group)
+        return Scheme(f"{wide}_{element}" + "_sym" * (element == "int4" and weights.symmetric), group)
     grouped = scales not in (TENSOR, ROW, BLOCK)
     if inputs.element != element or element not in ("fp8", "int8") or grouped or not weights.symmetric:
         name = f"{inputs.element} x {'asymmetric ' * (not weights.symmetric)}{element}"

@@ -39,13 +39,13 @@ def check(made, expected, warning):
 @pytest.mark.parametrize(
     ("name", "expected", "warning"),
     [
-        ("gptq-sidecar", each("fp16_int4"), ""),
+        ("gptq-sidecar", each("fp16_int4_sym"), ""),
         ("expert-dtype-fp4.json", experts("fp8_block", "bf16_mxfp4"), ""),
         ("modelopt-fp8-pb-wo.json", each("fp8_block"), ""),
         ("fp8-dynamic.json", each("fp8_row"), ""),
-        ("ct-exact-name-vs-regex.json", each("bf16_int4"), "as in vLLM: model.layers.0.mlp.down_proj"),
-        ("gptq-lm-head.json", each("fp16_int4") | {("lm_head", "fp16_int4"): 1}, ""),
-        ("gptq-dynamic-bits.json", each("bf16_int4", 1), "no bf16_int8, so these are measured in bf16"),
+        ("ct-exact-name-vs-regex.json", each("bf16_int4_sym"), "as in vLLM: model.layers.0.mlp.down_proj"),
+        ("gptq-lm-head.json", each("fp16_int4_sym") | {("lm_head", "fp16_int4_sym"): 1}, ""),
+        ("gptq-dynamic-bits.json", each("bf16_int4_sym", 1), "no bf16_int8, so these are measured in bf16"),
         ("autoround-mxfp4.json", each("bf16_mxfp4"), ""),
         ("autoround-fp8-block.json", each("fp8_block"), ""),
         ("nvfp4-method.json", each("bf16_nvfp4"), ""),
@@ -74,19 +74,24 @@ def quark(dtype, qscheme, **more):
         (MOE, {"quant_method": "fp8", "activation_scheme": "dynamic"}, experts("fp8_row", "fp8"), ""),
         (MOE, {"quant_method": "fp8", "store_dtype": "mxfp4"}, experts("fp8", "bf16_mxfp4"), ""),
         (MOE, {"quant_method": "fp8", "expert_dtype": "fp6"}, each("fp8", 2, ["qkv", "o"]), "has no fp6"),
-        (MOE, GPTQ | {"dynamic": {r"-:.*\.0\..*": {}}}, experts("bf16_int4", "bf16_int4", 1), ""),
-        (MOE, GPTQ | {"dynamic": {r"+:.*": {"group_size": 64}}}, experts("bf16_int4", "bf16_int4"), ""),
+        (MOE, GPTQ | {"dynamic": {r"-:.*\.0\..*": {}}}, experts("bf16_int4_sym", "bf16_int4_sym", 1), ""),
+        (
+            MOE,
+            GPTQ | {"dynamic": {r"+:.*": {"group_size": 64}}},
+            experts("bf16_int4_sym", "bf16_int4_sym"),
+            "",
+        ),
         (
             LLAMA,
             GPTQ | {"modules_in_block_to_quantize": [["mlp.down_proj"], ["self_attn.o_proj"]]},
-            each("fp16_int4", 2, ["o", "down"]),
+            each("fp16_int4_sym", 2, ["o", "down"]),
             "",
         ),
         (
             LLAMA,
             GPTQ
             | {"quant_method": "auto-round", "extra_config": {"o_proj": {"bits": 16}, "mlp.*": {"bits": 2}}},
-            {("qkv", "fp16_int4"): 2},
+            {("qkv", "fp16_int4_sym"): 2},
             "no fp16_int2, so these are measured in fp16: gate_up, down",
         ),
         (
@@ -99,7 +104,12 @@ def quark(dtype, qscheme, **more):
             each("fp8_row", 2, ["qkv", "o"]) | each("bf16_mxfp4", 2, ["gate_up", "down"]),
             "",
         ),
-        (LLAMA, GPTQ | {"desc_act": True, "rotate": 1}, each("fp16_int4"), "unread keys: desc_act, rotate"),
+        (
+            LLAMA,
+            GPTQ | {"desc_act": True, "rotate": 1},
+            each("fp16_int4_sym"),
+            "unread keys: desc_act, rotate",
+        ),
         (
             LLAMA,
             {"quant_method": "quark", "global_quant_config": quark("int8", "per_tensor", outliers=8)},

@@ -1,5 +1,6 @@
 """Nothing in a trace, log or table is lost without a word."""
 
+import contextlib
 import json
 
 import pytest
@@ -133,7 +134,7 @@ CUTLASS = ("_C::cutlass_scaled_mm", [OUT, A, B, ([8, 1], "float"), ([512, 1], "f
 )
 def test_the_servers_own_gemms(tmp_path, name, inputs, dtype):
     made = traced(tmp_path / "t", (name, inputs, "kernel"))
-    assert counts(made) == {Problem(8, 512, 256, dtype): 1}
+    assert counts(made) == {Problem(8, 512, 256, dtype, fast_accum=dtype != "fp8_block"): 1}
     assert made.warnings == ["the imported calls took 100.0% of the trace's kernel time"]
 
 
@@ -266,3 +267,26 @@ def test_a_cublaslt_call_with_a_damaged_matrix_is_refused(tmp_path):
     (tmp_path / "log").write_text(f"{before}Bdesc={after.replace('rows=', 'r=', 1)}")
     with pytest.raises(InputError, match="cannot read this call: it lacks 'rows'"):
         import_suite(tmp_path / "log")
+
+
+@pytest.mark.parametrize("fast", [False, True])
+@pytest.mark.parametrize("version", ["", "_v2"])
+def test_fast_accum_follows_a_traces_argument(tmp_path, fast, version):
+    a, b = (torch.ones(rows, 32).to(torch.float8_e4m3fn) for rows in (16, 48))
+    one, options = torch.ones(()), {"use_fast_accum": fast}
+    with torch.profiler.profile(record_shapes=True) as profile, contextlib.suppress(NotImplementedError):
+        if version:  # the call is recorded even where a CPU cannot run it
+            torch._scaled_mm_v2(a, b.T, [one], [0], [0], [one], [0], [0], None, torch.bfloat16, **options)
+        else:
+            torch._scaled_mm(a, b.T, one, one, out_dtype=torch.bfloat16, **options)
+    profile.export_chrome_trace(str(tmp_path / "t.json"))
+    assert counts(import_suite(tmp_path / "t.json")) == {Problem(16, 48, 32, "fp8", fast_accum=fast): 1}
+
+
+@pytest.mark.parametrize(("flag", "fast"), [("", False), (" fastAccumulationFlag=1", True)])
+def test_fast_accum_follows_a_cublaslt_log(tmp_path, flag, fast):
+    (tmp_path / "t.log").write_text(
+        "[Trace][cublasLtMatmul] Adesc=[type=R_8F_E4M3 rows=256 cols=640] Bdesc=[type=R_8F_E4M3 rows=256 "
+        f"cols=32] Ddesc=[type=R_16BF rows=640 cols=32] computeDesc=[transa=OP_T{flag}] beta=0\n"
+    )
+    assert counts(import_suite(tmp_path / "t.log")) == {Problem(32, 640, 256, "fp8", fast_accum=fast): 1}

@@ -200,7 +200,7 @@ def test_each_listed_dtype_has_its_own_total(imported):
 def test_training_adds_both_gradients(imported):
     cases = imported(SMALL, tokens=[8], dtype="fp8", train=True).suite.cases
     assert [(case.label, case.problem, case.count) for case in cases if case.label.startswith("down")] == [
-        ("down", Problem(8, 256, 512, "fp8"), 4),
+        ("down", Problem(8, 256, 512, "fp8", fast_accum=True), 4),
         ("down_dgrad", Problem(8, 512, 256, layout="nn"), 4),
         ("down_wgrad", Problem(256, 512, 8, layout="tn"), 4),
     ]
@@ -269,9 +269,12 @@ def test_a_listed_module_that_is_not_there_is_named(imported):
 @pytest.mark.parametrize(
     ("quantisation", "dtype"),
     [
-        ({"quant_method": "gptq", "bits": 4, "group_size": 128}, "bf16_int4"),
-        (group({"num_bits": 4, "type": "int", "group_size": 128}), "bf16_int4"),
+        ({"quant_method": "gptq", "bits": 4, "group_size": 128}, "bf16_int4_sym"),
+        ({"quant_method": "gptq", "bits": 4, "group_size": 128, "sym": False}, "bf16_int4"),
+        (group({"num_bits": 4, "type": "int", "group_size": 128}), "bf16_int4_sym"),
+        (group({"num_bits": 4, "type": "int", "group_size": 128, "symmetric": False}), "bf16_int4"),
         (group({"num_bits": 4, "type": "float", "group_size": 16}), "bf16_nvfp4"),
+        ({"quant_method": "awq", "bits": 4, "group_size": 128}, "bf16_int4"),
         (group(INT8, INT8), "int8_row"),
         ({"quant_method": "mxfp4"}, "bf16_mxfp4"),
         ({"quant_algo": "NVFP4"}, "bf16_nvfp4"),
@@ -300,7 +303,7 @@ def test_an_awq_checkpoint():
 def test_a_checkpoints_group_size_is_the_scale_block(imported, group, block):
     made = imported(SMALL | {"quantization_config": {"quant_method": "gptq", "group_size": group}})
     assert {case.problem.scale_block for case in made.suite.cases if case.label != "lm_head"} == {block}
-    assert made.warnings[-1].endswith("in the checkpoint, but 128 in bf16_int4") == (group != block)
+    assert made.warnings[-1].endswith("in the checkpoint, but 128 in bf16_int4_sym") == (group != block)
 
 
 def test_a_depth_that_a_format_cannot_hold(imported):
