@@ -10,6 +10,10 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 RUNTIME := $(VENV)/.runtime-$(STACK)
 TOOLS := $(VENV)/.tools-$(STACK)
+PINS := requirements/$(STACK).txt
+# Each backend is installed on its own, so that one which fails costs only its own rows.
+BACKENDS = $(shell sed -n 's/==.*//p' $(PINS))
+GO_ON = echo "warning: $(1) did not install, and is left out; to try again, delete $(RUNTIME)" >&2
 
 .PHONY: bench nightly test lint install install-dev
 
@@ -40,10 +44,13 @@ install-dev: $(TOOLS)
 $(RUNTIME): pyproject.toml $(wildcard requirements/$(STACK)*.txt)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gemmbench needs Python 3.11 or later; try make PYTHON=python3.12")'
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(PIP) -r requirements/$(STACK).txt -e .
-	$(if $(filter gpu,$(STACK)),$(PIP) --no-deps -r requirements/gpu-no-deps.txt)
+	$(PIP) -c $(PINS) -e .
+ifeq ($(STACK),gpu)
+	@for name in $(BACKENDS); do $(PIP) -c $(PINS) $$name || $(call GO_ON,$$name); done
+	@$(PIP) --no-deps -r requirements/gpu-no-deps.txt || $(call GO_ON,sgl-deep-gemm)
+endif
 	touch $@
 
 $(TOOLS): $(RUNTIME) requirements/test.txt
-	$(PIP) -r requirements/$(STACK).txt -r requirements/test.txt -e '.[dev]'
+	$(PIP) -c $(PINS) -r requirements/test.txt -e '.[dev]'
 	touch $@
