@@ -1,12 +1,16 @@
 """Decisions for cards that the tests cannot run on, against described devices."""
 
+import sys
 from dataclasses import replace
+from importlib.util import module_from_spec, spec_from_file_location
+from types import SimpleNamespace
 
 import pytest
 import torch
+from torch.utils import cpp_extension
 
 from devices import A100, B200, H100, MI300X, RTX4090, Absent
-from gemmbench import Groups, Problem, torch_dtype
+from gemmbench import Groups, Problem, Unsupported, torch_dtype
 from gemmbench.core.peaks import published_peaks
 from gemmbench.verify.values import make_values
 from gemmbench_providers.tilelang import TileLangProvider
@@ -51,7 +55,9 @@ DECISIONS = {
         (square("fp8_block", m=1), H100, None),
         (square("fp8_block", m=1, accumulate=True), H100, "multiple of 4"),
         (square(sparsity="2:4"), H100, "2:4"),
-        (grouped(), H100, "grouped"),
+        (grouped(), A100, "no grouped GEMM for sm_80"),
+        (grouped(), H100, "cuBLAS 13.4"),
+        (grouped(), B200, "cuBLAS 13.3"),
     ],
     TorchProvider: [
         (Problem(17, 16, 16, "int8"), H100, None),
@@ -65,7 +71,16 @@ DECISIONS = {
         (square("fp8_row", out_dtype="fp32"), H100, None),
         (square("fp8_row", out_dtype="fp16"), MI300X, "only bf16"),
         (grouped(), B300, None),
-        (grouped(), RTX5090, "Hopper"),
+        (grouped(), RTX5090, "loops over mm"),
+        (grouped(), RTX4090, "loops over mm"),
+        (grouped(), MI300X, "CK kernel"),
+        (grouped("fp32"), H100, "loops over mm"),
+        (grouped(out_dtype="fp32"), H100, "operands' type"),
+        (grouped("fp8_block"), H100, "no grouped call"),
+        (grouped("fp8_row"), MI300X, None),
+        (grouped("fp8_row"), RTX4090, "only for sm_90 and gfx942"),
+        (grouped("fp8_row"), B200, "only for sm_90 and gfx942"),
+        (grouped("fp8_row", out_dtype="fp16"), H100, "bf16 output"),
         (grouped("fp8_row"), H100, None),
         (grouped("fp8_row", layout="nn"), H100, "layout nt"),
         (grouped(kind="masked"), H100, "masked"),
@@ -124,6 +139,85 @@ def test_an_opponent_takes_what_its_library_can_run(provider, problem, device, r
 )
 def test_cards_with_like_names_have_their_own_peaks(name, fp8, gbps):
     assert (published_peaks(name).fp8, published_peaks(name).gbps) == (fp8, gbps)
+
+
+@pytest.mark.parametrize(
+    ("has_backend", "cuda", "device", "runs"),
+    [
+        (True, "13.3", H100, True),
+        (True, "13.0", H100, False),
+        (False, "13.3", H100, False),
+        (True, "13.3", RTX4090, False),
+    ],
+)
+def test_torch_takes_fp16_groups_only_where_it_has_a_kernel(monkeypatch, has_backend, cuda, device, runs):
+    switches = {"prefer_cublaslt_grouped_gemm": False} if has_backend else {}
+    monkeypatch.setattr(torch.backends.cuda, "matmul", SimpleNamespace(**switches))
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    reason = TorchProvider().unsupported(grouped("fp16"), device)
+    if runs:
+        assert (reason, TorchProvider().configs(grouped("fp16"), device)) == (None, [{"library": "cublaslt"}])
+    else:
+        assert "loops over mm" in reason
+
+
+def test_a_rocm_build_without_grouped_fp8_declines(monkeypatch):
+    def refuse(*_, **__):
+        raise NotImplementedError("grouped gemm is not supported without USE_MSLK on ROCM")
+
+    monkeypatch.setattr(torch, "_scaled_grouped_mm", refuse)
+    problem, device, provider = grouped("fp8_row"), Absent(**vars(MI300X)), TorchProvider()
+    provider.setup(problem, device, provider.configs(problem, device)[0])
+    values = make_values(problem, device, 0)
+    with pytest.raises(Unsupported, match="USE_MSLK"):
+        provider.run(*provider.pack(values.a, values.b), torch.empty(0))
+
+
+@pytest.fixture
+def deep_gemm(tmp_path, monkeypatch):
+    """The folder of a package that stands in for DeepGEMM."""
+    module = module_from_spec(spec_from_file_location("deep_gemm", tmp_path / "__init__.py"))
+    module.bf16_gemm_nt = lambda a, b, out: torch.mm(a, b.T, out=out)
+    module.m_grouped_bf16_gemm_nt_contiguous = lambda *_: None
+    module.get_mk_alignment_for_contiguous_layout = lambda: 128
+    module._C = None
+    monkeypatch.setitem(sys.modules, "deep_gemm", module)
+    return tmp_path
+
+
+def test_deepgemm_runs_on_sm_120_only_in_builds_with_kernels_for_it(deep_gemm, monkeypatch):
+    def add(name):
+        (deep_gemm / name).parent.mkdir(parents=True)
+        (deep_gemm / name).touch()
+
+    add("bin/nvcc")
+    monkeypatch.setattr(cpp_extension, "CUDA_HOME", str(deep_gemm))
+    device = Absent(**vars(RTX5090))
+    assert "no kernels for sm_120" in DeepGemmProvider().unavailable(device)
+    add("include/deep_gemm/impls/sm120_bf16_gemm.cuh")
+    assert DeepGemmProvider().unavailable(device) is None
+
+
+OWN_KERNEL = "void deep_gemm::sm90_bf16_gemm_impl<(cute::UMMA::Major)0, cutlass::bfloat16_t>(int*)"
+
+
+@pytest.mark.parametrize(
+    ("problem", "device", "kernels", "words"),
+    [
+        (square(), H100, [OWN_KERNEL, "epilogue"], None),
+        (square(), H100, [], None),
+        (square(), H100, ["nvjet_sm90_tst_64x8_64x16_4x1_v_bz_TNT", "epilogue"], "cuBLASLt"),
+        (square(), RTX5090, ["void cutlass::Kernel2<cutlass_80_tensorop_bf16_s16816gemm>()"], "cuBLASLt"),
+        (grouped(), H100, [OWN_KERNEL], None),
+        (grouped(), B200, [OWN_KERNEL], "default group alignment"),
+        (square(), B200, [OWN_KERNEL], None),
+    ],
+)
+def test_a_deepgemm_row_says_when_it_is_not_deepgemms_best(deep_gemm, problem, device, kernels, words):
+    provider = DeepGemmProvider()
+    provider.setup(problem, device, {"compiled_dims": "nk"})
+    remark = provider.remark(kernels)
+    assert remark is None if words is None else words in remark
 
 
 def test_torch_reports_hipblaslt_on_amd():

@@ -23,6 +23,7 @@ from gemmbench import (
 from gemmbench_providers.common.unfused import UnfusedProvider, gemm_of, unfused_violation
 
 _FIX = "each build fits one torch release: with torch 2.11, pip install --no-deps sgl-deep-gemm==0.1.3"
+_SM120_KERNEL = "include/deep_gemm/impls/sm120_bf16_gemm.cuh"  # it ships its kernels as source
 
 
 def _with_pdl(gemm: Callable[..., None], pdl: bool, library: Any) -> Callable[..., None]:
@@ -50,10 +51,12 @@ class DeepGemmProvider(UnfusedProvider):
     contenders = 2  # dependent launch off and on
 
     def unavailable(self, device: Device) -> str | None:
-        if device.capability // 10 not in (9, 10):
-            return f"needs an NVIDIA Hopper or Blackwell GPU (sm_90 or sm_100), not {device.name}"
-        if not find_spec("deep_gemm"):
+        if (major := device.capability // 10) not in (9, 10, 12):
+            return f"needs an NVIDIA Hopper or Blackwell GPU (sm_90, sm_100 or sm_120), not {device.name}"
+        if not (package := find_spec("deep_gemm")):
             return f"deep_gemm is not installed; {_FIX}"
+        if major == 12 and not Path(package.origin or "").parent.joinpath(_SM120_KERNEL).exists():
+            return f"this DeepGEMM has no kernels for {device.arch}; sgl-deep-gemm 0.2.5 has them"
         from torch.utils.cpp_extension import CUDA_HOME
 
         if not (CUDA_HOME and Path(CUDA_HOME, "bin", "nvcc").exists()):
@@ -154,9 +157,12 @@ class DeepGemmProvider(UnfusedProvider):
         return torch.from_dlpack(pack(a_scale)), torch.from_dlpack(pack(per_row))
 
     def remark(self, kernels: Sequence[str]) -> str | None:
-        """Some builds hand dense bf16 on."""
-        foreign = any(word in name for name in kernels for word in ("nvjet", "xmma", "cublas", "cutlass3x"))
-        return "DeepGEMM handed this call to cuBLASLt" if foreign else None
+        # Recent builds hand dense bf16 on. cuBLASLt's kernels have many names, and DeepGEMM's one namespace.
+        if kernels and not any("deep_gemm" in name for name in kernels):
+            return "DeepGEMM handed this call to cuBLASLt"
+        if self._problem.groups and self._device.capability // 10 == 10:
+            return "DeepGEMM ran with its default group alignment, not the one that it suggests for this card"
+        return None
 
     def run_gemm(self, a: Any, b: Any, out: torch.Tensor) -> None:
         matrix, routing = a

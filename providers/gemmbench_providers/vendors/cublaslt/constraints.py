@@ -27,7 +27,10 @@ def violation(problem: Problem, device: Device) -> str | None:
     if problem.sparse:
         return "cuBLASLt has no 2:4 sparse kernel"
     if problem.groups:
-        return "cuBLASLt's grouped GEMM is experimental, and not called"
+        if device.capability < 90:
+            return f"cuBLASLt has no grouped GEMM for {device.arch}"
+        release = "13.4" if device.capability == 90 else "13.3"
+        return f"gemmbench does not call cuBLASLt's grouped GEMM, which needs cuBLAS {release} on this card"
     if recipe.a != recipe.b or recipe.a not in CUDA_TYPES:
         return f"cuBLASLt cannot multiply {recipe.a} by {recipe.b}"
     if recipe.math == "tf32" and not device.has_tf32:

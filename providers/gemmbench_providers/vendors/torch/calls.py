@@ -24,6 +24,10 @@ from gemmbench import (
 from gemmbench_providers.common.elements import is_int4
 
 
+def _cuda_version() -> tuple[int, ...]:
+    return tuple(map(int, (torch.version.cuda or "13.0").split(".")))
+
+
 class Call(ABC):
     name: str
     returns_output = False
@@ -156,8 +160,7 @@ class Float8(Call):
         if recipe.a_scaling == "row" and device.vendor == "amd" and problem.out_dtype != "bf16":
             return "on ROCm row-scaled torch._scaled_mm gives only bf16"
         if recipe.a_scaling == "block":
-            cuda = tuple(map(int, (torch.version.cuda or "13.0").split(".")))
-            if device.capability != 90 or cuda < (12, 9):
+            if device.capability != 90 or _cuda_version() < (12, 9):
                 return "block-scaled torch._scaled_mm needs sm_90 and CUDA 12.9"
             if problem.m % 4:
                 return "block-scaled cuBLAS needs M to be a multiple of 4"
@@ -235,21 +238,41 @@ class Experts(Call):
     def unsupported(self) -> str | None:
         problem, recipe, major = self.problem, self.problem.recipe, self.device.capability // 10
         assert problem.groups
-        if recipe not in (DTYPES["bf16"], DTYPES["fp8_row"]) or problem.out_dtype != "bf16":
-            return "torch has grouped kernels only from bf16 or fp8_row to bf16"
-        if major not in (9, 10):
-            return "torch has grouped kernels only for Hopper and data-centre Blackwell"
+        if recipe == DTYPES["fp8_row"]:
+            if major != 9 and not self.device.fnuz:
+                return "torch has grouped fp8_row kernels only for sm_90 and gfx942"
+            if problem.out_dtype != "bf16" or problem.layout != "nt" or problem.n % 16:
+                return "torch._scaled_grouped_mm needs a bf16 output, layout nt, and N to be a multiple of 16"
+        elif problem.dtype not in ("bf16", "fp16", "fp32", "tf32"):
+            return f"torch has no grouped call for {problem.dtype}"
+        elif problem.out_dtype != recipe.a:
+            return f"{self.name} gives only its operands' type"
+        elif loop := self._only_loops():
+            return loop
         if problem.groups.kind == "masked":
             # The dispatcher fixes this layout, so gathering the rows would be work for every call.
             return "torch has no call for masked groups"
-        if problem.groups.count >= 1024:
+        if problem.groups.count >= 1024 and self.device.vendor == "nvidia":
             return "torch's grouped kernels take fewer than 1024 groups"
-        if recipe.scaled and (major != 9 or problem.layout != "nt" or problem.n % 16):
-            return "torch._scaled_grouped_mm needs sm_90, layout nt, and N to be a multiple of 16"
         return problem.misaligned()
 
+    def _only_loops(self) -> str | None:
+        """Where torch has no grouped kernel it still takes the call, but no graph can capture it."""
+        dtype, device = self.problem.dtype, self.device
+        loop = f"for {dtype} on {device.arch} {self.name} reads the row counts on the host and loops over mm"
+        if device.vendor == "amd":
+            return f"{loop}; the CK kernel of some builds is not called"
+        if device.capability // 10 not in (9, 10) or dtype not in ("bf16", "fp16"):
+            return loop
+        has_cublaslt = hasattr(torch.backends.cuda.matmul, "prefer_cublaslt_grouped_gemm")
+        if dtype == "fp16" and not (has_cublaslt and _cuda_version() >= (13, 3)):
+            return f"{loop}; its fp16 kernel needs a torch after 2.13, built for CUDA 13.3"
+        return None
+
     def configs(self) -> list[Config]:
-        return [{"library": "cutlass"}]
+        if self.device.vendor == "amd":
+            return [{"library": "fbgemm"}]
+        return [{"library": "cublaslt" if self.problem.dtype == "fp16" else "cutlass"}]
 
     def pack(self, a: Grouped, b: Any) -> tuple[Any, Any]:
         (a_data, a_scale), (b_data, b_scale) = data_and_scale(a), data_and_scale(b)

@@ -11,7 +11,11 @@ from gemmbench_providers.vendors.torch.calls import Call, Experts, Float8, Int4,
 from gemmbench_providers.vendors.torch.sparse import SemiStructured
 
 # What torch says when the release or library at hand has no kernel for a valid call.
-_REFUSALS = ("BLAS_STATUS_NOT_SUPPORTED", "output types are supported for row-wise scaling")
+_REFUSALS = (
+    "BLAS_STATUS_NOT_SUPPORTED",
+    "output types are supported for row-wise scaling",
+    "grouped gemm is not supported",
+)
 
 
 def call_for(problem: Problem, device: Device) -> Call:
