@@ -7,8 +7,6 @@ import torch
 import triton
 import triton.language as tl
 
-BLOCK_M, BLOCK_N, BLOCK_K = 128, 128, 32
-
 
 @triton.jit
 def matmul_kernel(
@@ -29,7 +27,10 @@ def matmul_kernel(
     tl.store(out + rows * n + columns, accumulator.to(out.dtype.element_ty), (rows < m) & (columns < n))
 
 
-def matmul(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None:
+def matmul(
+    a: torch.Tensor, b: torch.Tensor, out: torch.Tensor,
+    block_m: int = 128, block_n: int = 128, block_k: int = 32,
+) -> None:  # fmt: skip
     (m, k), n = a.shape, b.shape[1]
-    grid = (triton.cdiv(m, BLOCK_M), triton.cdiv(n, BLOCK_N))
-    matmul_kernel[grid](a, b, out, m, n, k, *a.stride(), *b.stride(), BLOCK_M, BLOCK_N, BLOCK_K, num_stages=4)
+    grid = (triton.cdiv(m, block_m), triton.cdiv(n, block_n))
+    matmul_kernel[grid](a, b, out, m, n, k, *a.stride(), *b.stride(), block_m, block_n, block_k, num_stages=4)

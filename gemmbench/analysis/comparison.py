@@ -45,7 +45,7 @@ class Comparison:
 
     @cached_property
     def means(self) -> list[Row]:
-        return _means(self.pairs)
+        return means_of(self.pairs)
 
     @property
     def failures(self) -> list[Row]:
@@ -57,13 +57,22 @@ class Comparison:
         return Counter(result.ranking[0]["provider"] for result in self.results if result.verdict == "win")
 
     def gate(self, min_speedup: float) -> Gate:
-        """Times that were disturbed cannot show that nothing was lost, so they never pass."""
+        """Times that were disturbed cannot show that nothing was lost, so they never pass.
+
+        Nor does a loss that rests on such times, or on too few samples, fail it.
+        """
         compared = [pair for pair in self.pairs if not pair["left_out"]]
         flags = sorted({flag for pair in compared for flag in pair["flags"].split()})
         doubt = f" Some times are flagged: {', '.join(flags)}." if flags else ""
         if faults := self._faults(min_speedup):
             return Gate("regressed", f"Failed: {'; '.join(faults)}.{doubt}")
-        if causes := [cause for flag, cause in DISTURBANCES.items() if flag in flags]:
+        causes = [cause for flag, cause in DISTURBANCES.items() if flag in flags]
+        if losses := [_loss_text(mean, min_speedup) for mean in self.means if mean["speedup"] < min_speedup]:
+            why = " and ".join(causes) or "there are too few samples; raise --budget"
+            return Gate(
+                "inconclusive", f"Inconclusive: {'; '.join(losses)}, but {why}. Measure again.{doubt}"
+            )
+        if causes:
             return Gate("inconclusive", f"Inconclusive: {' and '.join(causes)}. Measure again.{doubt}")
         left_out = len(self.pairs) - len(compared)
         caveat = f", with {left_out} of {len(self.pairs)} pairs left out" if left_out else ""
@@ -79,9 +88,9 @@ class Comparison:
             compared = [mean for mean in self.means if mean["provider"] == provider and mean["problems"]]
             faults += [] if compared else [f"{provider} could not be compared on any problem"]
             faults += [
-                f"{provider} is at {mean['speedup']:.4f}x in {mean['dtype']}, under {min_speedup:g}x"
+                _loss_text(mean, min_speedup)
                 for mean in compared
-                if mean["speedup"] < min_speedup
+                if max(mean["speedup"], self._sure_speedup(provider, mean["dtype"])) < min_speedup
             ]
         for pair in self.pairs:
             is_twin = pair["provider"].partition("#")[0] == pair["baseline"]
@@ -92,9 +101,24 @@ class Comparison:
             faults.append(f"{count_text(failed, 'row')} failed")
         return faults
 
+    def _sure_speedup(self, provider: str, dtype: str) -> float:
+        """The mean over the problems whose times could show a loss. A busy host only ever adds time."""
+        ratios = []
+        for result in self.results:
+            base, other = (result.rows.get(name, {}) for name in (self.names[0], provider))
+            pair = _pair(result, self.names[0], provider)
+            doubted = "shared" in pair["flags"].split() or "busy" in pair["provider_flags"].split()
+            if pair["dtype"] == dtype and pair["speedup"] and not doubted:
+                ratios += [pair["speedup"]] * bool(base["ci_low_us"] and other["ci_low_us"])
+        return statistics.geometric_mean(ratios) if ratios else math.inf
+
     def frame(self) -> Frame:
         figures = ("baseline_us", "latency_us", "speedup")
         return to_frame(self.pairs, path=str(self.run.path)).astype(dict.fromkeys(figures, "float64"))
+
+
+def _loss_text(mean: Row, min_speedup: float) -> str:
+    return f"{mean['provider']} is at {mean['speedup']:.4f}x in {mean['dtype']}, under {min_speedup:g}x"
 
 
 def compare_providers(run: Run, providers: Sequence[str] | None = None) -> Comparison:
@@ -145,20 +169,22 @@ def _pair(result: CaseResult, baseline: str, rival: str) -> Row:
 
 def geometric_means(comparison: Frame) -> Frame:
     """From the result of `compare`: for each dtype and provider, the mean over the problems that both ran."""
-    return to_frame(_means(comparison.to_dict("records")))
+    return to_frame(means_of(comparison.to_dict("records")))
 
 
-def _means(pairs: Iterable[Mapping[Any, Any]]) -> list[Row]:
-    groups: dict[tuple[str, str, str], list[Mapping[Any, Any]]] = {}
+def means_of(pairs: Iterable[Mapping[Any, Any]]) -> list[Row]:
+    groups: dict[tuple[str, ...], list[Mapping[Any, Any]]] = {}
     for pair in pairs:
-        groups.setdefault((pair["dtype"], pair["baseline"], pair["provider"]), []).append(pair)
+        key = (pair[name] for name in ("dtype", "baseline", "provider", "run") if name in pair)
+        groups.setdefault(tuple(key), []).append(pair)
     means = []
-    for (dtype, baseline, provider), group in groups.items():
+    for (dtype, baseline, provider, *run), group in groups.items():
         ratios = [pair["speedup"] for pair in group if not pair["left_out"]]
         means.append(
             {
                 "dtype": dtype,
                 "baseline": baseline,
+                **({"run": run[0]} if run else {}),
                 "provider": provider,
                 "speedup": statistics.geometric_mean(ratios) if ratios else math.nan,
                 "worst": min(ratios, default=math.nan),

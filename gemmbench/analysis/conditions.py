@@ -74,6 +74,7 @@ def conditions(manifest: Mapping[str, Any]) -> dict[str, str]:
     for provider in manifest["providers"]:
         found[_PROVIDER + provider["name"]] = provider.get("version") or provider.get("status")
         found[f"{_PROVIDER}{provider['name']} source"] = provider.get("source_sha256")
+        found |= {f"library {name}": version for name, version in provider.get("libraries", {}).items()}
     return {name: str(value) for name, value in found.items() if value not in (None, "")}
 
 

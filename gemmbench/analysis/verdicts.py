@@ -1,7 +1,7 @@
 """What `check` found, and what its failures have in common."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,6 +48,14 @@ class Verdicts:
             words = " ".join([row["status"], *(row["findings"][:1] or [row["reason"]])])
             kinds[re.sub(r"-?\d[\d,.e+-]*((,| or)? \d+,?)*", "", words)].append(row)
         return list(kinds.values())
+
+    @property
+    def failed_configs(self) -> Counter[str]:
+        """How often each config failed on a problem that another config got right."""
+        solved = {Problem.from_dict(row) for row in self.right}
+        return Counter(
+            row["config"] for row in self.failed if row["config"] and Problem.from_dict(row) in solved
+        )
 
     @property
     def trait(self) -> str | None:

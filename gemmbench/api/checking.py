@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -66,8 +67,7 @@ def check_provider(
         observer.phase("checking", len(due))
         checked = []
         for case, entry in due:
-            (outcome,) = worker.measure([entry], settings, timed=False)
-            checked.append((case, entry, outcome))
+            checked += [(case, entry, outcome) for outcome in _outcomes(worker, entry, settings)]
             observer.advance()
         log = worker.log().decode(errors="replace")
 
@@ -85,6 +85,18 @@ def check_provider(
 
 
 check = returning_frame("check", check_provider, Verdicts.frame)
+
+
+def _outcomes(worker: DeviceWorker, entry: Entry, settings: Settings) -> list[Outcome]:
+    """One for the call as it stands; or if an autotuner chose for it, one for each config."""
+    (whole,) = worker.measure([entry], settings, timed=False)
+    if entry.plugin.installed or not (whole.searched or whole.status == "crashed"):
+        return [whole]
+    configs = worker.list_of("autotuned", entry) if entry.info.status == "ok" else []
+    each = [worker.measure([replace(entry, tuned=config)], settings, timed=False)[0] for config in configs]
+    # The search itself can be at fault, as when it adds onto the output once for each config.
+    unexplained = whole.status in FAILURES and not any(outcome.status in FAILURES for outcome in each)
+    return each + [whole] * (unexplained or not each)
 
 
 def _row(case: Case, entry: Entry, outcome: Outcome) -> dict[str, Any]:

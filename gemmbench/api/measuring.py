@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, cast
 
+from gemmbench.analysis.across_runs import RunComparison, compare_runs
 from gemmbench.analysis.comparison import Comparison, compare_providers
 from gemmbench.core.dtypes import DTYPES
 from gemmbench.core.errors import InputError
@@ -21,6 +22,7 @@ from gemmbench.runner.runner import run_job
 from gemmbench.runner.selection import Selection
 from gemmbench.store.destination import Destination
 from gemmbench.store.frames import Frame, returning_frame, to_frame
+from gemmbench.store.ownership import check_picture
 from gemmbench.store.reader import Run, RunLike, is_run, load_run, rows_frame
 from gemmbench.store.table import PROBLEM_COLUMNS
 from gemmbench.store.tuning import default_tuning_file
@@ -101,7 +103,8 @@ def measure_runs(
         out=None if out is None else Path(out), under=Path(under), resume=resume, overwrite=overwrite
     )
     runs = run_job(job, destination, device, ray, each_model)
-    if plots and len(suite.cases) > 1:  # for one problem, the table says all that a plot would
+    # For one problem and no sweep, the table says all that a plot would.
+    if plots and (suite.cases[1:] or any(pins[3:] for case in suite.cases for pins in case.configs.values())):
         from gemmbench.render.plots.figures import write_plots
 
         for stored in runs:
@@ -123,28 +126,65 @@ def tune(suites: Suites, providers: Providers | None = None, **options: Any) -> 
 
 
 def comparison(
-    source: "Suites | RunLike" = "decode", providers: Providers | None = None, **options: Any
-) -> Comparison:
+    source: "Suites | RunLike | Sequence[RunLike]" = "decode",
+    providers: Providers | None = None,
+    *,
+    picture: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Comparison | RunComparison:
     """Each later provider's speed-up over the first, a row for each problem; see also `geometric_means`.
 
-    `source` is a run folder, or suites to measure first with the `options` of `run`.
+    `source` is a run folder, or suites to measure first with the `options` of `run`. For a list of runs,
+    it is each later run's speed-up over the first, for each provider; `picture` is then a PNG to write.
     """
     providers = None if providers is None else specs.listed(providers)
+    if of_runs(source):
+        return _of_runs(cast(Sequence[RunLike], source), providers, picture, options)
+    if picture is not None:
+        raise InputError("--picture goes with two or more runs; a run's own plots are in its folder")
+    if isinstance(source, list | tuple) and len(source) == 1 and _is_measured(source[0]):
+        source = source[0]
     if providers is not None and len(providers) < 2:
         raise InputError("compare needs at least two providers, as in --providers torch,triton")
     if not _is_measured(source):
         if options.get("each_model"):
             raise InputError("a comparison is for one model; use run --each-model, and compare each folder")
         return compare_providers(measure_runs(cast(Suites, source), providers, **options)[0])
-    stored = load_run(cast(RunLike, source))
-    terms = options.pop("filter", ())
-    if idle := sorted(options.keys() - {"observer", "command", "plots"}):
-        raise InputError(f"{stored.path} is already measured, so {', '.join(idle)} cannot apply")
     names = None if providers is None else list(map(specs.row_name, providers))
-    return compare_providers(stored.filtered(terms), names)
+    return compare_providers(_stored(cast(RunLike, source), options), names)
 
 
-compare = returning_frame("compare", comparison, Comparison.frame)
+compare = returning_frame("compare", comparison, lambda found: found.frame())
+
+
+def of_runs(source: object) -> bool:
+    """Whether it names several things, with a run among them."""
+    return isinstance(source, list | tuple) and len(source) > 1 and any(map(_is_measured, source))
+
+
+def _of_runs(
+    sources: Sequence[RunLike],
+    providers: Sequence[ProviderLike] | None,
+    picture: str | os.PathLike[str] | None,
+    options: Mapping[str, Any],
+) -> RunComparison:
+    if any(isinstance(source, Suite | Problem) for source in sources):
+        raise InputError("give compare either runs or problems to measure, not both")
+    names = None if providers is None else list(map(specs.row_name, providers))
+    found = compare_runs([_stored(source, options) for source in sources], names)
+    if picture is not None:
+        from gemmbench.render.plots.figures import write_comparison
+
+        check_picture(Path(picture))
+        write_comparison(found, Path(picture))
+    return found
+
+
+def _stored(source: RunLike, options: Mapping[str, Any]) -> Run:
+    stored = load_run(source)
+    if idle := sorted(options.keys() - {"filter", "observer", "command", "plots"}):
+        raise InputError(f"{stored.path} is already measured, so {', '.join(idle)} cannot apply")
+    return stored.filtered(options.get("filter", ()))
 
 
 def _is_measured(source: object) -> bool:
@@ -163,7 +203,7 @@ def providers(providers: Providers | None = None, *, device: str = "auto") -> Fr
 def _try(worker: DeviceWorker, plugin: specs.Plugin, named: bool) -> dict[str, str]:
     """Give a provider a small checked GEMM, in the first dtype that it takes."""
     info = worker.probe(plugin)
-    status, reason = "installed", "it compiles for minutes, so it runs only when named"
+    status, reason = "installed", "it runs only when named"
     if named or not plugin.on_request or info.status != "ok":
         settings = Settings(cache="flush", budget=0.01)
         for dtype in dict.fromkeys(["bf16", *DTYPES]):

@@ -33,7 +33,7 @@ _CHOOSING = panel(
 )
 SHAPE = panel(
     "Describe a shape, in place of a suite",
-    Flag("--shape MxNxK", "Measure this shape. Give it again for more.", list[str]),
+    Flag("--shape MxNxK", "Measure this shape, or several: 1,16,64x4096x4096. May be repeated.", list[str]),
     *(
         Flag(
             field.flag if field.kind is bool else f"{field.flag} {field.metavar or 'TEXT'}",

@@ -5,16 +5,20 @@ import shlex
 import sys
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import typer
 
 import gemmbench
+from gemmbench.analysis.across_runs import RunComparison
 from gemmbench.cli import flags as f
 from gemmbench.cli.options import Flag, choice, panel, refusal, takes
 from gemmbench.cli.output import exit_for_rows, exit_for_state
 from gemmbench.cli.progress import progress_bar
 from gemmbench.core.errors import InputError, NothingMeasuredError
+from gemmbench.render.blocks import Line
+from gemmbench.render.text.across_runs import runs_blocks
 from gemmbench.render.text.comparison import comparison_blocks
 from gemmbench.render.text.markdown import markdown
 from gemmbench.render.text.run import run_blocks
@@ -71,6 +75,7 @@ def _run(suites: list[str] | None, options: dict[str, Any]) -> None:
             "--format F", "text (default) or markdown.", read=partial(choice, "format", ("text", "markdown"))
         ),
         Flag("--all", "Print every problem and table."),
+        Flag("--picture FILE.png", "For several runs: draw the speed-ups against M.", Path),
     ),
     hidden=["threshold", "each_model"],
 )
@@ -82,12 +87,23 @@ def compare(
     all: bool = False,
     **options: Any,
 ) -> None:
-    """Set providers side by side, the first as the baseline: from a run, or a suite (by default decode)."""
+    """Set providers side by side, from a run or a suite (by default decode); or several runs.
+
+    The first is the baseline.
+    """
     from gemmbench.api import measuring
 
     if min_speedup is not None and not 0 < min_speedup < math.inf:
         raise InputError(f"--min-speedup must be a positive ratio such as 0.975, not {min_speedup}")
-    comparison = measure(measuring.comparison, f.sources(suites, options) or ["decode"], options)
+    sources = f.sources(suites, options) or ["decode"]
+    if min_speedup and measuring.of_runs(sources):
+        raise InputError("--min-speedup gates providers within one run; to judge two runs, use diff")
+    comparison = measure(measuring.comparison, sources, options)
+    if isinstance(comparison, RunComparison):
+        blocks = [*runs_blocks(comparison, all)]
+        blocks += [Line(), Line(f"Picture: {options['picture']}")] if "picture" in options else []
+        print(markdown(blocks, whole=all), end="") if format == "markdown" else show(blocks)
+        return
     gate = comparison.gate(min_speedup) if min_speedup else None
     if format == "markdown":
         print(markdown(comparison_blocks(comparison, gate, all, every_problem=True), whole=all), end="")

@@ -58,6 +58,9 @@ class Provider(ABC):
     returns_output: bool = False
     """For a library call that cannot write into `out`: `run` returns the result, and no copy is timed."""
 
+    framework: str = "torch"
+    """Whose arrays `run` gets: torch, jax, cupy or numpy. For jax, `run` is traced by `jax.jit`."""
+
     output_roundings: float = 1
     """For a library that rounds more often by design, as when it adds split-K parts up in the output.
 

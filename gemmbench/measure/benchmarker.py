@@ -13,7 +13,8 @@ from gemmbench.measure.outcome import Outcome
 from gemmbench.measure.race import BEATEN, Race
 from gemmbench.measure.sampler import Sampler
 from gemmbench.measure.sensors import Sensors
-from gemmbench.measure.stopping import StoppingRule, uncertainty
+from gemmbench.measure.stopping import ENOUGH_TO_JUDGE, StoppingRule, uncertainty
+from gemmbench.measure.timers import KernelTimer
 from gemmbench.measure.trial import Trial
 from gemmbench.measure.workload import Workload
 from gemmbench.plugins.kernel import Kernel
@@ -43,6 +44,9 @@ class Benchmarker:
         for kernel in list(race.running):
             with race.step(kernel, repair=workload):
                 race.trials[kernel] = Trial.begin(kernel, workload, self._settings)
+        if any(trial.timer.name == "kernel" for trial in race.trials.values()):  # one timer for all rivals
+            for trial in race.trials.values():
+                trial.timer = trial.timer if trial.timer.name == "kernel" else KernelTimer(trial.timer)
         for row in dict.fromkeys(race.running.values()):
             self._keep_fastest(race, [kernel for kernel, its in race.running.items() if its == row])
 
@@ -103,7 +107,7 @@ class Benchmarker:
             self._sample(race, kernel, warm_up=True)
         for round_number in itertools.count():
             samples = {kernel: trial.samples for kernel, trial in race.trials.items()}
-            due = [kernel for kernel, its in samples.items() if not self._rule.spent(its.us, its.seconds)]
+            due = [kernel for kernel, trial in race.trials.items() if not self._spent(trial)]
             unsure = [kernel for kernel in due if not self._rule.precise(samples[kernel].us)]
             if not unsure:
                 return
@@ -112,6 +116,13 @@ class Benchmarker:
             self._sampler.begin_round()
             for kernel in due[first:] + due[:first]:
                 self._sample(race, kernel)
+
+    def _spent(self, trial: Trial) -> bool:
+        """The profiler takes so long over a sample that the default budget would leave too few to judge."""
+        samples = trial.samples
+        if trial.timer.name == "kernel" and not self._settings.budget and len(samples.us) < ENOUGH_TO_JUDGE:
+            return False
+        return self._rule.spent(samples.us, samples.seconds)
 
     def _summarise(self, trial: Trial, accuracy: Accuracy, limits: Limits, shared: bool) -> Outcome:
         rule, samples, loop = self._rule, trial.samples, trial.loop
@@ -127,7 +138,8 @@ class Benchmarker:
             "above_roofline": self._settings.cache != "hot"
             and limits.least * 1e6 > _ABOVE_ROOFLINE * latency,
             "busy": (_median(samples.waits) or 0) > _BUSY_HOST,
-            "fallback": bool(trial.timer.uncapturable) and self._settings.timer == "graph",
+            "fallback": (self._settings.timer, trial.timer.name) == ("graph", "eager")
+            and bool(trial.timer.uncapturable),
             "inexact": accuracy.inexact,
             "noisy": rule.noisy(samples.us),
             "overlap": overlap and not trial.timer.spaced,

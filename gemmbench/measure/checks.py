@@ -44,7 +44,7 @@ def check_after_timing(loop: Loop, timed_batch: Action) -> Accuracy:
     used = min(loop.calls, len(workload.outputs.copies))
     workload.outputs.reset(workload.values, used)
     for result in loop.results.values() if returns else ():
-        as_bits(result).fill_(POISON)
+        as_bits(result if isinstance(result, torch.Tensor) else loop.output(result)).fill_(POISON)
     timed_batch()
     results = workload.outputs.stack[:used]
     if returns:

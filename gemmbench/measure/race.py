@@ -17,6 +17,7 @@ from gemmbench.measure.hardware import synchronize
 from gemmbench.measure.outcome import DeviceLost, Outcome
 from gemmbench.measure.trial import Trial
 from gemmbench.measure.workload import Workload
+from gemmbench.plugins.autotuners import interpreting
 from gemmbench.plugins.kernel import Kernel, contenders
 from gemmbench.plugins.patches import unpatched
 from gemmbench.plugins.scope import forget_compiled_shapes, lift_recompile_limit
@@ -25,6 +26,7 @@ from gemmbench.plugins.specs import Entry
 BEATEN = "beaten"
 """The status of a contender that lost to another of its provider's. It never becomes a row."""
 _TELLING = ("ok", "wrong", "error", "oom", "crashed", "unsupported", BEATEN)  # whose outcome is the row's
+_INTERPRETER = "If this is a Triton kernel, try fp16: under TRITON_INTERPRET, tl.dot is itself wrong in bf16"
 
 Announce = Callable[[int | None], None]
 """Told whose code runs next (None for the harness's own), so that a crash or a hang can be blamed."""
@@ -110,7 +112,11 @@ class Race:
         return self._outcomes[row][-1]
 
     def finish(self, kernel: Kernel, outcome: Outcome) -> None:
-        self._record(self.running.pop(kernel), kernel.config, outcome)
+        if outcome.status == "wrong" and self.problem.recipe.a == "bf16" and interpreting():
+            outcome = replace(outcome, reason=f"{outcome.reason}. {_INTERPRETER}")
+        if kernel.autotuning and kernel.autotuning.searched:
+            outcome = replace(outcome, searched=True)
+        self._record(self.running.pop(kernel), kernel.config_used, outcome)
         self.trials.pop(kernel, None)  # frees its memory for the others
 
     def _record(self, row: int, config: Config, outcome: Outcome) -> None:
@@ -126,4 +132,4 @@ def _of_the_row(outcomes: list[Outcome]) -> Outcome:
         if other.status not in ("unsupported", BEATEN) and other.reason != chosen.reason
     ]
     note = "; ".join(filter(None, [chosen.note, *failed]))
-    return replace(chosen, searched=bool(others) and chosen.status == "ok", note=note)
+    return replace(chosen, searched=chosen.searched or (bool(others) and chosen.status == "ok"), note=note)

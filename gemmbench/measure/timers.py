@@ -185,6 +185,16 @@ def make_timer(settings: Settings, device: Device, batch: Callable[..., None], c
     return KernelTimer(timer) if settings.timer == "kernel" else timer
 
 
+def framework_timer(settings: Settings, device: Device, batch: Callable[..., None], why: str) -> Timer:
+    """For a framework that cannot be captured. Events would time its Python, not its kernels."""
+    if settings.timer == "eager":
+        timer: Timer = EagerTimer(batch)
+    else:
+        timer = KernelTimer(EagerTimer(partial(batch, *[Spacer(device)] * (settings.spacing == "kernel"))))
+    timer.uncapturable = why
+    return timer
+
+
 def device_activity(action: Action) -> list[tuple[str, float]]:
     """The name and duration in seconds of each kernel, copy and fill that `action` runs on the GPU."""
     torch.cuda.synchronize()

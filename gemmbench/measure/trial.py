@@ -9,7 +9,7 @@ from gemmbench.measure.launches import inspect_calls
 from gemmbench.measure.loop import Loop
 from gemmbench.measure.outcome import Launch
 from gemmbench.measure.sensors import Reading
-from gemmbench.measure.timers import CaptureError, Timer, make_timer
+from gemmbench.measure.timers import CaptureError, Timer, framework_timer, make_timer
 from gemmbench.measure.workload import Workload
 from gemmbench.plugins.kernel import Kernel
 from gemmbench.verify.compare import Accuracy
@@ -46,7 +46,10 @@ class Trial:
         # Only a very slow provider gets shorter samples; its cache is then flushed before each.
         affordable = int(_LONGEST_SAMPLE[workload.device.is_gpu] / first_calls.call_seconds)
         loop.calls = min(loop.calls, max(2, affordable))
-        made = make_timer(settings, workload.device, loop.batch, loop.calls)
+        if workload.device.is_gpu and kernel.bridge:
+            made = framework_timer(settings, workload.device, loop.batch, kernel.bridge.uncapturable)
+        else:
+            made = make_timer(settings, workload.device, loop.batch, loop.calls)
         if made.uncapturable:
             loop.results.clear()
         return cls(loop, first_calls, made)

@@ -5,7 +5,10 @@ from typing import Any
 import torch
 
 from gemmbench.core.device import Device
-from gemmbench.core.provider import BASE_FEATURES, Config, Unsupported
+from gemmbench.core.provider import BASE_FEATURES, Config, Provider, Unsupported
+from gemmbench.plugins.autotuners import Autotuning
+from gemmbench.plugins.cuda_file import CudaFile
+from gemmbench.plugins.frameworks import bridge_for
 from gemmbench.plugins.loading import load
 from gemmbench.plugins.specs import Entry
 
@@ -18,6 +21,18 @@ class Kernel:
         kind, self.scope = load(entry.plugin)
         with self.scope.active():
             self.provider = kind()
+        bridge = bridge_for(kind)
+        self.bridge = bridge(self.provider, device) if bridge else None
+        has_configs = (kind.configs, kind.pin) != (Provider.configs, Provider.pin)
+        self.autotuning = None
+        """For a user's provider with no configs of its own."""
+        if not (entry.plugin.installed or has_configs or issubclass(kind, CudaFile)):
+            self.autotuning = Autotuning(self.provider, config)
+
+    @property
+    def config_used(self) -> Config:
+        """With what its kernels' autotuners have chosen."""
+        return {**self.config, **self.autotuning.chosen} if self.autotuning else self.config
 
     def configs(self, entry: Entry, every: bool = False) -> list[Config]:
         """The configs that contend for the entry's row, or `every` one on offer. Raises Unsupported."""
@@ -30,7 +45,8 @@ class Kernel:
             if entry.tuned is not None:
                 return [entry.tuned]
             if entry.pins:
-                return [provider.pin(problem, device, entry.pins)]
+                # Only a call shows which keys its autotuners have.
+                return [entry.pins if self.autotuning else provider.pin(problem, device, entry.pins)]
             offered = provider.configs(problem, device)
             configs: list[Config] = list(map(dict, offered[: None if every else max(1, provider.contenders)]))
             if entry.once_tuned and entry.once_tuned not in configs and entry.once_tuned in offered:
@@ -56,5 +72,5 @@ class Kernel:
 def contenders(entry: Entry, device: Device) -> list[Kernel]:
     """The kernels that contend for a row, most often just one, not yet set up."""
     first = Kernel(entry, device, entry.fixed)
-    first.config, *others = first.configs(entry)
+    first.config, *others = first.configs(entry)  # for one with `autotuning`, that is `entry.fixed` alone
     return [first, *(Kernel(entry, device, config) for config in others)]

@@ -18,8 +18,10 @@ from gemmbench.core.errors import InputError, one_line
 from gemmbench.core.files import cache_folder
 from gemmbench.core.provider import Provider
 from gemmbench.plugins.cuda_file import CudaFile
+from gemmbench.plugins.frameworks import bridge_for
 from gemmbench.plugins.functions import function_provider, is_function
 from gemmbench.plugins.imports import PrivateImports
+from gemmbench.plugins.libraries import library_versions
 from gemmbench.plugins.scope import Scope
 from gemmbench.plugins.source import source_hash, with_neighbours
 from gemmbench.plugins.specs import Plugin, ProviderInfo, installed
@@ -45,10 +47,19 @@ def identify(plugin: Plugin, device: Device) -> ProviderInfo:
     with scope.active():
         provider = kind()
         name = plugin.name if plugin.installed else one_line(str(provider.name)) or plugin.name
-        if reason := provider.unavailable(device):
+        bridge = bridge_for(kind)
+        if reason := provider.unavailable(device) or (bridge and bridge.unavailable(device)):
             return ProviderInfo(name, status="unavailable", reason=one_line(str(reason)))
         digest = kind.built(device).digest if issubclass(kind, CudaFile) else source_hash(found, file)
-        return ProviderInfo(name, str(provider.version(device)), source_sha256=digest)
+        libraries = {} if plugin.installed else library_versions(found, _own_files(found, file))
+        return ProviderInfo(name, str(provider.version(device)), source_sha256=digest, libraries=libraries)
+
+
+def _own_files(found: Any, file: Path | None) -> list[Path]:
+    module = sys.modules.get(getattr(found, "__module__", ""))
+    if not file and module and module.__name__ != "__main__" and getattr(module, "__file__", None):
+        return [Path(str(module.__file__))] * (module.__name__.partition(".")[0] not in _SHARED)
+    return with_neighbours(file) if file else []
 
 
 def _found(plugin: Plugin) -> tuple[Any, Scope, Path | None]:

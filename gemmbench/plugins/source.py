@@ -93,6 +93,15 @@ def _mentions(file: Path) -> Iterator[str]:
                 yield node.value.removeprefix("-I")
 
 
+def imported_names(file: Path) -> Iterator[str]:
+    """The top-level modules that a file imports, anywhere in it."""
+    for node in _nodes(file):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]
+
+
 def _modules(*names: str) -> Iterator[str]:
     for top in filter(None, (name.partition(".")[0] for name in names)):
         yield from (f"{top}.py", f"{top}/*")

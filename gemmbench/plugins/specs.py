@@ -63,6 +63,8 @@ class ProviderInfo:
     source_sha256: str = ""
     compiler_output: str = ""
     """For a provider that did not compile."""
+    libraries: dict[str, str] = field(default_factory=dict)
+    """For a user's provider: the versions of what it imports."""
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,9 @@ def tune(job: Job, pool: WorkerPool, device: str, store: TuningFile, work: Seque
     due = [key for key in keyed if job.search == "all" or key not in store.winners]
     offers = pool.share(due, lambda worker, key: worker.list_of("configs", keyed[key]))
     searches = [_Search(key, keyed[key], configs) for key, _, configs in offers if len(configs) > 1]
+    own = {key.provider for key in due if not keyed[key].plugin.installed}
+    for name in sorted(own - {search.key.provider for search in searches}):
+        observer.warn(f"{name} is not tuned: it has no configs to choose from, and no autotuned kernel")
 
     # Best guesses first across all searches, so that a short budget cuts the same depth from each.
     ranked = [(rank, search) for search in searches for rank in range(len(search.configs))]

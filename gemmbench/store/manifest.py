@@ -61,6 +61,7 @@ class _Device(BaseModel):
 class _Provider(BaseModel):
     name: str
     spec: str
+    libraries: dict[str, str] = {}
 
 
 class _Manifest(BaseModel):
@@ -133,6 +134,7 @@ def _essentials(manifest: Mapping[str, Any]) -> dict[str, Any]:
             f"version of {p['name']}": f"{p.get('version')} {p.get('source_sha256')}".strip()
             for p in providers
         },
+        **{f"set of libraries in {p['name']}": p.get("libraries", {}) for p in providers},
         **{f"version of {name}": environment.get(name) for name in ("gemmbench", "driver")},
         "power limit": environment.get("power_limit_w"),
     }

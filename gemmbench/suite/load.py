@@ -107,7 +107,8 @@ def cases_of_entry(entry: Any) -> list[tuple[Case, int | None]]:
 
 def suite_from_flags(shapes: Sequence[str], **options: Any) -> Suite:
     """The suite that `--shape`, `--dtype` and the like describe."""
-    entries = (dict(zip("mnk", split_shape(text), strict=True)) | options for text in shapes)
+    lists = ([size.strip("[] ").split(",") for size in split_shape(text)] for text in shapes)
+    entries = (dict(zip("mnk", sizes, strict=True)) | options for sizes in lists)
     return Suite.of(case.problem for entry in entries for case, _ in cases_of_entry(entry))
 
 

@@ -26,7 +26,8 @@ from gemmbench.measure.hardware import free_memory, open_device, synchronize
 from gemmbench.measure.outcome import DeviceLost, Outcome
 from gemmbench.measure.race import Race
 from gemmbench.measure.sensors import Sensors
-from gemmbench.measure.tracing import trace
+from gemmbench.measure.tracing import autotuned_configs, trace
+from gemmbench.plugins.frameworks import sharing_variables
 from gemmbench.plugins.kernel import Kernel, contenders
 from gemmbench.plugins.loading import identify, load
 from gemmbench.plugins.patches import unpatched
@@ -47,6 +48,7 @@ _VARIABLES = (
     "TORCH_BLAS_PREFER_CUBLASLT",
     "TORCH_BLAS_PREFER_HIPBLASLT",
     "TRITON_INTERPRET",
+    "XLA_FLAGS",
 )
 
 
@@ -81,6 +83,7 @@ class Service:
         if torch.version.cuda:
             warm_up(device)
         self._device = open_device(device)
+        os.environ.update(sharing_variables(self._device) | dict(os.environ))
         self._ceilings = Ceilings(self._device)
         return self._device
 
@@ -128,8 +131,19 @@ class Service:
             cause = one_line(str(error)) if isinstance(error, InputError) else describe(error)
             return ProviderInfo(name, status=status, reason=f"cannot be loaded: {cause}")
 
+    def autotuned(self, entry: Entry, search: bool = False) -> list[Config]:
+        """All that the provider's autotuned kernels offer; nothing if it has none, declines or fails."""
+        try:
+            with self._running(entry.plugin):
+                return autotuned_configs(entry, self._device, search)
+        except (Exception, SystemExit) as error:  # measuring reports it
+            failure(error, self._device)
+            return []
+
     def configs(self, entry: Entry) -> list[Config]:
         """All that the provider offers; nothing if it declines or fails."""
+        if configs := not entry.plugin.installed and self.autotuned(entry, search=True):
+            return configs
         with contextlib.suppress(Exception), self._running(entry.plugin):  # measuring reports any error
             return Kernel(entry, self._device, {}).configs(entry, every=True)
         return []

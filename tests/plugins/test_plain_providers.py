@@ -73,7 +73,7 @@ def test_a_function_lists_other_dtypes():
         bind(scaled, problem, device=CPU)
     scaled.dtypes = ["fp8_row"]
     check_call(scaled, problem, CPU)
-    with pytest.raises(Unsupported, match="need a Provider class"):
+    with pytest.raises(Unsupported, match="does not take batch"):
         bind(scaled, replace(problem, batch=2), device=CPU)
     scaled.dtypes = "fp9"
     with pytest.raises(InputError, match="unknown dtype 'fp9'"):

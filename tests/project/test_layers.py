@@ -28,6 +28,7 @@ BACKENDS = {
     "nvmath": {"vendors.cublaslt"},
     "flashinfer": {"vendors.flashinfer"},
     "vllm": {"vendors.vllm"},
+    "jax": {"vendors.jax"},
     "humming": {"vendors.humming"},
 }
 

@@ -14,7 +14,7 @@ from gemmbench.analysis.winners import CaseResult, case_results, kernel_switches
 from gemmbench.render.blocks import Table
 from gemmbench.render.dtype_text import SPEED_ONLY, dtype_lines, dtype_table
 from gemmbench.render.plots.charts import dtype_curves
-from gemmbench.render.plots.figures import dtype_colours, page_sections, provider_colours
+from gemmbench.render.plots.figures import dtype_colours, page_sections, provider_colours, sweep_sections
 from gemmbench.render.repeat import repeat_command
 from gemmbench.render.tables import failure_table, sparse_table, step_table
 from gemmbench.render.templating import filter_columns, write_page
@@ -48,7 +48,7 @@ def write_report(run: Run, path: Path) -> Path:
         maps=_winner_maps(measured),
         twins=sparse_table(results),
         switches=kernel_switches(results),
-        sections=page_sections(measured, colours),
+        sections=[*sweep_sections(run), *page_sections(measured, colours)],
         failures=failure_table(run.rows),
         declined=_declined(run),
         conditions=conditions(run.manifest),

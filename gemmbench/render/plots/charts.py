@@ -187,6 +187,14 @@ def dtype_curves(choice: DtypeChoice) -> Curves:
     return Curves(choice.label[:28], choice.shape[:48], _m_scale(choice.sizes), panels)
 
 
+def speedup_curves(dtype: str, lines: dict[str, dict[int, float]]) -> Curves:
+    """One run's speed-up over another against M, for each provider."""
+    points = {name: [Point(*point) for point in line.items()] for name, line in lines.items()}
+    scale = _fitted("speed-up", [1, *(y for line in lines.values() for y in line.values())], 3, 7, "x")
+    sizes = sorted({m for line in lines.values() for m in line})
+    return Curves(dtype, "", _m_scale(sizes), [Panel(scale, points, parity=True)])
+
+
 def _m_scale(ms: Sequence[int]) -> Scale:
     """Its ticks are measured sizes, as many as have room."""
     scale = _fitted("M", ms, log_over=64)._replace(ticks={})

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import io
 import itertools
 import re
 import textwrap
@@ -12,15 +13,20 @@ from typing import NamedTuple, TypeVar
 
 import matplotlib as mpl
 import resvg_py
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
+from gemmbench.analysis.across_runs import RunComparison
 from gemmbench.analysis.conditions import method_text
 from gemmbench.analysis.dtype_choice import DtypeChoice, dtype_choices
 from gemmbench.analysis.totals import step_totals
 from gemmbench.analysis.winners import CaseResult, case_results
+from gemmbench.core.files import write_atomically
 from gemmbench.render.dtype_text import UNQUANTISED
-from gemmbench.render.plots import charts
+from gemmbench.render.plots import charts, sweeps
 from gemmbench.render.templating import render
 from gemmbench.render.wording import flags_text
+from gemmbench.store.ownership import PLOT_METADATA
 from gemmbench.store.reader import Run
 from gemmbench.store.writer import RunWriter
 
@@ -44,7 +50,7 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 _MARKS = "Dashed: the card's measured limit. A triangle is off the scale."
 
 Colours = dict[str, str]
-Chart = charts.Curves | charts.Bars
+Chart = charts.Curves | charts.Bars | sweeps.HeatMap
 Item = TypeVar("Item")
 
 
@@ -66,7 +72,8 @@ def dtype_colours(choices: Sequence[DtypeChoice]) -> Colours:
 def write_plots(run: Run) -> list[Path]:
     """Write PNGs into the run's `plots/`, in place of its earlier ones and beside any of the user's."""
     pngs = [
-        (picture.title, _png(picture, run)) for picture in itertools.islice(pictures(run), _MOST_PICTURES)
+        (picture.title, _png(svg(picture, run)))
+        for picture in itertools.islice(pictures(run), _MOST_PICTURES)
     ]
     with contextlib.closing(RunWriter(run.path)) as writer:
         return writer.replace_plots(pngs)
@@ -98,28 +105,62 @@ def pictures(run: Run) -> Iterator[Picture]:
             shown = {dtype: of_dtypes[dtype] for choice in own for dtype in choice.results}
             notes = [ranges, *_dtype_caveats(own)]
             yield Picture(f"{suite} dtypes", notes, shown, list(map(charts.dtype_curves, own)))
+    for sweep in sweep_sections(run):
+        yield from (sweep._replace(charts=own) for own in _batches(sweep.charts, _ACROSS))
     for title, every in _headings(measured):
         for parts in _batches(every, _ACROSS):
             picture = _picture(title, parts, colours)
             yield picture._replace(notes=[f"{ranges} {_MARKS}", *picture.notes])
 
 
-def svg(picture: Picture, run: Run) -> str:
+def sweep_sections(run: Run) -> list[Picture]:
+    return [
+        Picture(title, [sweeps.NOTE], {}, maps[:_MOST_PICTURES], len(maps[_MOST_PICTURES:]))
+        for title, maps in sweeps.heat_maps(run.rows).items()
+    ]
+
+
+def write_comparison(comparison: RunComparison, path: Path) -> None:
+    """A chart for each later run and dtype, under one another where they do not fit side by side."""
+    colours = {
+        name: colour for run in comparison.runs[::-1] for name, colour in provider_colours(run).items()
+    }
+    images = []
+    for index, name in enumerate(comparison.names[1:], 1):
+        notes = ["Geometric means over the weight shapes."]
+        notes += [f"Timed differently: {change}." for change in comparison.other_method(index)]
+        notes += [flags_text(pair for pair in comparison.pairs if pair["run"] == name and pair["speedup"])]
+        for own in _batches(sorted(comparison.by_m(name).items()), _ACROSS):
+            shown = {provider: colours.get(provider, "black") for _, lines in own for provider in lines}
+            picture = Picture("", notes, shown, [charts.speedup_curves(*pair) for pair in own])
+            heading = f"Speed-up of {name[-40:]} over {comparison.names[0][-40:]}"
+            images.append(Image.open(io.BytesIO(_png(svg(picture, comparison.runs[index], heading)))))
+    tops = [0, *itertools.accumulate(image.height for image in images)]
+    sheet, software = Image.new("RGB", (max(image.width for image in images), tops[-1]), "white"), PngInfo()
+    for image, top in zip(images, tops, strict=False):
+        sheet.paste(image, (0, top))
+    software.add_text("Software", PLOT_METADATA["Software"])
+    sheet.save(png := io.BytesIO(), "png", pnginfo=software)
+    write_atomically({path: png.getvalue()})
+
+
+def svg(picture: Picture, run: Run, heading: str = "") -> str:
     width = _CHART_WIDTH * max(2, len(picture.charts)) + 8
-    key_width = 36 + _LETTER_WIDTH * max(map(len, picture.colours))
+    key_width = 36 + _LETTER_WIDTH * max(map(len, picture.colours), default=0)
+    heading = heading or f"{picture.title[:60]} on {run.device}"
     notes = [f"{method_text(run.manifest)}.", *picture.notes]
     lines = [line for note in notes for line in textwrap.wrap(note, int(width / _LETTER_WIDTH), max_lines=4)]
     text = render(
-        "picture.svg", picture=picture, device=run.device, lines=lines, key_width=key_width, width=width
+        "picture.svg", picture=picture, heading=heading, lines=lines, key_width=key_width, width=width
     )
     return _NOT_IN_XML.sub("?", text)
 
 
-def _png(picture: Picture, run: Run) -> bytes:
+def _png(drawing: str) -> bytes:
     """In the font that matplotlib ships, since a GPU's host often has none."""
     fonts = [f"{mpl.get_data_path()}/fonts/ttf/DejaVuSans{face}.ttf" for face in ("", "-Bold")]
     return resvg_py.svg_to_bytes(
-        svg(picture, run),
+        drawing,
         background="white",
         zoom=_ZOOM,
         skip_system_fonts=True,

@@ -25,12 +25,17 @@ def check_blocks(verdicts: Verdicts) -> Blocks:
         yield from compiler_output([vars(provider)])
         return
     tally = ", ".join(f"{n} {status}" for status, n in Counter(row["status"] for row in rows).most_common())
+    if len(rows) > (problems := len(set(map(problem_text, rows)))) and any(row["config"] for row in rows):
+        tally += f", over the configs of {count_text(problems, 'problem')}"
     yield Heading(f"{provider.name} on {verdicts.device}: {tally}", "red" if failed else "green")
     for first, *others in verdicts.kinds[:_MOST_KINDS]:
         yield Heading(f"{first['status']}: {_name(first)}")
         yield from (Line(f"  {line}") for line in _explanation(first, others))
     if hidden := sum(map(len, verdicts.kinds[_MOST_KINDS:])):
         yield Line(f"\n... and {hidden} more; narrow the suite with --filter")
+    if configs := verdicts.failed_configs:
+        yield Heading("These configs fail where others are right")
+        yield from (Line(f"  {config} ({count_text(n, 'problem')})") for config, n in configs.items())
     if trait := verdicts.trait:
         yield Heading(f"Every failed problem has {trait}, and no right one has.")
     remarks = Counter(f"Declined: {row['reason']}" for row in rows if row["status"] == "unsupported")

@@ -7,9 +7,10 @@ from gemmbench.analysis.comparison import Comparison, Gate
 from gemmbench.analysis.dtype_choice import dtype_choices
 from gemmbench.analysis.naming import count_text, problem_text, time_text
 from gemmbench.analysis.totals import StepTotal, step_totals
+from gemmbench.core.errors import in_words
 from gemmbench.render.blocks import Blocks, Heading, Line, Paragraph, Table
 from gemmbench.render.dtype_text import dtype_blocks
-from gemmbench.render.text.run import compiler_output, legend, reasons, totals
+from gemmbench.render.text.run import compiler_output, kernel_timer_note, legend, reasons, totals
 from gemmbench.render.wording import COLOURS, milliseconds_text, ratio_text
 
 _MOST_PROBLEMS, _MOST_REASONS = 12, 4
@@ -33,6 +34,7 @@ def comparison_blocks(
         yield Line()
         yield times
     yield from legend(flags)
+    yield from kernel_timer_note(run)
     left_out = Counter((pair["dtype"], pair["left_out"]) for pair in comparison.pairs if pair["left_out"])
     if len(left_out) > _MOST_REASONS and not everything:
         hidden.append(f"{count_text(len(left_out), 'reason')} for what was left out")
@@ -69,12 +71,15 @@ def _findings(comparison: Comparison) -> Blocks:
     if len({specs[name] for name in twins}) > 1:
         yield from (Paragraph(f"{name} is {specs[name]}") for name in twins)
 
-    dropped: list[str] = []
-    for column in ("dtype", "provider"):
+    def dropped(column: str) -> list[str]:
         shown = {mean[column] for mean in comparison.means if mean["problems"]}
-        dropped += dict.fromkeys(mean[column] for mean in comparison.means if mean[column] not in shown)
-    if dropped:
-        yield Paragraph(f"Nothing to set against {comparison.names[0]} for {', '.join(dropped)}.")
+        return list(dict.fromkeys(mean[column] for mean in comparison.means if mean[column] not in shown))
+
+    baseline, *rivals = comparison.names
+    if absent := dropped("provider"):
+        yield Paragraph(f"No problem has a time for both {baseline} and {in_words(absent)}.")
+    if absent != rivals and (dtypes := dropped("dtype")):
+        yield Paragraph(f"Nothing to set against {baseline} in {in_words(dtypes)}.")
 
 
 def _means(comparison: Comparison) -> Table:

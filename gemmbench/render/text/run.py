@@ -8,7 +8,7 @@ from rich.text import Text
 
 from gemmbench.analysis.conditions import method_text
 from gemmbench.analysis.dtype_choice import dtype_choices
-from gemmbench.analysis.naming import time_text
+from gemmbench.analysis.naming import count_text, time_text
 from gemmbench.analysis.totals import StepTotal, step_totals
 from gemmbench.analysis.winners import CaseResult, case_results
 from gemmbench.core.problem import Problem
@@ -41,6 +41,7 @@ def run_blocks(run: Run) -> Blocks:
             f"undecided: {count} of the problems have too few samples to name a winner; raise --budget"
         )
     yield from legend(row["flags"] for row in run.rows)
+    yield from kernel_timer_note(run)
     yield from reasons(run.rows)
     yield from compiler_output(run.manifest["providers"])
     if any(row["status"] == "wrong" for row in run.rows):
@@ -123,6 +124,15 @@ def totals(steps: Sequence[StepTotal]) -> Blocks:
 
 def legend(flags_of_rows: Iterable[str]) -> Blocks:
     return (Paragraph(f"* {line}") for line in flag_lines(flags_of_rows))
+
+
+def kernel_timer_note(run: Run) -> Blocks:
+    cases = {row["case"] for row in run.rows if row["timer"] == "kernel"}
+    if cases and run.manifest["settings"]["timer"] != "kernel":
+        yield Paragraph(
+            f"On {count_text(len(cases), 'problem')}, a provider's framework cannot be captured in a CUDA "
+            "graph, so all have the kernel timer: the sum of their kernels, without the gaps between them."
+        )
 
 
 def reasons(rows: Sequence[Row]) -> Blocks:
