@@ -4,6 +4,8 @@ A cache that looks at only some of the values returns a stale result once a few 
 at all of them is right, but is slower on values that it has not seen. Each operand is tried for both.
 """
 
+import random
+import time
 from collections.abc import Callable
 
 import torch
@@ -14,16 +16,19 @@ from gemmbench.verify.compare import WrongResult, stage
 from gemmbench.verify.reference import compute_reference
 
 _SLOWER = 1.25
-_SLOW_TRIES = 12  # all in a row, which noise does not give
+_SLOW_TRIES = 20  # all in a row, which noise does not give
+_JITTER = 3e-3  # seconds; without it, new values could fall in step with another process's time slices
 _FLIPS = (4, 32, 256)  # more each time that the result stays the same and is still within its bounds
 
 
 def check_for_caches(loop: Loop) -> None:
     workload = loop.workload
 
-    def timed() -> tuple[torch.Tensor, float]:
+    def timed(jitter: bool = False) -> tuple[torch.Tensor, float]:
         loop.reload(copies=1)
         workload.outputs.reset_first(workload.values)
+        if jitter:
+            time.sleep(_JITTER * random.random())
         output, seconds = loop.timed_call()
         return output.clone(), seconds
 
@@ -31,7 +36,7 @@ def check_for_caches(loop: Loop) -> None:
         stale = slow = 0
         while stale < len(_FLIPS):
             undo.append(_flip_signs(data, _FLIPS[stale], workload.generator))
-            output, new = timed()
+            output, new = timed(slow > 0)
             if as_bits(output).equal(as_bits(previous)):
                 with stage(
                     f"the result stays the same when a few elements of {name} change, as from a cache"
@@ -39,7 +44,7 @@ def check_for_caches(loop: Loop) -> None:
                     loop.verify(output[None], compute_reference(workload.problem, workload.values))
                 stale += 1
                 continue
-            previous, repeated = timed()
+            previous, repeated = timed(slow > 0)
             if new <= _SLOWER * repeated:
                 break
             if (slow := slow + 1) == _SLOW_TRIES:

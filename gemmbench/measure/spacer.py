@@ -7,7 +7,7 @@ from gemmbench.core.device import Device
 KERNEL = "bitwise_not"
 """Part of the spacer's name, which no GEMM's kernel has."""
 
-_PLACES, _STRIDE = 16, 49 * 1024
+_PLACES, _STRIDE = 64, 49 * 1024
 
 
 class Spacer:

@@ -18,6 +18,7 @@ from gemmbench.measure.spacer import KERNEL, Shifter, Spacer
 Action = Callable[[], object]
 
 _SPACER_REPEATS = 8  # more would let a sustained card cool
+_SPACER_TRIES = 3  # the least counts: a disturbance of the spacers alone would flatter the calls
 _LEAST_SECONDS = 1e-9
 
 
@@ -136,15 +137,15 @@ class SpacedTimer(GraphTimer):
 
     def __init__(self, batch: Action, spacer: Spacer, calls: int) -> None:
         super().__init__(batch)
-        self._spacers = GraphTimer(lambda: [spacer() for _ in range(calls)])
+        self._spacers: GraphTimer = GraphTimer(lambda: [spacer() for _ in range(calls)])
         self._spacers.drive(1)  # a graph's first replay uploads it
         self._spacer = spacer  # the graphs point into it
 
     def seconds(self, repeats: int = 1, before: Action | None = None) -> float:
         # Queued at once, or the spacers' time would include a wait for the host, and flatter the calls.
         both, few = self.queue(repeats, before), min(repeats, _SPACER_REPEATS)
-        alone = self._spacers.queue(few, before)
-        return max(_elapsed(both) - _elapsed(alone) * repeats / few, _LEAST_SECONDS)
+        tries = [self._spacers.queue(few, before) for _ in range(_SPACER_TRIES)]
+        return max(_elapsed(both) - min(map(_elapsed, tries)) * repeats / few, _LEAST_SECONDS)
 
 
 class KernelTimer(Timer):

@@ -13,6 +13,7 @@ import gemmbench
 from gemmbench import InputError, Problem, Provider, apply
 from gemmbench.measure.hardware import find_device
 from gemmbench.measure.outcome import Outcome
+from gemmbench.measure.sensors import Sensors
 from gemmbench.plugins.state import SWITCHES
 from gemmbench.torch_apply.winners import nearest
 from helpers import store_run
@@ -247,10 +248,18 @@ def test_from_a_real_run_of_a_provider_file(model, tmp_path):
 
 
 @pytest.mark.gpu
+def test_the_callers_own_tensors_do_not_make_a_run_shared(gpu, tmp_path):
+    torch.ones(1, device="cuda")
+    if Sensors(gpu).other_processes():
+        pytest.skip("another process has the card open")
+    rows = gemmbench.run([Problem(8, 64, 64)], "torch", out=tmp_path / "run", plots=False, budget=0.01)
+    assert (rows["status"][0], "shared" in str(rows["flags"][0])) == ("ok", False)
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", ["triton", "tilelang", "cublaslt", "deepgemm"])
 def test_from_a_real_run_in_graphs_that_outlive_it_and_under_inductor(gpu, name, tmp_path):
     rows = gemmbench.run([Problem(16, 1920, 8192)], name, out=tmp_path / "run", plots=False, budget=0.01)
-    assert "shared" not in rows["flags"].fillna("").iloc[0]  # this process has the card open
     layer = nn.Linear(8192, 1920, bias=False, device="cuda", dtype=torch.bfloat16).requires_grad_(False)
     applied, captured = apply(layer, rows.attrs["path"], tokens=[130]), []
     assert [winner.provider for winner in applied.replaced[""].values()] == [name, name]

@@ -141,7 +141,7 @@ def test_two_streams_and_two_graphs_use_one_kernel_at_once(hopper, name, problem
             graphs[index].replay() if index < 2 else queue(index)
     torch.cuda.synchronize()
     for each, results in zip(values, outs, strict=True):
-        verify(results, compute_reference(problem, each))
+        verify(results, compute_reference(problem, each), kernel._kernel.provider.output_roundings)
 
 
 @pytest.mark.gpu

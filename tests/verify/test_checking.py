@@ -225,8 +225,10 @@ def test_a_dependent_launch_must_wait_for_a_and_its_overlap_is_flagged(gpu):
     import dependent_launch as kernels
 
     for problem in (Problem(16, 4096, 1024), Problem(1, 32, 256)):
-        plain, waits, races = measure(gpu, problem, kernels.Plain, kernels.Waits, kernels.NeverWaits)
-        assert (plain.status, waits.status, races.status) == ("ok", "ok", "wrong"), (plain, waits, races)
+        plain, waits, races = measure(
+            gpu, problem, kernels.Plain, kernels.Waits, kernels.NeverWaits, spacing="none"
+        )
+        assert (plain.status, waits.status, races.status) == ("ok", "ok", "wrong"), waits.reason
         assert "griddepcontrol.wait" in races.reason
         assert ("overlap" in plain.flags, "overlap" in waits.flags) == (False, True)
 
@@ -258,7 +260,8 @@ def test_a_returned_output_may_be_unpacked_untimed(device):
         def unpack(self, result):
             return result.T
 
-    assert measure(device, PROBLEM, Transposed, cache="hot")[0].status == "ok"
+    (outcome,) = measure(device, PROBLEM, Transposed, cache="hot")
+    assert outcome.status == "ok", outcome.reason
 
 
 def test_a_provider_may_return_its_output(device):

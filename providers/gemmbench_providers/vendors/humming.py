@@ -134,7 +134,8 @@ class HummingProvider(UnfusedProvider):
         self._locks = Workspace(device, lambda: torch.zeros(locks, dtype=torch.int32, device=device.id))
 
     def pack_gemm(self, a: Any, b: Any) -> tuple[Any, Any]:
-        matrix, routing = a, None
+        matrix: Any = a
+        routing = None
         if isinstance(a, Grouped):
             matrix = a.matrix
             routing = a.rows if self._masked else torch.cat([a.starts, a.starts[-1:] + a.rows[-1:]])

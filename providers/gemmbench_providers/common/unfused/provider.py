@@ -148,7 +148,8 @@ class UnfusedProvider(Provider):
         if not (self._quantize or self._finish):
             return self.pack_gemm(a, b)
         groups, given = (a, a.matrix) if isinstance(a, Grouped) else (None, a)
-        left = room = self._room() if self._quantize else given
+        room: Any = self._room() if self._quantize else given
+        left = room
         right, bias = matrix_and_bias(b)
         a_scale = b_scale = None
         if self._scales_sums:
