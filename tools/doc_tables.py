@@ -11,10 +11,12 @@ import numpy as np
 from rich.console import Console
 
 from gemmbench import DTYPES, Device, Groups, Problem, Provider, Run, load_run
+from gemmbench.analysis.step_choice import step_choices
 from gemmbench.analysis.winners import CaseResult, case_results, sparse_beside_dense
 from gemmbench.core.provider import BASE_FEATURES
 from gemmbench.plugins.loading import load
 from gemmbench.plugins.specs import installed
+from gemmbench.render.step_text import step_blocks
 from gemmbench.render.text.run import run_blocks
 from gemmbench.render.text.terminal import show
 from gemmbench.render.wording import winners_text
@@ -198,6 +200,14 @@ def first_rows() -> str:
     return f"```text\n{table}\n```"
 
 
+def model_steps() -> str:
+    """Empty until a card has that run."""
+    console = Console(file=(text := io.StringIO()), force_terminal=False, width=120)
+    for path in sorted(ROOT.glob("results/reference/*/qwen3-8b-dtypes"))[-1:]:
+        show(step_blocks(step_choices(run := load_run(path)), run.device), console)
+    return text.getvalue() and f"```text\n{text.getvalue()}```"
+
+
 def each_opponent() -> str:
     def cell(name: str, results: Sequence[CaseResult]) -> str:
         speeds = [ratio for result in results if (ratio := speed(result, [name], OPPONENTS))]
@@ -325,6 +335,7 @@ TABLES: dict[str, Callable[[], str]] = {
         fused,
         headline,
         first_rows,
+        model_steps,
         each_opponent,
         same_launches,
         inductor,

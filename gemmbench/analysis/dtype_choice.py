@@ -9,7 +9,7 @@ from gemmbench.core.problem import OPTIONS, Problem
 from gemmbench.store.table import Row
 
 _BASELINE = "bf16"
-_MARGIN = 1.02  # a second run can undo a smaller lead, however narrow the intervals within one
+MARGIN = 1.02  # a second run can undo a smaller lead, however narrow the intervals within one
 _OF_THE_DTYPE = ("out_dtype", "scale_block", "quantize", "fast_accum")
 
 
@@ -52,13 +52,13 @@ class DtypeChoice:
         """The fastest dtype and any that tie with it, in the table's order. Empty where one is alone."""
         rows = {dtype: row for dtype in self.results if (row := self.best(dtype, m))}
         timers = {row["timer"] for row in rows.values()}  # times by different timers decide nothing
-        ahead = [leaders((row for row in rows.values() if row["timer"] == t), _MARGIN) for t in timers]
+        ahead = [leaders((row for row in rows.values() if row["timer"] == t), MARGIN) for t in timers]
         return [dtype for dtype, row in rows.items() if len(rows) > 1 and any(row in own for own in ahead)]
 
     def loses(self, dtype: str, m: int) -> bool:
         """Whether the baseline beats it."""
         row, base = self.best(dtype, m), self.best(self.baseline, m)
-        return bool(row and base and row["timer"] == base["timer"] and beats(base, row, _MARGIN))
+        return bool(row and base and row["timer"] == base["timer"] and beats(base, row, MARGIN))
 
 
 def _arrives_quantised(results: dict[int, CaseResult]) -> bool:

@@ -7,11 +7,14 @@ from gemmbench.analysis.conditions import timer_used
 from gemmbench.analysis.winners import CaseResult, case_results, leaders
 from gemmbench.store.reader import Run
 from gemmbench.store.table import Row
+from gemmbench.suite.model import Case
 
 
 @dataclass(frozen=True)
 class LayerTotal:
-    name: str
+    case: Case
+    index: int
+    """The case's, in the run."""
     count: int
     times_us: dict[str, float]
     """All its calls together, by provider."""
@@ -21,6 +24,10 @@ class LayerTotal:
     """Those of each provider's row."""
     winners: list[Row] = field(default_factory=list, repr=False)
     """The fastest row, and any that tie with it."""
+
+    @property
+    def name(self) -> str:
+        return str(self.case)
 
     @property
     def best(self) -> str | None:
@@ -38,6 +45,8 @@ class StepTotal:
     """For each of the others, why it has no total."""
     best_us: float | None
     """With the fastest provider for each layer."""
+    absent: int = 0
+    """How many of its layers the run lacks."""
 
     @property
     def saving_us(self) -> float | None:
@@ -69,24 +78,24 @@ def step_totals(run: Run, providers: Sequence[str] | None = None) -> list[StepTo
     timer = timer_used(run.manifest)
     totals = []
     for step in run.manifest["suite"].get("steps", []):
-        found = [(results[case], count) for case, count in step["calls"] if case in results]
+        found = [(case, results[case], count) for case, count in step["calls"] if case in results]
         if not found:
             continue
         absent = step["layers"] - len(found)
         partial = f"{absent} of {step['layers']} layers are not in this run"
         layers, missing = [], dict.fromkeys(names, partial) if absent else {}
-        for result, count in found:
+        for index, result, count in found:
             gaps = {name: gap for name in names if (gap := _gap(result, name, timer))}
             missing = gaps | missing
             times = {name: count * result.rows[name]["latency_us"] for name in names if name not in gaps}
             launches = {name: (us := result.rows[name]["launch_us"]) and count * us for name in times}
             flags = {name: result.rows[name]["flags"] for name in times}
             winners = leaders(result.rows[name] for name in times)
-            layers.append(LayerTotal(str(result.case), count, times, launches, flags, winners))
+            layers.append(LayerTotal(result.case, index, count, times, launches, flags, winners))
         whole = {name: sum(layer.times_us[name] for layer in layers) for name in names if name not in missing}
         covered = not absent and all(layer.times_us for layer in layers)
         best = sum(min(layer.times_us.values()) for layer in layers) if covered else None
-        totals.append(StepTotal(step["title"], names[0], layers, whole, missing, best))
+        totals.append(StepTotal(step["title"], names[0], layers, whole, missing, best, absent))
     return totals
 
 

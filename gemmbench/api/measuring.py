@@ -28,6 +28,7 @@ from gemmbench.store.table import PROBLEM_COLUMNS
 from gemmbench.store.tuning import default_tuning_file
 from gemmbench.suite.load import SuiteLike, load_suite
 from gemmbench.suite.model import Suite, Sweep, filter_terms
+from gemmbench.suite.nearby import with_nearby
 from gemmbench.suite.shards import Shard
 from gemmbench.workers.worker import DeviceWorker
 
@@ -50,6 +51,7 @@ def measure_runs(
     *,
     filter: str | Sequence[str] = (),
     configs: Mapping[str, Sweep] | None = None,
+    nearby: bool = False,
     device: str = "auto",
     shard: str | None = None,
     ray: str | None = None,
@@ -72,12 +74,14 @@ def measure_runs(
 
     `settings` are the fields of `Settings`. A provider's failure is a row, never an exception.
     """
-    suite = select(suites, filter).pinned(configs or {})
+    suite = select(suites, filter)
+    suite = (with_nearby(suite) if nearby else suite).pinned(configs or {})
     selection, chosen = Selection(suite, providers, remote=bool(ray)), Settings(**settings)
     search = "all" if tune == "again" else "missing" if tune else None
     flags = {
         "device": device,
         "providers": ",".join(plugin.spec for plugin in selection.plugins) if providers else None,
+        "nearby": nearby,
         "shard": shard,
         "ray": ray,
         "each-model": each_model,

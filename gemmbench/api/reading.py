@@ -101,7 +101,7 @@ def export(
     filter: str | Sequence[str] = (),
     peak_tflops: float | None = None,
 ) -> str:
-    """The run as markdown, json, github-benchmark, infersim or best."""
+    """The run as markdown, json, github-benchmark, infersim, best or steps."""
     if format not in FORMATS:
         raise InputError(unknown("format", format, FORMATS))
     run = load_run(run).filtered(filter)

@@ -70,15 +70,16 @@ def _token_counts(text: str) -> list[int]:
     Flag(
         "--dtype A,B", "For a model, or a table's rows that name none; a total for each.", read=split_commas
     ),
-    Flag("--train", "Add each layer's two backward GEMMs."),
-    Flag("--fused", "Add the model's biases, activation and quantising of activations."),
+    Flag("--train", "Add each layer's backward GEMMs, and pad nothing."),
+    Flag("--inputs SHAPES", "A torch module's arguments, as in 8x3x224x224,8x77:int64."),
+    Flag("--fused", "Add the model's biases and activation."),
     *f.shared("overwrite"),
 )
 def import_file(
     file: Annotated[
         str,
         typer.Argument(
-            help="A model's config.json, folder or hub id; a trace, BLAS log, TunableOp file or CSV."
+            help="A model's config.json, folder or hub id; a module, as file.py:NAME; a trace, log or CSV."
         ),
     ],
     *,
@@ -86,7 +87,7 @@ def import_file(
     overwrite: bool = False,
     **options: Any,
 ) -> None:
-    """Make a suite from a model config, trace, log or table, gzipped or not."""
+    """Make a suite from a model config, torch module, trace, log or table."""
     made = gemmbench.import_suite(file, name=out.stem if out else None, **options)
     deliver(made.text, out, overwrite)
     for warning in made.warnings:

@@ -30,6 +30,7 @@ _CHOOSING = panel(
         read=parse_configs,
         keyword="configs",
     ),
+    Flag("--nearby", "Also try N and K padded to round sizes, and name those that are faster."),
 )
 SHAPE = panel(
     "Describe a shape, in place of a suite",

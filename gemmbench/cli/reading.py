@@ -105,7 +105,7 @@ def accept(
 
 
 @takes(
-    Flag("--format F", "markdown, json, github-benchmark, infersim or best.", required=True),
+    Flag("--format F", "markdown, json, github-benchmark, infersim, best or steps.", required=True),
     Flag("--provider NAME", "Keep only this provider."),
     Flag("--dtype D", "Keep only this dtype."),
     Flag("--out -o FILE", "Write this file, in place of standard output.", Path),

@@ -28,9 +28,11 @@ class Call(NamedTuple):
     """What was dropped from it, such as a bias."""
     others: tuple[tuple[str, Any], ...] = ()
     """The fields that only its alternatives have, such as quantize."""
+    step_dtypes: tuple[str, ...] = ()
+    """If any, it belongs only to these alternatives' steps."""
 
     @classmethod
-    def of_alternatives(cls, problems: Sequence[Problem], label: str, tokens: int) -> "Call":
+    def of_alternatives(cls, problems: Sequence[Problem], label: str, tokens: int | None) -> "Call":
         """The same call in each of one or more dtypes."""
         first, *rest = problems
         others = {

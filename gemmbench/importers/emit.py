@@ -45,4 +45,4 @@ def _options(call: Call, usual: tuple[str, ...]) -> dict[str, Any]:
     options |= {key: value for key, value in problem.to_dict().items() if key in problem.unusual}
     if (groups := problem.groups) and groups == Groups.spread(problem.m, groups.count):
         options["groups"] = {"count": groups.count, "spread": "even"}
-    return options | dict(call.others)
+    return options | dict(call.others) | ({"step_dtypes": [*call.step_dtypes]} if call.step_dtypes else {})

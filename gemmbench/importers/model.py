@@ -1,8 +1,9 @@
 """A Hugging Face config.json: from its weights and their dtypes to the GEMMs of a step."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from gemmbench.core.dtypes import DTYPES, canonical_dtype, cdiv
@@ -11,6 +12,7 @@ from gemmbench.core.groups import Groups
 from gemmbench.core.problem import Problem
 from gemmbench.importers.calls import Call, ImportedCalls
 from gemmbench.importers.checkpoint import load_json, quantisation_settings
+from gemmbench.importers.precision import as_served, backward_in, calls_for
 from gemmbench.importers.quantisation import Quantisation
 from gemmbench.importers.schemes import Scheme
 from gemmbench.importers.serving import Layer, Parallelism, layers_of
@@ -51,15 +53,15 @@ def read(
         gpus = _parallelism(top_k > 0, tp, ep, dp, notes)
         config = {**top, **{key: value for key, value in text.items() if value is not None}}
         wide = _wide_dtypes(config, dtype, notes)
+        arrange = partial(layers_of, gpus=gpus, notes=notes, pad=not train, join=fused or not train)
         if dtype:
-            layers = layers_of({w: None if w.stays_wide else Scheme(dtype[0]) for w in weights}, gpus, notes)
+            layers = arrange({w: None if w.stays_wide else Scheme(dtype[0]) for w in weights})
         else:
             settings = quantisation_settings(source.path, config, notes)
             quantisation = Quantisation(settings, config, wide[0], has_experts=top_k > 0)
-            layers = _stored_layers(weights, quantisation, wide[0], gpus, notes)
+            layers = _stored_layers(weights, quantisation, wide[0], arrange, notes)
         if any(layer.dtype not in (None, *wide) for layer in layers) or len(dtype) > len(wide):
             notes += [f"kept in {wide[0]}: {kept}" for kept in [_listing(layers, None)] if kept]
-            notes += [f"the backward GEMMs are in {wide[0]}"] * train
         notes += _activation_notes(config, layers) if fused else []
         for layer, count in layers.items():
             dtypes = wide if layer.dtype is None else tuple(dtype) or (layer.dtype,)
@@ -67,8 +69,10 @@ def read(
                 plain = _forward(layer, step, logits, top_k, gpus)
                 forward = [_in_dtype(plain, layer, name, dtypes, wide[0], fused, notes) for name in dtypes]
                 calls.add(Call.of_alternatives(forward, layer.label, step), count)
-                for name, problem in _backward(plain, wide[0], notes) if train else ():
-                    calls.add(Call(problem, f"{layer.label}_{name}", step, wide if wide[1:] else ()), count)
+                for ending, problem in _backward(plain, notes) if train else ():
+                    backward = {name: backward_in(problem, name, wide[0], notes) for name in dtypes}
+                    for call in calls_for(backward, layer.label + ending, step):
+                        calls.add(call, count)
     except (InputError, TypeError, AttributeError) as error:
         raise InputError(f"{source.path}: {error}") from None
 
@@ -113,12 +117,16 @@ def _wide_dtypes(config: Mapping[str, Any], chosen: Sequence[str], notes: list[s
 
 
 def _stored_layers(
-    weights: list[Weight], quantisation: Quantisation, wide: str, gpus: Parallelism, notes: list[str]
+    weights: list[Weight],
+    quantisation: Quantisation,
+    wide: str,
+    arrange: Callable[..., Counter[Layer]],
+    notes: list[str],
 ) -> Counter[Layer]:
     """The layers in the checkpoint's own dtypes, or in `wide` where gemmbench lacks one."""
     schemes = {weight: quantisation.scheme(weight) for weight in weights}
     notes += quantisation.notes()
-    stored = layers_of(schemes, gpus, notes)
+    stored = arrange(schemes)
     layers: Counter[Layer] = Counter()
     for layer, count in stored.items():
         if (name := layer.dtype) and name not in DTYPES:
@@ -167,7 +175,7 @@ def _in_dtype(
     recipe, alone = DTYPES[dtype], len(dtypes) == 1
     out = wide if wide == "fp16" and alone and recipe.scaled and wide in recipe.outputs else ""
     fields: dict[str, Any] = {"dtype": dtype, "out_dtype": "fp32" if layer.to_fp32 and alone else out}
-    fields["fast_accum"] = recipe.has("fast_accum")  # as in vLLM's CUTLASS layers and its Triton experts
+    fields |= as_served(dtype)
     weights, group = recipe.b_format, layer.scheme and layer.scheme.group
     block = weights.block[1]
     if weights.scale_blocks:
@@ -184,19 +192,19 @@ def _in_dtype(
             f"k of {layer.label} was padded from {layer.k} to {fields['k']}, to hold whole scale blocks"
         )
     if fused:
-        fields |= {"bias": layer.bias, "activation": layer.activation, "quantize": recipe.has("quantize")}
+        fields |= {"bias": layer.bias, "activation": layer.activation}
     try:
         return replace(plain, **fields)
     except InputError as error:
         raise InputError(f"{layer.label}: {error}") from None
 
 
-def _backward(forward: Problem, wide: str, notes: list[str]) -> Iterator[tuple[str, Problem]]:
+def _backward(forward: Problem, notes: list[str]) -> Iterator[tuple[str, Problem]]:
     """For y = x W': dx = dy W, and dW = dy' x."""
     m, n, k, batch = forward.m, forward.n, forward.k, forward.batch
-    yield "dgrad", Problem(m, k, n, wide, layout="nn", batch=batch, groups=forward.groups)
+    yield "_dgrad", Problem(m, k, n, layout="nn", batch=batch, groups=forward.groups)
     if forward.groups:
         notes.append("the experts' wgrad is a batch over the experts in use, each with their mean row count")
         batch = sum(map(bool, forward.groups.rows))
         m = cdiv(m, batch)
-    yield "wgrad", Problem(n, k, m, wide, layout="tn", batch=batch)
+    yield "_wgrad", Problem(n, k, m, layout="tn", batch=batch)

@@ -29,6 +29,8 @@ def element(name: str) -> str:
 
 
 def _scalar_type(code: str) -> str:
+    if code.startswith("torch."):
+        return element(code)
     return code and _SCALAR_TYPES.get(code, f"type {code}")
 
 

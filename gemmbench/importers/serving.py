@@ -62,13 +62,19 @@ class Layer(NamedTuple):
         return self.scheme and self.scheme.dtype
 
 
-def layers_of(schemes: Mapping[Weight, Scheme | None], gpus: Parallelism, notes: list[str]) -> Counter[Layer]:
-    """How often a step calls each layer, for weights and how they are quantised."""
+def layers_of(
+    schemes: Mapping[Weight, Scheme | None], gpus: Parallelism, notes: list[str], pad: bool, join: bool
+) -> Counter[Layer]:
+    """How often a step calls each layer, for weights and how they are quantised.
+
+    Without `pad` and `join`, the layers stay as the model itself has them.
+    """
     parts: dict[tuple[str, str, int, Scheme | None], list[Weight]] = {}
     for weight, scheme in schemes.items():
-        share = _share(weight, gpus, notes)
+        share = _share(weight, gpus, pad, notes)
         name = "kv_gate" if weight.is_compressor else FUSED_AS.get(weight.name, weight.name)
-        if scheme and weight.experts:
+        name = name if join else weight.path.rpartition(".")[2]
+        if pad and scheme and weight.experts:
             share = _padded_expert(share, *scheme.expert_multiples, notes)
         key = (weight.parent, name, share.k, scheme)
         parts.setdefault(key, []).append(share)
@@ -89,7 +95,7 @@ def layers_of(schemes: Mapping[Weight, Scheme | None], gpus: Parallelism, notes:
     whole = [_label(weight, weight.name) for weight in schemes if gpus.tp > 1 and _side(weight) is None]
     if whole:
         notes.append(f"no rule splits these, so each GPU has them whole: {', '.join(dict.fromkeys(whole))}")
-    if any(layer.label == "kv_b" for layer in layers):
+    if pad and any(layer.label == "kv_b" for layer in layers):
         notes.append("kv_b is modelled as a plain GEMM; servers fold it into attention when decoding")
     return layers
 
@@ -127,12 +133,13 @@ def _side(weight: Weight) -> str | None:
     return "n" if "colwise" in weight.plan else "k" if "rowwise" in weight.plan else None
 
 
-def _share(weight: Weight, gpus: Parallelism, notes: list[str]) -> Weight:
+def _share(weight: Weight, gpus: Parallelism, pad: bool, notes: list[str]) -> Weight:
     if weight.name == "lm_head":
-        padded = cdiv(weight.n, VOCABULARY_MULTIPLE) * VOCABULARY_MULTIPLE
+        padded = cdiv(weight.n, VOCABULARY_MULTIPLE) * VOCABULARY_MULTIPLE if pad else weight.n
         n = cdiv(padded, gpus.tp)
         if n * gpus.tp != weight.n:
-            notes.append(f"the vocabulary of {weight.n} was padded to {n * gpus.tp}, as servers do")
+            why = "as servers do" if pad else "for the GPUs to share it"
+            notes.append(f"the vocabulary of {weight.n} was padded to {n * gpus.tp}, {why}")
         return replace(weight, n=n)
     if weight.experts:
         _divide("the number of experts", weight.experts, gpus.ep, "--ep")

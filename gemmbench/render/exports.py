@@ -7,6 +7,7 @@ from typing import Any
 
 from gemmbench.analysis.diff import Diff
 from gemmbench.analysis.naming import problem_text, provider_text
+from gemmbench.analysis.step_choice import step_choices
 from gemmbench.analysis.winners import CaseResult, case_results
 from gemmbench.core.errors import InputError, NothingMeasuredError
 from gemmbench.core.problem import Problem
@@ -119,10 +120,37 @@ def _best(run: Run) -> str:
     )
 
 
+def _steps(run: Run) -> str:
+    rows = [
+        {
+            "tokens": line.tokens,
+            "dtype": line.dtype,
+            "step_us": line.step_us and round(line.step_us, 3),
+            "weight_bytes": line.weight_bytes,
+            "quant_error": line.quant_error and round(line.quant_error, 4),
+            "gain": line.gain and round(line.gain, 4),
+            "backends": " ".join(line.backends),
+            "flags": " ".join(line.flags),
+            "server": line.server and line.server.name,
+            "server_us": line.server and line.server.us and round(line.server.us, 3),
+            "server_at_least": line.server and line.server.us and line.server.at_least,
+            "suite": choice.suite,
+        }
+        for choice in step_choices(run)
+        for line in choice.lines
+    ]
+    if not rows:
+        raise InputError(
+            f"{run.path} has no whole model step; that needs a suite with counts, and a time for each layer"
+        )
+    return format_csv(rows, list(rows[0]))
+
+
 FORMATS: dict[str, Callable[[Run], str]] = {
     "markdown": lambda run: markdown(summary_blocks(run), whole=True),
     "json": _everything,
     "github-benchmark": _github_benchmark,
     "infersim": _infersim,
     "best": _best,
+    "steps": _steps,
 }

@@ -50,6 +50,10 @@ class Run:
         return bool(self.manifest.get("finished"))
 
     @property
+    def has_nearby(self) -> bool:
+        return bool(self.manifest["suite"].get("nearby"))
+
+    @property
     def specs(self) -> dict[str, str]:
         """Where each provider came from, by its name."""
         return {provider["name"]: provider["spec"] for provider in self.manifest["providers"]}

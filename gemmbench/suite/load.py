@@ -88,7 +88,7 @@ def parse_suite(text: str, source: str = "<suite>", default_name: str = "custom"
                 same_variant = variants.setdefault(key, variant) == variant
                 same_step = first_tokens.setdefault(key, tokens) == tokens and same_variant
                 cases[key] = _merge(cases[key], case, same_step) if key in cases else case
-                uses.append(Use(index, key, case.count, tokens, variant))
+                uses.append(Use(index, key, case.count, tokens, variant, shape.step_dtypes))
     except InputError as error:
         raise document.error(("shapes", index), str(error)) from None
     counted = any("count" in part.model_fields_set for part in (file, *file.shapes))

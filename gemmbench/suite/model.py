@@ -83,6 +83,8 @@ class Suite:
     cases: tuple[Case, ...]
     steps: tuple[ModelStep, ...] = ()
     """Empty unless the suite has counts. A filter leaves them whole, so that a partial total shows."""
+    nearby: bool = False
+    """Whether `--nearby` has added its padded cases, if it found any."""
 
     @classmethod
     def of(cls, problems: Iterable[Problem], name: str = "custom") -> "Suite":
@@ -110,7 +112,8 @@ class Suite:
             for step in self.steps
         ]
         cases = [case.to_dict() for case in self.cases]
-        return {"name": self.name, "cases": cases, "steps": [step for step in steps if step["calls"]]}
+        stored = {"name": self.name, "cases": cases, "steps": [step for step in steps if step["calls"]]}
+        return stored | ({"nearby": True} if self.nearby else {})
 
     def filtered(self, terms: str | Sequence[str]) -> "Suite":
         """The cases that match every term."""

@@ -147,6 +147,7 @@ Options: Any = create_model("Options", __base__=_Shared, **_AXIS_KEYS)
 
 
 class Shape(Options):
+    step_dtypes: Annotated[list[Annotated[Any, _parsed(OPTIONS["dtype"])]], Many] = []  # noqa: RUF012
     label: Text = ""
     m: Annotated[list[Size], Many] | None = None
     n: Annotated[list[Size], Many]

@@ -14,6 +14,9 @@ CaseKey = tuple[str, str, Problem]
 Variant = tuple[tuple[str, str], ...]
 """A value of each key, such as dtypes, for which an entry lists alternatives."""
 
+GRADIENTS = ("_dgrad", "_wgrad")
+"""How the labels of backward GEMMs end."""
+
 _MOST_VARIANTS = 64
 
 
@@ -31,6 +34,8 @@ class Use(NamedTuple):
     calls: int
     tokens: int | None
     variant: Variant
+    step_dtypes: Sequence[str] = ()
+    """If any, it belongs only to these dtypes' steps."""
 
 
 def model_steps(uses: Sequence[Use]) -> tuple[ModelStep, ...]:
@@ -41,15 +46,16 @@ def model_steps(uses: Sequence[Use]) -> tuple[ModelStep, ...]:
     axes: dict[str, dict[str, None]] = {}
     for use in uses:
         by_tokens.setdefault(use.tokens, []).append(use)
-        for axis, value in use.variant:
+        for axis, value in (*use.variant, *(("dtype", dtype) for dtype in use.step_dtypes)):
             axes.setdefault(axis, {})[value] = None
     always = by_tokens.pop(None, [])  # a layer without a token count is part of every step
     steps = []
     for choice in itertools.islice(itertools.product(*axes.values()), _MOST_VARIANTS):
         chosen = set(zip(axes, choice, strict=True))
         for tokens, own in by_tokens.items() or [(None, [])]:
-            members = [use for use in own + always if chosen.issuperset(use.variant)]
-            if {use.entry for use in members} == {use.entry for use in own + always}:
+            due = [u for u in own + always if not u.step_dtypes or dict(chosen)["dtype"] in u.step_dtypes]
+            members = [use for use in due if chosen.issuperset(use.variant)]
+            if {use.entry for use in members} == {use.entry for use in due}:
                 calls: Counter[CaseKey] = Counter()
                 for use in members:
                     calls[use.key] += use.calls
@@ -58,6 +64,13 @@ def model_steps(uses: Sequence[Use]) -> tuple[ModelStep, ...]:
                     ModelStep(", ".join([f"{uses[0].key[0]}: {title}", *choice]), tuple(calls.items()))
                 )
     return tuple(steps)
+
+
+def split_title(title: str, suite: str) -> tuple[int | None, list[str]]:
+    """A step's token count and its choices, which a run folder has only in the title."""
+    size, *choices = title.removeprefix(f"{suite}: ").split(", ")
+    number = size.partition(" ")[0]
+    return int(number) if number.isdecimal() else None, choices
 
 
 def _same_layers_at_every_m(uses: Sequence[Use]) -> bool:

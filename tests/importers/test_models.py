@@ -200,13 +200,31 @@ def test_each_listed_dtype_has_its_own_total(imported):
 def test_training_adds_both_gradients(imported):
     cases = imported(SMALL, tokens=[8], dtype="fp8", train=True).suite.cases
     assert [(case.label, case.problem, case.count) for case in cases if case.label.startswith("down")] == [
-        ("down", Problem(8, 256, 512, "fp8", fast_accum=True), 4),
-        ("down_dgrad", Problem(8, 512, 256, layout="nn"), 4),
-        ("down_wgrad", Problem(256, 512, 8, layout="tn"), 4),
+        ("down", Problem(8, 256, 512, "fp8", quantize=True, fast_accum=True), 4),
+        ("down_dgrad", Problem(8, 512, 256, "fp8", quantize=True), 4),
+        ("down_wgrad", Problem(256, 512, 8, "fp8", quantize=True), 4),
     ]
     found = {case.label: case.problem for case in imported(SMALL_MOE, tokens=[64], train=True).suite.cases}
     assert found["experts_down_dgrad"].groups == found["experts_down"].groups
     assert found["experts_down_wgrad"] == Problem(256, 128, 16, layout="tn", batch=8)
+
+
+def test_each_dtypes_step_has_its_own_backward_gemms(imported):
+    steps = imported(SMALL, tokens=[8], dtype="bf16,fp8_row,w4a16", train=True).suite.steps
+    downs = [[(str(key[2]), n) for key, n in step.calls if key[1].startswith("down_")] for step in steps]
+    wide = [(str(Problem(8, 512, 256, layout="nn")), 4), (str(Problem(256, 512, 8, layout="tn")), 4)]
+    assert downs == [wide, [("8x512x256 fp8_row quantize", 4), ("256x512x8 fp8_row quantize", 4)], wide]
+
+
+def test_training_takes_the_model_as_it_is(imported):
+    def widths(**flags):
+        made = imported(SMALL | {"vocab_size": 50257}, tokens=[8], **flags)
+        return {case.label: case.problem.n for case in made.suite.cases if "grad" not in case.label}
+
+    assert widths()["lm_head"] == 50304
+    assert widths(train=True)["lm_head"] == widths(train=True, fused=True)["lm_head"] == 50257
+    assert [*widths(train=True)] == ["q", "k", "v", "o", "gate", "up", "down", "lm_head"]
+    assert [*widths(train=True, fused=True)] == [*widths()]
 
 
 def dtypes(made):

@@ -9,13 +9,22 @@ from gemmbench.analysis.conditions import conditions, method_text
 from gemmbench.analysis.dtype_choice import dtype_choices
 from gemmbench.analysis.naming import problem_text, provider_text, row_id
 from gemmbench.analysis.standings import standings
+from gemmbench.analysis.step_choice import step_choices
 from gemmbench.analysis.totals import step_totals
 from gemmbench.analysis.winners import CaseResult, case_results, kernel_switches
 from gemmbench.render.blocks import Table
 from gemmbench.render.dtype_text import SPEED_ONLY, dtype_lines, dtype_table
+from gemmbench.render.nearby_text import nearby_blocks
 from gemmbench.render.plots.charts import dtype_curves
-from gemmbench.render.plots.figures import dtype_colours, page_sections, provider_colours, sweep_sections
+from gemmbench.render.plots.figures import (
+    dtype_colours,
+    page_sections,
+    provider_colours,
+    step_picture,
+    sweep_sections,
+)
 from gemmbench.render.repeat import repeat_command
+from gemmbench.render.step_text import choice_notes, choice_table
 from gemmbench.render.tables import failure_table, sparse_table, step_table
 from gemmbench.render.templating import filter_columns, write_page
 from gemmbench.render.wording import flag_lines
@@ -39,6 +48,8 @@ def write_report(run: Run, path: Path) -> Path:
         run=run,
         colours=colours,
         flags=flag_lines(row["flags"] for row in run.rows),
+        models=[(c, choice_table(c), choice_notes(c), step_picture(c)) for c in step_choices(run)],
+        nearby=list(nearby_blocks(run, results, next(iter(run.specs), ""))),
         headlines=standings(measured, list(colours)),
         steps=[(step.title, *step_table(step)) for step in step_totals(run)],
         choices=[(c, dtype_table(c), dtype_lines(c), dtype_curves(c)) for c in choices[:_MOST_CHOICES]],

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from gemmbench.analysis.dtype_choice import DtypeChoice
+from gemmbench.analysis.step_choice import StepChoice
 from gemmbench.analysis.totals import StepTotal
 from gemmbench.analysis.winners import CaseResult
 from gemmbench.core.peaks import published_peaks
@@ -195,9 +196,27 @@ def speedup_curves(dtype: str, lines: dict[str, dict[int, float]]) -> Curves:
     return Curves(dtype, "", _m_scale(sizes), [Panel(scale, points, parity=True)])
 
 
-def _m_scale(ms: Sequence[int]) -> Scale:
+def step_curves(choice: StepChoice) -> list[Curves]:
+    """A step's time against its tokens for each dtype, and beside it the gain over the baseline."""
+    times, gains = dict[str, list[Point]](), dict[str, list[Point]]()
+    for line in choice.lines:
+        if line.tokens and line.step_us:
+            times.setdefault(line.dtype, []).append(Point(line.tokens, line.step_us / 1000))
+            if line.gain:
+                gains.setdefault(line.dtype, []).append(Point(line.tokens, line.gain))
+    if len(times) < 2:
+        return []
+    x = _m_scale(sorted({int(point.x) for line in times.values() for point in line}), "tokens")
+    scale = _fitted("gain", [1, *(point.y for line in gains.values() for point in line)], 3, 7, "x")
+    return [
+        Curves("A step's GEMM time", "", x, [_panel("ms", times, [], log_over=8)]),
+        Curves(f"Gain over {choice.baseline}"[:40], "", x, [Panel(scale, gains, parity=True)]),
+    ]
+
+
+def _m_scale(ms: Sequence[int], label: str = "M") -> Scale:
     """Its ticks are measured sizes, as many as have room."""
-    scale = _fitted("M", ms, log_over=64)._replace(ticks={})
+    scale = _fitted(label, ms, log_over=64)._replace(ticks={})
     if not scale.log:
         scale = scale._replace(low=min(scale.low, ms[0] - 0.05 * (ms[-1] - ms[0])))
     free = -math.inf

@@ -19,11 +19,13 @@ from PIL.PngImagePlugin import PngInfo
 from gemmbench.analysis.across_runs import RunComparison
 from gemmbench.analysis.conditions import method_text
 from gemmbench.analysis.dtype_choice import DtypeChoice, dtype_choices
+from gemmbench.analysis.step_choice import StepChoice, StepLine, step_choices
 from gemmbench.analysis.totals import step_totals
 from gemmbench.analysis.winners import CaseResult, case_results
 from gemmbench.core.files import write_atomically
 from gemmbench.render.dtype_text import UNQUANTISED
 from gemmbench.render.plots import charts, sweeps
+from gemmbench.render.step_text import NOT_ACCURACY, error_text, gib_text
 from gemmbench.render.templating import render
 from gemmbench.render.wording import flags_text
 from gemmbench.store.ownership import PLOT_METADATA
@@ -88,11 +90,34 @@ class Picture(NamedTuple):
     """Of the providers or dtypes that it shows."""
     charts: Sequence[Chart]
     left_out: int = 0
+    legend: Colours | None = None
+    """Where it says more than the names in `colours`."""
+
+
+def step_picture(choice: StepChoice) -> Picture:
+    """It has no charts unless two dtypes have a time. The legend has each one's memory and error."""
+    colours = dict(zip(choice.dtypes, itertools.cycle(_PALETTE), strict=False))
+    timed = {line.dtype: line for line in choice.lines if line.step_us}
+    legend = {_legend_text(line): colours[dtype] for dtype, line in timed.items()}
+    unquantised = ", ".join(dtype for dtype, line in timed.items() if line.unquantised)
+    flags = ", ".join(sorted({flag for line in choice.lines for flag in line.flags}))
+    notes = [
+        "Each layer has its fastest backend.",
+        NOT_ACCURACY,
+        unquantised and f"{UNQUANTISED}: {unquantised}.",
+        flags and f"Flagged rows: {flags}.",
+    ]
+    return Picture(f"{choice.suite} steps", notes, colours, charts.step_curves(choice), legend=legend)
+
+
+def _legend_text(line: StepLine) -> str:
+    return f"{line.dtype}: {gib_text(line.weight_bytes)} GiB, quant_error {error_text(line.quant_error)}"
 
 
 def pictures(run: Run) -> Iterator[Picture]:
     colours, measured = provider_colours(run), [result for result in case_results(run.rows) if result.ranking]
     ranges = "Medians with the 20-80% range."
+    yield from (picture for picture in map(step_picture, step_choices(run)) if picture.charts)
     for steps in _batches([step for step in step_totals(run) if step.best_us], 2 * _GROUPS):
         drawn = [chart for part in _batches(steps, _GROUPS) for chart in charts.step_bars(part)]
         shown = {name: colours[name] for step in steps for name in step.totals_us} | {charts.BEST: "black"}
@@ -146,7 +171,7 @@ def write_comparison(comparison: RunComparison, path: Path) -> None:
 
 def svg(picture: Picture, run: Run, heading: str = "") -> str:
     width = _CHART_WIDTH * max(2, len(picture.charts)) + 8
-    key_width = 36 + _LETTER_WIDTH * max(map(len, picture.colours), default=0)
+    key_width = 36 + _LETTER_WIDTH * max(map(len, picture.legend or picture.colours), default=0)
     heading = heading or f"{picture.title[:60]} on {run.device}"
     notes = [f"{method_text(run.manifest)}.", *picture.notes]
     lines = [line for note in notes for line in textwrap.wrap(note, int(width / _LETTER_WIDTH), max_lines=4)]

@@ -1,17 +1,26 @@
 """A comparison: the answer first, and then as much detail as fits a screen or two."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 from gemmbench.analysis.comparison import Comparison, Gate
 from gemmbench.analysis.dtype_choice import dtype_choices
 from gemmbench.analysis.naming import count_text, problem_text, time_text
-from gemmbench.analysis.totals import StepTotal, step_totals
+from gemmbench.analysis.step_choice import step_choices
+from gemmbench.analysis.totals import step_totals
 from gemmbench.core.errors import in_words
 from gemmbench.render.blocks import Blocks, Heading, Line, Paragraph, Table
 from gemmbench.render.dtype_text import dtype_blocks
-from gemmbench.render.text.run import compiler_output, kernel_timer_note, legend, reasons, totals
-from gemmbench.render.wording import COLOURS, milliseconds_text, ratio_text
+from gemmbench.render.nearby_text import nearby_blocks
+from gemmbench.render.step_text import step_blocks
+from gemmbench.render.text.run import (
+    compiler_output,
+    kernel_timer_note,
+    legend,
+    reasons,
+    short_totals,
+    totals,
+)
+from gemmbench.render.wording import COLOURS, ratio_text
 
 _MOST_PROBLEMS, _MOST_REASONS = 12, 4
 
@@ -22,6 +31,7 @@ def comparison_blocks(
     run, names, hidden = comparison.run, comparison.names, []
     if gate:
         yield Paragraph("", COLOURS[gate.state], lead=gate.text)
+    yield from step_blocks(step_choices(run, names), run.device)
     yield Heading(f"Speed-up over {names[0]} on {run.device}: above 1 is faster")
     yield from _findings(comparison)
     if (means := _means(comparison)).rows:
@@ -48,10 +58,10 @@ def comparison_blocks(
     yield from dtype_blocks(dtype_choices(comparison.results), everything)
     if len(steps := step_totals(run, names)) > 1 and not everything:
         hidden.append("each step's layers")
-        yield Heading("GEMM time for a model step, in ms")
-        yield _steps(steps, names)
+        yield from short_totals(steps, names)
     else:
         yield from totals(steps)
+    yield from nearby_blocks(run, comparison.results, names[0])
     yield Line()
     if hidden:
         yield Paragraph(f"--all adds {'; '.join(hidden)}.")
@@ -115,9 +125,3 @@ def _times(comparison: Comparison) -> tuple[Table, list[str]]:
     return Table(
         headers, rows, optional=[rivals_times], elsewhere="The other times are in results.csv."
     ), flags
-
-
-def _steps(steps: Sequence[StepTotal], providers: Sequence[str]) -> Table:
-    names = [name for name in providers if any(name in step.totals_us for step in steps)]
-    rows = [[s.title, *map(milliseconds_text, [*map(s.totals_us.get, names), s.best_us])] for s in steps]
-    return Table(["step", *names, "best"], rows)

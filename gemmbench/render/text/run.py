@@ -9,13 +9,24 @@ from rich.text import Text
 from gemmbench.analysis.conditions import method_text
 from gemmbench.analysis.dtype_choice import dtype_choices
 from gemmbench.analysis.naming import count_text, time_text
+from gemmbench.analysis.nearby import nearby_sizes
+from gemmbench.analysis.step_choice import step_choices
 from gemmbench.analysis.totals import StepTotal, step_totals
 from gemmbench.analysis.winners import CaseResult, case_results
 from gemmbench.core.problem import Problem
 from gemmbench.render.blocks import Blocks, Heading, Line, Paragraph, Table
 from gemmbench.render.dtype_text import dtype_blocks
+from gemmbench.render.nearby_text import nearby_blocks
+from gemmbench.render.step_text import step_blocks
 from gemmbench.render.tables import failure_table, sparse_table, step_table
-from gemmbench.render.wording import flag_lines, rate_text, share_text, starred_time, winners_text
+from gemmbench.render.wording import (
+    flag_lines,
+    milliseconds_text,
+    rate_text,
+    share_text,
+    starred_time,
+    winners_text,
+)
 from gemmbench.store.reader import Run
 from gemmbench.store.table import FAILURES, Row
 
@@ -23,7 +34,9 @@ _MOST_REASONS, _MOST_COMPILER_LINES = 25, 40
 
 
 def run_blocks(run: Run) -> Blocks:
-    results = case_results(run.rows)
+    """The answers come last, where a terminal leaves them in view."""
+    every, baseline, choices = case_results(run.rows), next(iter(run.specs), ""), step_choices(run)
+    results = nearby_sizes(every, baseline).asked if run.has_nearby else every
     yield Heading(f"{run.title}: median latency in us")
     yield _times(run, results)
     if pinned := [row for row in run.rows if row["pins"]]:
@@ -33,8 +46,12 @@ def run_blocks(run: Run) -> Blocks:
     if (twins := sparse_table(results)).rows:
         yield Heading("2:4 sparse beside dense")
         yield twins
-    yield from dtype_blocks(dtype_choices(results))
-    yield from totals(step_totals(run))
+    if any(choice.dtypes[1:] for choice in choices):
+        yield from short_totals(step_totals(run), list(run.specs))
+        yield Paragraph("gemmbench report has each step's layers, and each shape's dtypes.")
+    else:
+        yield from dtype_blocks(dtype_choices(results))
+        yield from totals(step_totals(run))
     yield Line()
     if count := sum(result.verdict == "undecided" for result in results):
         yield Line(
@@ -46,6 +63,8 @@ def run_blocks(run: Run) -> Blocks:
     yield from compiler_output(run.manifest["providers"])
     if any(row["status"] == "wrong" for row in run.rows):
         yield Line("To see where a result is wrong, use gemmbench check.")
+    yield from nearby_blocks(run, every, baseline)
+    yield from step_blocks(choices, run.device)
     yield Line(f"Results: {run.path}")
 
 
@@ -106,6 +125,7 @@ def summary_blocks(run: Run) -> Blocks:
         ]
         for result in case_results(run.rows)
     ]
+    yield from step_blocks(step_choices(run), run.device)
     yield Heading(run.title)
     yield Paragraph(f"Median latency in \u00b5s ({method_text(run.manifest)}), with any flags.")
     yield Table(["problem", *names, "winner"], rows)
@@ -120,6 +140,13 @@ def totals(steps: Sequence[StepTotal]) -> Blocks:
         yield Heading(f"{step.title}: GEMM time for a model step, in ms")
         yield table
         yield from map(Paragraph, lines)
+
+
+def short_totals(steps: Sequence[StepTotal], providers: Sequence[str]) -> Blocks:
+    names = [name for name in providers if any(name in step.totals_us for step in steps)]
+    rows = [[s.title, *map(milliseconds_text, [*map(s.totals_us.get, names), s.best_us])] for s in steps]
+    yield Heading("GEMM time for a model step, in ms")
+    yield Table(["step", *names, "best"], rows)
 
 
 def legend(flags_of_rows: Iterable[str]) -> Blocks:
