@@ -1,10 +1,12 @@
 """On a GPU: autotuned kernels and other frameworks, by the real commands, beside each one's own profiler.
 
-python tools/frameworks_check.py [FOLDER]
+python tools/frameworks_check.py [FOLDER [STEP...]]
 
-Each step is tried whatever became of the others. The runs stay in FOLDER, and a table comes last.
+The steps are faulty_config, sound_configs, tuning, ranking and beside_profilers, which reads ranking's run.
+Each is tried whatever became of the others. The runs stay in FOLDER, and a table comes last.
 """
 
+import contextlib
 import json
 import os
 import shutil
@@ -26,6 +28,7 @@ FAULTY_CONFIG = "BLOCK_M=32 BLOCK_N=32 BLOCK_K=16 num_warps=4 num_stages=3"
 SHAPES = [(16, 8192, 8192), (2048, 4096, 4096)]
 TOLERANCE = 0.05
 _COPIES, _LAPS = 10, 3  # ten copies of these weights are several times the L2 cache
+_DEADLINE = time.monotonic() + 110
 
 Verdict = tuple[str, bool, str]
 
@@ -43,9 +46,13 @@ def write_faulty_example(folder: Path) -> str:
     return f"{folder}/faulty.py:matmul"
 
 
-def command(line: str, timeout: float = 60) -> subprocess.CompletedProcess[str]:
+def _left() -> float:
+    return max(1, _DEADLINE - time.monotonic())
+
+
+def command(line: str) -> subprocess.CompletedProcess[str]:
     start, words = time.monotonic(), [sys.executable, "-m", "gemmbench", *line.split()]
-    done = subprocess.run(words, capture_output=True, text=True, timeout=timeout)
+    done = subprocess.run(words, capture_output=True, text=True, timeout=min(60, _left()))
     took = f"[exit {done.returncode} after {time.monotonic() - start:.0f} s]"
     print(f"$ gemmbench {line}\n{done.stdout}{done.stderr[-1500:]}{took}\n", flush=True)
     return done
@@ -66,7 +73,6 @@ def sound_configs() -> list[Verdict]:
 
 
 def tuning() -> list[Verdict]:
-    os.environ.update(TRITON_PRINT_AUTOTUNING="1", PYTHONUNBUFFERED="1")
     verdicts = []
     for name, verb, source in (
         ("first", "run", "searched"),
@@ -99,12 +105,17 @@ def ranking() -> list[Verdict]:
 def beside_profilers() -> list[Verdict]:
     """JAX's profiler runs in another process than torch's, since CUPTI takes one subscriber."""
     own: dict[str, float] = {}
-    children = [
-        subprocess.Popen([sys.executable, __file__, "--own", name], stdin=-1, stdout=-1, text=True)
-        for name in ("torch", "jax")
-    ]
-    for child in children:  # they import side by side, and then have the card in turn
-        own |= json.loads(child.communicate("", timeout=40)[0].strip().rpartition("\n")[2] or "{}")
+    with contextlib.ExitStack() as stack:
+        words, pipe = [sys.executable, __file__, "--own"], subprocess.PIPE
+        children = [
+            subprocess.Popen([*words, n], stdin=pipe, stdout=pipe, text=True) for n in ("torch", "jax")
+        ]
+        for child in children:
+            stack.callback(child.kill)
+        for child in children:  # they import side by side, and then have the card in turn
+            with contextlib.suppress(subprocess.TimeoutExpired):  # its rows then have no figure
+                last = child.communicate("", timeout=_left())[0].strip().rpartition("\n")[2]
+                own |= json.loads(last or "{}")
     verdicts = []
     for row in gemmbench.load_run("ranked").rows:
         ours, theirs = row["latency_us"] or 0, own.get(f"{row['provider']} {row['m']}", float("nan"))
@@ -130,7 +141,7 @@ def _by_jax(m: int, n: int, k: int) -> dict[str, float]:
             profile = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
         lines = [line for plane in profile.planes if "GPU" in plane.name for line in plane.lines]
         events = [event for line in lines if line.name.startswith("Stream") for event in line.events]
-        print(name, m, sorted({event.name[:50] for event in events}), file=sys.stderr)
+        print("kernels of", name, m, sorted({event.name[:50] for event in events}), file=sys.stderr)
         found[name] = sum(event.duration_ns for event in events) / 1e3 / (_COPIES * _LAPS)
     return found
 
@@ -183,16 +194,24 @@ def attempt(step: Callable[[], list[Verdict]]) -> list[Verdict]:
         return [(step.__name__, False, repr(error)[:100])]
 
 
-def main(folder: Path) -> int:
+def main(folder: Path, only: list[str]) -> int:
     shutil.copytree(EXAMPLES, folder, dirs_exist_ok=True)
-    os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path[1:]))
-    os.environ["GEMMBENCH_TUNING"] = f"{tempfile.mkdtemp()}/tuning.jsonl"
+    scratch = tempfile.mkdtemp()
+    os.environ.update(
+        PYTHONPATH=os.pathsep.join(map(os.path.abspath, sys.path[1:])),
+        TRITON_PRINT_AUTOTUNING="1",
+        PYTHONUNBUFFERED="1",
+        GEMMBENCH_TUNING=f"{scratch}/tuning.jsonl",
+        JAX_COMPILATION_CACHE_DIR=f"{scratch}/jax",  # so that XLA tunes once, and both sides get its choice
+    )
     os.chdir(folder)
-    with ThreadPoolExecutor() as pool:  # these two time nothing
-        verdicts = [
-            verdict for found in pool.map(attempt, (faulty_config, sound_configs)) for verdict in found
-        ]
-    verdicts += [verdict for step in (ranking, beside_profilers, tuning) for verdict in attempt(step)]
+    untimed, timed = (
+        [step for step in steps if not only or step.__name__ in only]
+        for steps in ((faulty_config, sound_configs), (tuning, ranking, beside_profilers))
+    )
+    with ThreadPoolExecutor() as pool:
+        verdicts = [verdict for found in pool.map(attempt, untimed) for verdict in found]
+    verdicts += [verdict for step in timed for verdict in attempt(step)]
     for name, fine, found in verdicts:
         print(f"{'pass' if fine else 'FAIL'}  {name:<30} {found[:200]}")
     return int(not all(fine for _, fine, _ in verdicts))
@@ -202,4 +221,4 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--own"]:
         own_profiler(sys.argv[2])
     else:
-        sys.exit(main(Path(sys.argv[1] if sys.argv[1:] else tempfile.mkdtemp())))
+        sys.exit(main(Path(sys.argv[1] if sys.argv[1:] else tempfile.mkdtemp()), sys.argv[2:]))

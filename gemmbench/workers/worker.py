@@ -35,6 +35,7 @@ class DeviceWorker:
         self._closed = False
         self._process: WorkerProcess | None = None
         self._device: Device | None = None
+        self._profiled = False
 
     def close(self) -> None:
         with self._lock:
@@ -70,7 +71,7 @@ class DeviceWorker:
         if self._process:
             self._process.close()
             self._started.remove(self._process)
-        self._process = None
+        self._process, self._profiled = None, False
 
     def call(self, method: str, *arguments: Any, again: bool = True, **limits: float) -> Any:
         """Call a `Service` method. Raises WorkerLost, and starts a new process for the next call."""
@@ -114,6 +115,11 @@ class DeviceWorker:
         None is out of memory unless it is so alone, in a new process.
         """
         outcomes = self._together(entries, settings, timed)
+        timers = {outcome.timer for outcome in outcomes if outcome.status == "ok"}
+        if self._profiled and timers - {"kernel"}:  # a profiler that was started can disturb other timers
+            self.stop_process()
+            outcomes = self._together(entries, settings, timed)
+        self._profiled |= "kernel" in timers
         starved = [index for index, outcome in enumerate(outcomes) if outcome.retry_alone]
         if not starved:
             return outcomes

@@ -11,6 +11,8 @@ import gemmbench
 from devices import CPU
 from frameworks_check import FAULTY_CONFIG, write_faulty_example
 from gemmbench import InputError, Problem, bind, load_run
+from gemmbench.measure.tracing import autotuned_configs
+from gemmbench.plugins.specs import Entry, resolve_here
 from gemmbench.testing import check_call
 from helpers import QUICK, ROOT, cli, kernel_of, measure
 
@@ -53,6 +55,24 @@ def test_pins_choose_among_an_autotuners_configs_or_change_them(triton_device, p
     assert used.items() <= kernel.config_used.items()
     with pytest.raises(InputError, match=r"unknown config key 'BLOK_K'.*BLOCK_K"):
         check_call(EXAMPLE, SMALL, triton_device, {"BLOK_K": 16})
+
+
+def test_tritons_own_search_is_recorded_and_its_winner_leads_the_offer(triton_device, monkeypatch):
+    from triton.runtime.autotuner import Autotuner
+
+    timed = []
+
+    def bench(self, *args, config, **meta):
+        timed.append(config)
+        return [config.kwargs["BLOCK_M"]]
+
+    monkeypatch.setattr(Autotuner, "_bench", bench)
+    monkeypatch.setattr("gemmbench.plugins.autotuners.interpreting", lambda: False)
+    entry = Entry(Problem(8, 8, 19, "fp16"), resolve_here(EXAMPLE))
+    offer = autotuned_configs(entry, triton_device, search=True)
+    assert ([config["BLOCK_M"] for config in offer], len(timed)) == ([64, 128, 128], 3)
+    check_call(EXAMPLE, Problem(8, 8, 21, "fp16"), triton_device, offer[1])
+    assert len(timed) == 3
 
 
 def test_a_wrong_bf16_result_under_the_interpreter_points_to_it(triton_device):

@@ -63,6 +63,7 @@ def test_numpy_works_in_the_tensors_own_memory_and_lets_it_go():
         check_call(product, Problem(5, 6, 7), CPU)
 
 
+@pytest.mark.filterwarnings("ignore:__array__")
 def test_a_wrong_guess_at_the_framework_says_how_to_state_it():
     def product(a: torch.Tensor, b):
         return np.dot(a, b)
