@@ -3,7 +3,9 @@
 python tools/apply_check.py Qwen/Qwen3-8B
 """
 
+import statistics
 import sys
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,45 +14,65 @@ from triton.testing import do_bench
 
 import gemmbench
 
-PROMPT_TOKENS = 128
+PROMPT_TOKENS, BATCHES, ROUNDS = 128, (1, 16), 7
 
 
-@torch.no_grad()
-def decode_step(model: Any, tokens: torch.Tensor) -> tuple[torch.Tensor, float]:
-    """The last token's logits, and the microseconds that they take once the others are in the KV cache."""
+@dataclass
+class Step:
+    """The graph that gives the last tokens' logits once the others are in the KV cache."""
+
+    graph: torch.cuda.CUDAGraph
+    logits: torch.Tensor
+    cache: StaticCache
+
+    def microseconds(self) -> float:
+        return 1000 * do_bench(self.graph.replay, rep=100, return_mode="median")
+
+
+def decode_step(model: Any, tokens: torch.Tensor) -> Step:
     cache: Any = StaticCache(config=model.config, max_cache_len=tokens.shape[1])
-    model(tokens[:, :-1], past_key_values=cache)
+    model(tokens[:, :-1], past_key_values=cache, logits_to_keep=1)
 
     def step() -> torch.Tensor:
         logits = model(tokens[:, -1:], past_key_values=cache).logits
-        torch._foreach_sub_(
-            [layer.cumulative_length for layer in cache.layers], 1
-        )  # so that it can be repeated
+        lengths = [layer.cumulative_length for layer in cache.layers]
+        torch._foreach_sub_(lengths, 1)  # so that it can be repeated
         return logits
 
     step()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         logits = step()
-    milliseconds = do_bench(graph.replay, rep=500, return_mode="median")
-    return logits.float(), 1000 * milliseconds
+    return Step(graph, logits, cache)
 
 
-torch.manual_seed(0)
-with torch.device("cuda"):
-    model = AutoModelForCausalLM.from_config(
-        AutoConfig.from_pretrained(sys.argv[1]), dtype=torch.bfloat16
-    ).eval()
-    tokens = torch.randint(model.config.vocab_size, (1, PROMPT_TOKENS + 1))
+@torch.no_grad()
+def main(name: str) -> None:
+    torch.manual_seed(0)
+    with torch.device("cuda"):
+        model = AutoModelForCausalLM.from_config(
+            AutoConfig.from_pretrained(name), dtype=torch.bfloat16
+        ).eval()
+        tokens = torch.randint(model.config.vocab_size, (max(BATCHES), PROMPT_TOKENS + 1))
+    shapes = sorted({layer.weight.shape for layer in model.modules() if isinstance(layer, torch.nn.Linear)})
+    run = gemmbench.run([gemmbench.Problem(m, n, k, "bf16") for m in BATCHES for n, k in shapes], plots=False)
 
-shapes = sorted({layer.weight.shape for layer in model.modules() if isinstance(layer, torch.nn.Linear)})
-rows = gemmbench.run([gemmbench.Problem(1, n, k, "bf16") for n, k in shapes], plots=False)
-before, before_us = decode_step(model, tokens)
-with gemmbench.apply(model, rows.attrs["path"]) as applied:
-    after, after_us = decode_step(model, tokens)
-    print(applied)
-    print(f"{torch.cuda.get_device_name()}: {before_us:.0f} us a step before, {after_us:.0f} after")
-    print(f"saved {before_us - after_us:.0f} us; the run predicted {applied.saving_us(1):.0f}", flush=True)
+    before = {m: decode_step(model, tokens[:m]) for m in BATCHES}
+    with gemmbench.apply(model, run) as applied:
+        after = {m: decode_step(model, tokens[:m]) for m in BATCHES}
+        print(applied, torch.cuda.get_device_name(), sep="\n")
+        for m in BATCHES:
+            rounds = [(before[m].microseconds(), after[m].microseconds()) for _ in range(ROUNDS)]
+            old, new = map(statistics.median, zip(*rounds, strict=True))
+            saving = f"saved {old - new:.0f}, predicted {applied.saving_us(m):.0f}"
+            print(f"{m} tokens: {old:.0f} us a step before, {new:.0f} after; {saving}", flush=True)
 
-exact = model.float()(tokens, logits_to_keep=1).logits.detach()
-for name, logits in (("before", before), ("after", after)):
-    print(f"the logits' distance from the fp32 model's, {name}: {(logits - exact).norm() / exact.norm():.2%}")
+    logits = {"before": before[1].logits.float(), "after": after[1].logits.float()}
+    exact = model.float()(tokens[:1], logits_to_keep=1).logits
+    for when, values in logits.items():
+        print(
+            f"the logits' distance from the fp32 model's, {when}: {(values - exact).norm() / exact.norm():.2%}"
+        )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

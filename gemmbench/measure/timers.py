@@ -137,7 +137,12 @@ class SpacedTimer(GraphTimer):
 
     def __init__(self, batch: Action, spacer: Spacer, calls: int) -> None:
         super().__init__(batch)
-        self._spacers: GraphTimer = GraphTimer(lambda: [spacer() for _ in range(calls)])
+
+        def spacers() -> None:
+            for _ in range(calls):
+                spacer()
+
+        self._spacers: GraphTimer = GraphTimer(spacers)
         self._spacers.drive(1)  # a graph's first replay uploads it
         self._spacer = spacer  # the graphs point into it
 
