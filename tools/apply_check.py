@@ -69,9 +69,8 @@ def main(name: str) -> None:
     logits = {"before": before[1].logits.float(), "after": after[1].logits.float()}
     exact = model.float()(tokens[:1], logits_to_keep=1).logits
     for when, values in logits.items():
-        print(
-            f"the logits' distance from the fp32 model's, {when}: {(values - exact).norm() / exact.norm():.2%}"
-        )
+        distance = (values - exact).norm() / exact.norm()
+        print(f"the logits' distance from the fp32 model's, {when}: {distance:.2%}")
 
 
 if __name__ == "__main__":
