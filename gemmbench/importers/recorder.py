@@ -59,6 +59,7 @@ class Recorder(TorchDispatchMode):
         """FLOPs, by what they were spent on."""
         self.uncounted = Counter[str]()
         """Calls of the ops that may multiply, and whose FLOPs torch does not know."""
+        self.is_recurrent = any(isinstance(part, torch.nn.RNNBase) for part in module.modules())
         self._labels, self._scopes = _labels(module), list[Scope]()
         self._node_scope = Scope(self._labels[module])
         self._weights = WeakIdKeyDictionary({weight: True for weight in weights})  # and their views and casts

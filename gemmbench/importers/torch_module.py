@@ -38,13 +38,16 @@ def read(
             calls.add(own._replace(notes=() if index else call.notes), count)
     flops = sum(product.call.problem.flops * count for product, count in recorder.products.items())
     flops += recorder.left_out.total()
+    counted = "known " * bool(recorder.uncounted)
     calls.notes += [
-        f"left out: {what}, with {100 * part / flops:.3g}% of the FLOPs"
+        f"left out: {what}, with {100 * part / flops:.3g}% of the {counted}FLOPs"
         for what, part in recorder.left_out.items()
         if part
     ]
     for op, count in recorder.uncounted.items():
         calls.tally(f"left out: {op}, whose FLOPs are not known", count)
+    if recorder.is_recurrent:
+        calls.notes.append("recurrent layers are imported step by step; cuDNN would join some of their GEMMs")
     if not dtype and any(product.call.problem.dtype == "fp32" for product in recorder.products):
         calls.notes.append("the module multiplies in fp32; if it runs under autocast, give --dtype bf16")
 

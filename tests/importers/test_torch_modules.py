@@ -126,6 +126,12 @@ def test_a_module_that_reads_its_values_runs_for_real_and_is_left_as_it_was():
     assert not any(part._forward_hooks or part._forward_pre_hooks for part in model.modules())
 
 
+def test_a_recurrent_layer_is_named():
+    made = import_suite(nn.LSTM(8, 16), inputs="5x2x8")
+    assert flops(made) == 2 * 5 * 2 * (4 * 16) * (8 + 16)
+    assert any("cuDNN" in text for text in made.warnings)
+
+
 def test_dtypes_quantise_only_the_products_by_weights():
     model, inputs = gpt("eager")
     wide, narrow = import_suite(model, inputs=inputs, train=True, dtype="bf16,fp8_row").suite.steps
