@@ -118,7 +118,7 @@ def beside_profilers() -> list[Verdict]:
                 own |= json.loads(last or "{}")
     verdicts = []
     for row in gemmbench.load_run("ranked").rows:
-        ours, theirs = row["latency_us"] or 0, own.get(f"{row['provider']} {row['m']}", float("nan"))
+        ours, theirs = row["latency_us"] or 0, own.get(f"{row['provider']} {row['m']}") or float("nan")
         found = f"{ours:.2f} us, profiler {theirs:.2f} us, {ours / theirs - 1:+.1%} {row['reason']}"
         verdicts.append((f"{row['provider']} M={row['m']}", abs(ours / theirs - 1) <= TOLERANCE, found))
     return verdicts
@@ -169,7 +169,8 @@ def _by_torch_and_cupy(m: int, n: int, k: int) -> dict[str, float]:
     def seconds(calls: list[Any]) -> float:
         def delayed() -> None:
             torch.cuda._sleep(10_000_000)
-            _ = [with_cupy(*each) for each in calls]
+            for each in calls:
+                with_cupy(*each)
 
         return float(statistics.median(benchmark(delayed, n_repeat=9, n_warmup=2).gpu_times[0]))
 

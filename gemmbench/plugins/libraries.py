@@ -96,7 +96,7 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 def library_versions(provider: Any, files: Iterable[Path]) -> dict[str, str]:
     """Of what its files import or its code names. A run has torch's version already."""
     names = {name for file in files for name in imported_names(file)}
-    names |= _used(provider.run if isinstance(provider, type) else provider)[0]
+    names |= _used(getattr(provider, "run", provider))[0]
     versions = {}
     for name in sorted(names - _NEUTRAL - {"torch"}):
         with contextlib.suppress(metadata.PackageNotFoundError):  # one of the user's own modules

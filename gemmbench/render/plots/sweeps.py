@@ -12,7 +12,9 @@ from gemmbench.core.provider import format_config, parse_config
 from gemmbench.render.wording import starred_time
 from gemmbench.store.table import Row
 
-NOTE = "Median latency in \u00b5s. The fastest is darkest, and twice its time or more is white."
+NOTE = (
+    "Median latency in \u00b5s; a * marks a flagged row. The fastest is darkest, and twice its time is white."
+)
 _MOST_COLUMNS, _MOST_ROWS = 7, 32
 
 
