@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from packaging.version import Version
 
-from gemmbench import SCALE_BLOCK, Config, Device, Problem, cdiv, matrix_and_bias
+from gemmbench import SCALE_BLOCK, Config, Device, Problem, Unsupported, cdiv, matrix_and_bias
 from gemmbench_providers.common.unfused import UnfusedProvider, unfused_violation
 
 _FIX = "pip install 'flashinfer-python>=0.6.13', and put ninja and nvcc (CUDA 12.8 or later) on the PATH"
 _N_MULTIPLE = 64
 _TINY_ROWS = 64  # its bf16 kernel is meant for a few rows, and reads the weights again for every eight
+_TINY_FIXED = "0.6.14"  # before, it waits on another stage's barrier whenever a load is late
 
 
 @cache
@@ -82,6 +84,8 @@ class FlashInferProvider(UnfusedProvider):
         """It quantises A itself, and its bf16 kernel adds the bias."""
         self._tiny = problem.dtype == "bf16"
         if self._tiny:
+            if Version(self.version(device)) < Version(_TINY_FIXED):
+                raise Unsupported(f"before FlashInfer {_TINY_FIXED}, tinygemm_bf16 can hang the card")
             from flashinfer.gemm import tinygemm_bf16
 
             self._gemm: Callable[..., Any] = partial(tinygemm_bf16, use_pdl=config["pdl"])

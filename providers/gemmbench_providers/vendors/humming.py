@@ -8,7 +8,18 @@ from typing import Any
 
 import torch
 
-from gemmbench import Config, Device, Grouped, Problem, Scaled, Workspace, cdiv, matrix_and_bias, torch_dtype
+from gemmbench import (
+    SCALE_BLOCK,
+    Config,
+    Device,
+    Grouped,
+    Problem,
+    Scaled,
+    Workspace,
+    cdiv,
+    matrix_and_bias,
+    torch_dtype,
+)
 from gemmbench_providers.common.unfused import UnfusedProvider, unfused_violation
 
 _FIX = "pip install 'humming-kernels>=0.1.21'"
@@ -71,6 +82,8 @@ class HummingProvider(UnfusedProvider):
             return "with row scales Humming's fp8 kernels always accumulate fast; set fast_accum"
         if problem.n % 8 or (recipe.b_format.bits == 8 and problem.k % 32):
             return "Humming needs N to be a multiple of 8, and with 8-bit weights K of 32"
+        if recipe.a_scaling == "block" and (problem.n % SCALE_BLOCK or problem.k % SCALE_BLOCK):
+            return f"with block scales Humming needs N and K to be multiples of {SCALE_BLOCK}"
         return unfused_violation(problem, device) if problem.activation != "none" else None
 
     def configs(self, problem: Problem, device: Device) -> Sequence[Config]:

@@ -217,3 +217,14 @@ def test_cublaslt_rebuilds_an_algorithm_from_its_config_alone(gpu):
     assert all(unsearched.accepts(algorithm) for algorithm in search.offered)
     neighbour = search[len(search.offered)]
     assert check_call(CublasLtProvider, problem, gpu, neighbour) < 2**-8
+
+
+def test_flashinfers_small_bf16_kernel_is_declined_in_the_releases_where_it_can_hang(monkeypatch):
+    library = SimpleNamespace(__version__="0.6.13", tinygemm_bf16=print)
+    for name in ("flashinfer", "flashinfer.gemm"):
+        monkeypatch.setitem(sys.modules, name, library)
+    arguments = Problem(16, 4096, 4096), H100, {"pdl": False}
+    with pytest.raises(Unsupported, match="can hang"):
+        FlashInferProvider().setup(*arguments)
+    library.__version__ = "0.6.14"
+    FlashInferProvider().setup(*arguments)

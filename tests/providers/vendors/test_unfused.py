@@ -145,6 +145,8 @@ def test_cublaslt_tries_its_own_epilogue_and_the_second_kernel(monkeypatch):
         (DeepGemmProvider, Problem(1, 8, 128, "fp8_block", quantize=True), B200, "for Hopper"),
         (HummingProvider, Problem(9, 5760, 2880, "bf16_mxfp4", groups=GROUPS, bias=True), H100, None),
         (HummingProvider, Problem(1, 12, 128, "bf16_int4"), H100, "multiple of 8"),
+        (HummingProvider, Problem(20, 1024, 8896, "fp8_block"), H100, "multiples of 128"),
+        (HummingProvider, Problem(20, 208, 1024, "fp8_block"), H100, "multiples of 128"),
         (HummingProvider, Problem(1, 8, 128), H100, "only for weights with scales"),
     ],
 )
