@@ -3,6 +3,7 @@
 import functools
 import io
 import statistics
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -24,14 +25,16 @@ from gemmbench.store.table import row_key
 
 ROOT = Path(__file__).parent.parent
 OPPONENTS, OURS = (
-    ("torch", "cublaslt", "deepgemm", "flashinfer", "humming", "inductor"),
+    ("torch", "cublaslt", "deepgemm", "flashinfer", "humming", "vllm", "inductor"),
     ("triton", "tilelang"),
 )
-RACES = (
-    *((suite, "h200") for suite in ("decode", "serving", "drawn", "prefill", "moe")),
-    *((suite, "h100") for suite in ("decode", "serving", "deepseek")),
+RACES = ("decode", "qwen3-8b-dtypes")
+"""Spaced, and against every opponent."""
+BACK_TO_BACK = (
+    *((suite, "h200") for suite in ("serving", "drawn", "prefill", "moe")),
+    *((suite, "h100") for suite in ("serving", "deepseek")),
 )
-EVERY_M = range(2**31)
+LONG_US = 50  # calls that overlap gain about a microsecond
 Part = tuple[str, list[CaseResult]]
 
 
@@ -110,23 +113,27 @@ def mean(values: Iterable[float | None]) -> str:
     return figure(statistics.geometric_mean(known)) if known else "-"
 
 
-def _results(run: Run, ms: range) -> list[CaseResult]:
-    return [result for result in case_results(run.rows) if result.case.problem.m in ms]
-
-
-def _by_dtype(suite: str, card: str, ms: range = EVERY_M) -> Iterable[Part]:
-    results = _results(reference(suite, card), ms)
-    for dtype in dict.fromkeys(result.case.problem.dtype for result in results):
-        part = [r for r in results if r.case.problem.dtype == dtype and speed(r, OURS, OPPONENTS)]
-        yield f"{suite}, {dtype} ({gpu(suite, card)})", part
-
-
-def _part(suite: str, title: str, *terms: str, ms: range = EVERY_M, card: str = "h100") -> Part:
-    return f"{title} ({gpu(suite, card)})", _results(reference(suite, card).filtered(terms), ms)
+def _grouped(results: Iterable[CaseResult], title: Callable[[Problem], str]) -> list[Part]:
+    parts = defaultdict(list)
+    for result in results:
+        if speed(result, OURS, OPPONENTS):
+            parts[title(result.case.problem)].append(result)
+    return list(parts.items())
 
 
 def _races() -> list[Part]:
-    return [part for suite, card in RACES for part in _by_dtype(suite, card)]
+    def title(problem: Problem) -> str:
+        return f"{problem.dtype}, M {'up to 64' if problem.m <= 64 else f'= {problem.m}'}"
+
+    return [
+        (f"{suite}, {name} ({gpu(suite)})", results)
+        for suite in RACES
+        for name, results in sorted(_grouped(case_results(reference(suite).rows), title), key=_dtype_order)
+    ]
+
+
+def _dtype_order(part: Part) -> int:
+    return list(DTYPES).index(part[1][0].case.problem.dtype)
 
 
 def _ours(results: Sequence[CaseResult]) -> list[str]:
@@ -147,49 +154,22 @@ def _against_opponents(heading: str, parts: Iterable[Part]) -> str:
 
 
 def against_opponents() -> str:
-    return _against_opponents("suite, dtype", _races())
+    return _against_opponents("suite, dtype, M", _races())
 
 
-def busy_server() -> str:
-    parts = (part for card in ("h200", "h100") for part in _by_dtype("serving", card, range(65, 1025)))
-    return _against_opponents("M from 65 to 1024", parts)
-
-
-def carry_over() -> str:
-    return _against_opponents("suite", (_part(suite, suite, card="h200") for suite in ("serving", "drawn")))
-
-
-def quantised() -> str:
-    int4, fp4 = "bf16_int4,fp16_int4", "bf16_mxfp4,bf16_nvfp4"
-    parts = [
-        _part("quant", "int4, M up to 16", f"dtype={int4}", ms=range(17)),
-        _part("quant", "mxfp4 and nvfp4, M up to 16", f"dtype={fp4}", ms=range(17)),
-        _part("quant", "4-bit, M from 17 to 256", f"dtype={int4},{fp4}", ms=range(17, 257)),
-        _part("quant", "4-bit, M from 512", f"dtype={int4},{fp4}", ms=EVERY_M[512:]),
-        *(_part("quant", f"{d}, quantize", f"dtype={d}") for d in ("int8_row", "fp8_row", "fp8_block")),
-    ]
-    return _against_opponents("quant", parts)
-
-
-def fused() -> str:
-    swiglu, experts = ("label=gate_up", "dtype=bf16"), "label=experts_gate_up,experts_down"
-    parts = [
-        _part("fused", "swiglu, bf16, M up to 64", *swiglu, ms=range(65)),
-        _part("fused", "swiglu, bf16, M from 512", *swiglu, ms=EVERY_M[512:]),
-        *(_part("fused", f"swiglu, {d}", "label=gate_up", f"dtype={d}") for d in ("bf16_int4", "fp8_block")),
-        _part("fused", "bias, bf16", "label=qkv"),
-        _part("fused", "bias and gelu, bf16", "label=up"),
-        *(
-            _part("fused", f"experts, {d}", experts, f"dtype={d}")
-            for d in ("bf16", "bf16_mxfp4", "bf16_int4")
-        ),
-    ]
-    return _against_opponents("fused", parts)
+def long_calls() -> str:
+    parts = []
+    for suite, card in BACK_TO_BACK:
+        results = case_results(reference(suite, card).filtered(["dtype=bf16,fp8_block"]).rows)
+        long = (result for result in results if result.ranking[0]["latency_us"] > LONG_US)
+        by_dtype = _grouped(long, lambda problem: problem.dtype)
+        parts += [(f"{suite}, {dtype} ({gpu(suite, card)})", part) for dtype, part in by_dtype]
+    return _against_opponents("suite, dtype", parts)
 
 
 def headline() -> str:
-    rows = ([title, *_ours(results)] for title, results in (*_races(), *_by_dtype("quant", "h100")))
-    return markdown(["suite, dtype (GPU)", "Triton", "TileLang"], rows)
+    rows = ([title, *_ours(results)] for title, results in _races())
+    return markdown(["suite, dtype, M (GPU)", "Triton", "TileLang"], rows)
 
 
 def first_rows() -> str:
@@ -201,11 +181,10 @@ def first_rows() -> str:
 
 
 def model_steps() -> str:
-    """Empty until a card has that run."""
+    run = reference("qwen3-8b-dtypes")
     console = Console(file=(text := io.StringIO()), force_terminal=False, width=120)
-    for path in sorted(ROOT.glob("results/reference/*/qwen3-8b-dtypes"))[-1:]:
-        show(step_blocks(step_choices(run := load_run(path)), run.device), console)
-    return text.getvalue() and f"```text\n{text.getvalue()}```"
+    show(step_blocks(step_choices(run), run.device), console)
+    return f"```text\n{text.getvalue()}```"
 
 
 def each_opponent() -> str:
@@ -213,9 +192,9 @@ def each_opponent() -> str:
         speeds = [ratio for result in results if (ratio := speed(result, [name], OPPONENTS))]
         return mean(speeds) + (f" ({len(speeds)})" if 0 < len(speeds) < len(results) else "")
 
-    names = [name for name in OPPONENTS if name not in ("humming", "inductor")]
+    names = [name for name in OPPONENTS if name != "inductor"]
     rows = ([title, *(cell(name, results) for name in names)] for title, results in _races())
-    return markdown(["suite, dtype (GPU)", *names], rows)
+    return markdown(["suite, dtype, M (GPU)", *names], rows)
 
 
 def same_launch_gaps(run: Run, quantize: Collection[bool] = (False, True)) -> list[float]:
@@ -233,7 +212,7 @@ def same_launch_gaps(run: Run, quantize: Collection[bool] = (False, True)) -> li
 def same_launches() -> str:
     rows = (
         [f"{suite} ({gpu(suite, card)})", len(gaps), sum(gap > 0.01 for gap in gaps), f"{max(gaps):.1%}"]
-        for suite, card in (*RACES, ("dtypes", "h200"), ("quant", "h100"), ("fused", "h100"))
+        for suite, card in (*((suite, "h200") for suite in RACES), *BACK_TO_BACK)
         if (gaps := same_launch_gaps(reference(suite, card)))
     )
     return markdown(["suite (GPU)", "problems", "over 1% apart", "largest gap"], rows)
@@ -271,7 +250,7 @@ def sparse_and_dense() -> str:
 
 def methods() -> str:
     titles = {
-        "burst": "the defaults: graph, rotate, burst",
+        "burst": "graph, rotate, burst",
         "eager": "`--timer eager`",
         "kernel": "`--timer kernel`",
         "flush": "`--cache flush`",
@@ -329,10 +308,7 @@ TABLES: dict[str, Callable[[], str]] = {
     for table in (
         features,
         against_opponents,
-        busy_server,
-        carry_over,
-        quantised,
-        fused,
+        long_calls,
         headline,
         first_rows,
         model_steps,

@@ -8,9 +8,9 @@ set -euo pipefail
 out=$1
 export GEMMBENCH_TUNING=/dev/null  # the reference is what a user gets without tuning
 shift
-[ $# -gt 0 ] || set -- decode inductor repeat method unseen tune-one \
-    serving drawn prefill deepseek dtypes sparse moe quant fused
-everyone=torch,cublaslt,deepgemm,flashinfer,tilelang,triton
+[ $# -gt 0 ] || set -- decode qwen3-8b-dtypes inductor repeat method unseen tune-one \
+    serving drawn prefill deepseek dtypes sparse moe quant
+everyone=torch,cublaslt,deepgemm,flashinfer,humming,vllm,tilelang,triton
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
@@ -27,7 +27,6 @@ for part in "$@"; do
             empty_caches
             # shellcheck disable=SC2086
             time gemmbench run suites/decode.yaml --providers $everyone --out "$out/decode" --overwrite ${ARGS:-}
-            python tools/profiler_check.py "$out/decode"
         )
         ;;
     inductor)
@@ -37,7 +36,7 @@ for part in "$@"; do
         ;;
     repeat)
         gemmbench run suites/decode.yaml --out "$out/repeat/forward" --overwrite --no-plots
-        gemmbench run suites/decode.yaml --providers triton,tilelang,humming,deepgemm,cublaslt,torch \
+        gemmbench run suites/decode.yaml --providers vllm,triton,tilelang,humming,deepgemm,cublaslt,torch \
             --out "$out/repeat/reversed" --overwrite --no-plots
         ;;
     unseen)
@@ -60,9 +59,9 @@ for part in "$@"; do
                 --out "$out/method/${setting#*=}" --overwrite --no-plots
         done
         ;;
-    quant | fused)
-        # shellcheck disable=SC2086
-        gemmbench run "suites/$part.yaml" --providers $everyone,humming --out "$out/$part" --overwrite ${ARGS:-}
+    qwen3-8b-dtypes)
+        gemmbench run "suites/$part.yaml" --providers $everyone --out "$out/$part" --overwrite --no-plots
+        python tools/profiler_check.py "$out/$part"
         ;;
     *)
         # shellcheck disable=SC2086

@@ -4,6 +4,7 @@ import pkgutil
 import re
 import runpy
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -23,7 +24,7 @@ RUNS = sorted(
 # By run and `quantize`: where torch and cuBLASLt are over 1% apart, and the limit that results.md states.
 KNOWN_GAPS = {
     ("h100/quant", True): 0.08,
-    ("h100/fused", True): 0.08,
+    ("h200/qwen3-8b-dtypes", True): 0.04,
     ("h100/serving", False): 0.015,
     ("h100/deepseek", False): 0.015,
 }
@@ -95,7 +96,12 @@ def test_a_reference_run_is_whole_and_clean(name):
     assert len(run.samples) == len(ok)
     cases = tuple(map(gemmbench.Case.from_dict, run.manifest["suite"]["cases"]))
     suite = gemmbench.load_suite(run.manifest["suite"]["name"])
-    assert cases == suite.filtered(re.findall(r"--filter (\S+)", run.manifest["command"])).cases
+    shipped = suite.filtered(re.findall(r"--filter (\S+)", run.manifest["command"])).cases
+    if suite.name in ("quant", "serving") and run.manifest["settings"]["spacing"] == "none":
+        # As release 0.2.0 shipped them.
+        kept = (case for case in shipped if not case.problem.dtype.endswith("_sym"))
+        shipped = tuple(replace(case, problem=replace(case.problem, fast_accum=False)) for case in kept)
+    assert cases == shipped
 
 
 @pytest.mark.parametrize("quantize", [False, True])
