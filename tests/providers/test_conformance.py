@@ -28,7 +28,8 @@ def test_on_the_gpu(name):
 def test_torch_on_the_cpu():
     rows = check_conformance("torch", device="cpu")
     assert set(rows.loc[rows["status"] == "ok", "dtype"]) == {
-        *("fp32", "fp16", "bf16", "int8", "int8_row", "bf16_int4", "fp16_int4")
+        *("fp32", "fp16", "bf16", "int8", "int8_row"),
+        *("bf16_int4", "fp16_int4", "bf16_int4_sym", "fp16_int4_sym"),
     }
 
 
