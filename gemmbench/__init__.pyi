@@ -29,8 +29,10 @@ from .core.groups import GROUP_ALIGNMENT as GROUP_ALIGNMENT, Groups as Groups
 from .core.observer import Observer as Observer
 from .core.operands import (
     Biased as Biased,
+    Experts as Experts,
     Grouped as Grouped,
     Packed as Packed,
+    Routed as Routed,
     Scaled as Scaled,
     Sparse as Sparse,
     data_and_scale as data_and_scale,

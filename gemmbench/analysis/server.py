@@ -61,5 +61,6 @@ def _choice(
     """The provider whose time counts, and which kernel if it is the server itself."""
     if picked := next((_picked(row) for row in rows if row["provider"] == server), ""):
         return (picked, "") if picked in providers else (server, picked)
-    is_linear = problem.layout == "nt" and not (problem.groups or problem.sparse or problem.accumulate)
+    unlike = problem.groups or problem.experts or problem.sparse or problem.accumulate
+    is_linear = problem.layout == "nt" and not unlike
     return BASELINE if is_linear and problem.recipe.b_format.bits >= 16 else server, ""

@@ -105,9 +105,7 @@ def _line(step: StepTotal, server: ServerTime | None) -> StepLine:
 
 def _weight_bytes(problem: Problem) -> int:
     """All of B with its scales and zero points, also of the experts that get no token."""
-    format, n, k = problem.recipe.b_format, problem.n, problem.k
-    matrices = problem.groups.count if problem.groups else problem.batch
-    return matrices * (format.data_bytes(n, k) + format.scale_bytes(n, k))
+    return problem.matrices * problem.weight_bytes
 
 
 def _worst_error(problems: Iterable[Problem]) -> float | None:

@@ -1,4 +1,4 @@
-"""The records in which scaled, sparse, grouped and biased operands reach a provider."""
+"""The records in which scaled, sparse, grouped, biased and routed operands reach a provider."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass, replace
@@ -162,7 +162,29 @@ class Biased:
     """[N] in the output's type; [G, N] or [batch, N] where B is several matrices."""
 
 
-Operand = torch.Tensor | Scaled | Sparse | Grouped | Biased
+@dataclass(frozen=True)
+class Routed:
+    """The A of an MoE layer. It is new at each step of a model, so `pack` must return it as it is."""
+
+    tokens: torch.Tensor
+    """[M, K] in 16 bits."""
+    ids: torch.Tensor
+    """int32 [M, top_k]: each token's experts, all different."""
+    weights: torch.Tensor
+    """float32 [M, top_k]: what each one's result is multiplied by."""
+
+
+@dataclass(frozen=True)
+class Experts:
+    """The B of an MoE layer. Each matrix is the transpose of a row-major one, as in layout nt."""
+
+    gate_up: torch.Tensor | Scaled
+    """[experts, K, 2N]: the gate's columns come first."""
+    down: torch.Tensor | Scaled
+    """[experts, N, K]."""
+
+
+Operand = torch.Tensor | Scaled | Sparse | Grouped | Biased | Routed | Experts
 
 
 def matrix_and_bias(b: Any) -> tuple[Any, torch.Tensor | None]:
@@ -174,6 +196,8 @@ def data_and_scale(operand: Operand) -> tuple[torch.Tensor, torch.Tensor | None]
     """The stored matrix of any operand, and its scales if it has some."""
     if isinstance(operand, Grouped | Biased):
         return data_and_scale(operand.matrix)
+    if isinstance(operand, Routed | Experts):
+        return data_and_scale(operand.tokens if isinstance(operand, Routed) else operand.gate_up)
     return (operand, None) if isinstance(operand, torch.Tensor) else (operand.data, operand.scale)
 
 

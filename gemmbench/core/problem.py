@@ -1,15 +1,17 @@
-"""One GEMM, described without tensors."""
+"""One GEMM or MoE layer, described without tensors."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from gemmbench.core.dtypes import DTYPES, ELEMENTS, DType, Format, canonical_dtype, cdiv
 from gemmbench.core.errors import InputError, in_words
 from gemmbench.core.fields import fields_of, option
 from gemmbench.core.groups import Groups
+from gemmbench.core.routing import MOST_CHOICES, ROUTINGS, experts_touched
 
+OPERATIONS = ("gemm", "moe")
 LAYOUTS = ("nn", "nt", "tn", "tt")
 SPARSITIES = ("dense", "2:4")
 ACTIVATIONS = {"none": 1, "gelu": 1, "swiglu": 2}
@@ -17,11 +19,16 @@ ACTIVATIONS = {"none": 1, "gelu": 1, "swiglu": 2}
 UNQUANTIZED = "bf16"
 """The element in which A arrives with `quantize`."""
 
+_OF_A_LAYER = ("op", "experts", "top_k", "routing")
 _with_scale_block = cache(DType.with_scale_block)
 
 
 def _dtypes_where(test: Callable[[DType], bool]) -> str:
     return in_words(name for name, recipe in DTYPES.items() if test(recipe))
+
+
+def _has_layer_form(recipe: DType) -> bool:
+    return recipe.a_format.bits == 16 or recipe.a_scaling == "block"
 
 
 def _spell_sparsity(text: str) -> str:
@@ -39,6 +46,9 @@ class Problem:
 
     `layout` has a letter for A and one for B: n is row-major, t is the transpose of a row-major matrix.
     With `groups`, m counts the real rows of all groups together.
+
+    With `op` moe, each of m tokens of size k goes to `top_k` of the `experts`. An expert gives
+    swiglu(token @ gate_up[k, 2n]) @ down[n, k], and out[m, k] is the weighted sum of those.
 
     Each field is declared only here. The suite's keys, the columns, the flags and the filter follow from
     `FIELDS`, and a file that lacks a field has its default.
@@ -83,6 +93,10 @@ class Problem:
     )
     quantize: bool = option(False, "Makes --shape quantise a bf16 A in the timed call.")
     fast_accum: bool = option(False, "Lets the fp8 sums of --shape stay in the tensor cores' accumulator.")
+    op: str = option("gemm", "Makes --shape a whole expert layer.", "moe", choices=OPERATIONS)
+    experts: int = option(0, "The experts of such a layer.", "N", trait="{} experts".format)
+    top_k: int = option(0, "How many of them each token goes to.", "N", trait="top {}".format)
+    routing: str = option("uniform", "How they are chosen: uniform or skewed.", "R", choices=ROUTINGS)
 
     def __post_init__(self) -> None:
         for name, field in FIELDS.items():
@@ -91,13 +105,32 @@ class Problem:
             object.__setattr__(self, name, getattr(self, name) or usual)
         if self.out_dtype not in (outputs := DTYPES[self.dtype].outputs):
             raise InputError(f"{self.dtype} gives out_dtype {' or '.join(outputs)}, not {self.out_dtype!r}")
-        if conflict := self._format_conflict() or self._epilogue_conflict() or self._conflict():
-            raise InputError(conflict)
+        for find in (self._layer_conflict, self._format_conflict, self._epilogue_conflict, self._conflict):
+            if conflict := find():
+                raise InputError(conflict)
 
     def _chosen_by_dtype(self) -> dict[str, Any]:
         """The fields whose default depends on the dtype."""
         recipe = DTYPES[self.dtype]
         return {"out_dtype": recipe.outputs[0], "scale_block": next(iter(recipe.b_format.scale_blocks), 0)}
+
+    def _layer_conflict(self) -> str | None:
+        if self.op == "gemm":
+            return next((f"{name} needs op: moe" for name in _OF_A_LAYER if name in self.unusual), None)
+        if not (self.experts and self.top_k):
+            return "op: moe needs experts and top_k"
+        if self.top_k > self.experts:
+            return f"top_k is {self.top_k}, but there are only {self.experts} experts"
+        if self.m * self.experts > MOST_CHOICES:
+            return f"m times experts is above the limit of {MOST_CHOICES:,}"
+        if not _has_layer_form(DTYPES[self.dtype]):
+            return f"op: moe goes with {_dtypes_where(_has_layer_form)}, not {self.dtype}"
+        if others := [name for name in self.unusual if name not in (*_OF_A_LAYER, "scale_block")]:
+            return f"op: moe cannot be combined with {others[0]}"
+        weights = DTYPES[self.dtype].b_format
+        if weights.bits < 8 and self.n % (multiple := self.scale_block or weights.block[1] or 1):
+            return f"op: moe in {self.dtype} needs n to be a multiple of {multiple}, not {self.n}"
+        return None
 
     def _format_conflict(self) -> str | None:
         recipe = DTYPES[self.dtype]
@@ -177,7 +210,20 @@ class Problem:
 
         `fast_accum` only allows something, so a provider that has never heard of it is still right.
         """
-        return frozenset([self.dtype, *self.unusual]) - {"fast_accum"}
+        return frozenset([self.dtype, self.op, *self.unusual]) - {"gemm", "fast_accum", *_OF_A_LAYER}
+
+    @property
+    def requantizes(self) -> bool:
+        """Whether this is a layer whose timed call quantises the input of each of its GEMMs."""
+        return self.op == "moe" and self.recipe.a_scaling != "none"
+
+    @property
+    def gemms(self) -> tuple["Problem", ...]:
+        """For a layer, one expert's gate_up and down on all m tokens; otherwise just this problem."""
+        if self.op == "gemm":
+            return (self,)
+        gemm = partial(Problem, dtype=self.dtype, scale_block=self.scale_block, quantize=self.requantizes)
+        return gemm(self.m, 2 * self.n, self.k, activation="swiglu"), gemm(self.m, self.k, self.n)
 
     @property
     def stored_rows(self) -> int:
@@ -186,30 +232,43 @@ class Problem:
 
     @property
     def out_columns(self) -> int:
-        """The columns of `out`: n, or half of it with swiglu."""
-        return self.n // ACTIVATIONS[self.activation]
+        """The columns of `out`: n, half of it with swiglu, or a layer's k."""
+        return self.k if self.op == "moe" else self.n // ACTIVATIONS[self.activation]
 
     @property
     def a_format(self) -> Format:
         """How A arrives."""
-        return Format(UNQUANTIZED) if self.quantize else self.recipe.a_format
+        return Format(UNQUANTIZED) if self.quantize or self.requantizes else self.recipe.a_format
 
     @property
     def flops(self) -> int:
         """Real rows only; a sparse problem counts as its dense equivalent."""
-        return 2 * self.batch * self.m * self.n * self.k
+        return 2 * self.batch * self.m * (self.top_k or 1) * sum(gemm.n * gemm.k for gemm in self.gemms)
+
+    @property
+    def matrices(self) -> int:
+        """How many groups, experts or items of a batch have weights of their own."""
+        return self.groups.count if self.groups else self.experts or self.batch
+
+    @property
+    def weight_bytes(self) -> int:
+        """Those of each of the `matrices`, with their scales and zero points."""
+        weights = self.recipe.b_format
+        return sum(weights.data_bytes(g.n, g.k) + weights.scale_bytes(g.n, g.k) for g in self.gemms)
 
     @property
     def input_bytes(self) -> int:
-        """What any kernel must read of A, B, scales and bias. An empty group's B is never read."""
-        a_format, b_format = self.a_format, self.recipe.b_format
+        """What any kernel must read of A, B, scales and bias. Weights that get no row are never read."""
+        a_format = self.a_format
         a = a_format.data_bytes(self.m, self.k)
         if self.sparse:
             a = a // 2 + self.m * self.k // 8
         a += a_format.scale_bytes(self.m, self.k)
-        b = b_format.data_bytes(self.n, self.k) + b_format.scale_bytes(self.n, self.k)
-        b += self.bias * self.n * ELEMENTS[self.out_dtype].bits // 8
+        b = self.weight_bytes + self.bias * self.n * ELEMENTS[self.out_dtype].bits // 8
         used = sum(map(bool, self.groups.rows)) if self.groups else 1
+        if self.op == "moe":
+            a += 8 * self.m * self.top_k  # an int32 id and a float32 weight
+            used = experts_touched(self.m, self.experts, self.top_k, self.routing)
         return self.batch * (a + used * b)
 
     @property

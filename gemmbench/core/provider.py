@@ -67,6 +67,9 @@ class Provider(ABC):
     Its bounds alone widen, by up to 8 roundings, and its row's `note` says so. `setup` may set it.
     """
 
+    moe: "type[Provider] | None" = None
+    """Another class that takes this provider's MoE layers. Its `features` list `moe`."""
+
     build_seconds: float = 0
     """For a backend that compiles for minutes: what each of its steps may take beyond `--timeout`."""
 
@@ -76,6 +79,8 @@ class Provider(ABC):
             cls.name = cls.__name__.lower()
         if "features" not in vars(cls):
             cls.features = ()
+        if "moe" not in vars(cls):  # or its parent's layer would run under its name
+            cls.moe = None
 
     def unavailable(self, device: Device) -> str | None:
         """Why this backend is absent or cannot run on `device`, and the fix. One that is broken raises."""

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import torch
 
-from gemmbench.core.operands import as_bits
+from gemmbench.core.operands import Routed, as_bits
 from gemmbench.measure.caching import check_for_caches
 from gemmbench.measure.hardware import occupy_gpu, synchronize
 from gemmbench.measure.loop import Loop
 from gemmbench.measure.rotation import POISON
 from gemmbench.measure.timers import Action
 from gemmbench.verify.compare import Accuracy, WrongResult, stage
+from gemmbench.verify.reference import compute_reference
 
 
 class FirstCalls(NamedTuple):
@@ -27,6 +28,9 @@ def check_before_timing(loop: Loop) -> FirstCalls:
         accuracy = _check_one_call(loop)
     with stage("second call"):
         call_seconds = _check_repeat(loop)
+    if isinstance(routed := loop.workload.values.a, Routed):
+        with stage("right at first, but not when all tokens go to the same experts"):
+            _check_crowded_experts(loop, routed.ids)
     if not loop.workload.device.is_gpu:
         return FirstCalls(accuracy, call_seconds, None)
     launch_seconds = _time_launch(loop, 9 if call_seconds < 1e-3 else 3)
@@ -51,25 +55,40 @@ def check_after_timing(loop: Loop, timed_batch: Action) -> Accuracy:
         returned = [as_bits(loop.output(loop.results[index])) for index in range(used)]
         results = torch.stack(returned).view(results.dtype)
     with stage("right at first, but not on fresh values at the same addresses, by the timed path"):
-        accuracy = _verify_all(loop, results)
+        _check_for_damage(loop, len(results))
+        accuracy = loop.verify_batch(results)
     with stage("right at first, but not on a call after timing"):
         _check_one_call(loop)
     check_for_caches(loop)
     return accuracy
 
 
-def _verify_all(loop: Loop, outputs: torch.Tensor) -> Accuracy:
-    """The outputs, and that nothing else was written."""
+def _check_for_damage(loop: Loop, used: int) -> None:
+    """That nothing was written but the first `used` outputs."""
     synchronize(loop.workload.device)
-    if damage := loop.inputs.change() or loop.workload.outputs.arena.stray_write(len(outputs)):
+    if damage := loop.inputs.change() or loop.workload.outputs.arena.stray_write(used):
         raise WrongResult(damage)
-    return loop.verify(outputs)
 
 
 def _check_one_call(loop: Loop) -> Accuracy:
     loop.workload.outputs.reset(loop.workload.values, 1)
     synchronize(loop.workload.device)
-    return _verify_all(loop, loop.output(loop.call())[None])
+    output = loop.output(loop.call())
+    _check_for_damage(loop, 1)
+    return loop.verify(output[None])
+
+
+def _check_crowded_experts(loop: Loop, ids: torch.Tensor) -> None:
+    """A router may do this at any step, so a kernel needs room for it."""
+    workload, usual = loop.workload, ids.clone()
+    try:
+        ids[:] = usual[0]
+        loop.reload(copies=1)
+        workload.outputs.reset_first(workload.values)
+        loop.verify(loop.timed_call()[0][None], compute_reference(workload.problem, workload.values))
+    finally:
+        ids[:] = usual
+        loop.reload(copies=1)
 
 
 def _check_repeat(loop: Loop) -> float:

@@ -12,25 +12,28 @@ from gemmbench.core.problem import ACTIVATIONS, Problem
 from gemmbench.core.settings import Settings
 from gemmbench.measure.hardware import free_memory
 from gemmbench.measure.outcome import Outcome
-from gemmbench.measure.rotation import SPREAD_BYTES, RotationPlan
+from gemmbench.measure.rotation import SPREAD_BYTES, RotationPlan, routings
 
 _CALLS_AT_LEAST = 14  # checks, warm-up and the fewest samples, over two copies
 
 
 def memory_needed(problem: Problem, copies: int) -> int:
-    recipe = problem.recipe
-    rows, matrices = (
-        problem.batch * problem.stored_rows,
-        problem.groups.count if problem.groups else problem.batch,
+    recipe, rows = problem.recipe, problem.batch * problem.stored_rows
+    weights = sum(gemm.n * gemm.k for gemm in problem.gemms)
+    inputs = (
+        problem.a_format.data_bytes(rows, problem.k) + problem.matrices * weights * recipe.b_format.bits // 8
     )
-    inputs = problem.a_format.data_bytes(rows, problem.k)
-    inputs += matrices * recipe.b_format.data_bytes(problem.n, problem.k)
     out_size = ELEMENTS[problem.out_dtype].size
     reference = 4 if recipe.exact else 12 if out_size == 4 else 8
+    reference *= routings(problem, max(1, copies))
     columns = min(problem.out_columns, 4096) * ACTIVATIONS[problem.activation]
+    if problem.op == "moe":  # one expert at a time
+        columns = 3 * problem.n
     unpacking = 16 * problem.k * columns if recipe.b_format.bits < 8 else 0
     panels = 24 * problem.k * (min(rows, 4096) + columns) + unpacking
-    drawing = rows * problem.k * (16 if problem.sparse else 28 if problem.quantize else 0)
+    drawing = (
+        rows * problem.k * (16 if problem.sparse else 28 if problem.quantize or problem.requantizes else 0)
+    )
     # Beside the rotation stand two sets of original inputs, and a snapshot of the output or an addend.
     outputs = rows * problem.out_columns * ((copies + 1 + problem.accumulate) * out_size + reference)
     return (copies + 2) * inputs + outputs + panels + drawing
@@ -42,7 +45,7 @@ def _planned_memory(problem: Problem, plan: RotationPlan) -> int:
 
 def spare_copies(problem: Problem, device: Device, plan: RotationPlan) -> int:
     """How many more copies fit in an eighth of the memory left; providers that repack need the rest."""
-    each = memory_needed(problem, 1) - memory_needed(problem, 0)
+    each = memory_needed(problem, 2) - memory_needed(problem, 1)
     return (free_memory(device) - _planned_memory(problem, plan)) // (8 * each)
 
 

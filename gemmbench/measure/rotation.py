@@ -20,6 +20,7 @@ MAX_COPIES = 512
 SPREAD_BYTES = 64 * 2**20
 """What the copies of one small tensor may fill."""
 
+_MOST_ROUTINGS = 16
 _WIDE_COPIES = 10
 _WIDE_SECONDS = 2e-3  # a longer sample would no longer be a burst
 
@@ -53,6 +54,11 @@ class RotationPlan:
             return self
         wanted = min(_WIDE_COPIES, self.copies + spare, int(_WIDE_SECONDS / rough_seconds(problem)))
         return dataclasses.replace(self, copies=max(self.copies, wanted))
+
+
+def routings(problem: Problem, copies: int) -> int:
+    """Each copy of an MoE layer has its own routing, and so its own reference. Many copies share them."""
+    return min(copies, _MOST_ROUTINGS) if problem.op == "moe" else 1
 
 
 def spread(size: int, copies: int, laps: int) -> int:

@@ -6,8 +6,8 @@ from gemmbench.core.device import Device
 from gemmbench.core.problem import Problem
 from gemmbench.core.settings import Settings
 from gemmbench.measure.feasibility import spare_copies
-from gemmbench.measure.rotation import MAX_COPIES, Inputs, Outputs, RotationPlan, rough_seconds
-from gemmbench.verify.reference import compute_reference
+from gemmbench.measure.rotation import MAX_COPIES, Inputs, Outputs, RotationPlan, rough_seconds, routings
+from gemmbench.verify.reference import Reference, compute_references
 from gemmbench.verify.values import make_values
 
 # A sample this long makes the few microseconds around a graph launch a small fraction of a percent.
@@ -31,17 +31,28 @@ class Workload:
         self._seed = settings.seed
         self.generator = torch.Generator().manual_seed(settings.seed)
         """For the checks that change a few values."""
-        self.values = make_values(problem, device, self._seed)
-        self.reference = compute_reference(problem, self.values)
+        self.routings = routings(problem, plan.copies)
+        self._draw()
         self.inputs = Inputs(self.values.a, self.values.b, plan.copies, laps=self.laps)
         # An accumulating call can be checked only if no other call of its sample has the same output.
         copies, laps = (self.calls, 1) if problem.accumulate else (plan.copies, self.laps)
         self.outputs = Outputs(problem, device, copies, laps)
 
+    def _draw(self) -> None:
+        self.values = make_values(self.problem, self.device, self._seed, self.routings)
+        self.references = compute_references(self.problem, self.values, self.routings)
+
+    @property
+    def reference(self) -> Reference:
+        """For the first copy."""
+        return self.references[0]
+
+    def routing_of(self, call: int) -> int:
+        return call % self.plan.copies % self.routings
+
     def refresh(self) -> None:
         """Draw values that no provider has seen."""
-        del self.reference
+        del self.references
         self._seed += 1
-        self.values = make_values(self.problem, self.device, self._seed)
-        self.reference = compute_reference(self.problem, self.values)
+        self._draw()
         self.inputs.load(self.values.a, self.values.b)

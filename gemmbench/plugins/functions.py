@@ -35,7 +35,7 @@ def beyond_plain(problem: Problem, features: Collection[str] = ()) -> str | None
 def function_provider(function: Callable[..., Any], name: str) -> type[Provider]:
     """`f(a, b)` returns the product, and `f(a, b, out)` writes it. Its other arguments are its config."""
     out_parameter, settable, takes_problem = _parameters(function, name)
-    declared = _listed(function, name, "features", (), [*DTYPES, *OPTIONS])
+    declared = _listed(function, name, "features", (), [*DTYPES, *OPTIONS, "moe"])
     dtypes = _listed(function, name, "dtypes", _USUAL_DTYPES, DTYPES)
     dtypes += [feature for feature in declared if feature in DTYPES]
 

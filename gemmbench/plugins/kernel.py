@@ -19,6 +19,7 @@ class Kernel:
     def __init__(self, entry: Entry, device: Device, config: Config) -> None:
         self.problem, self.device, self.config = entry.problem, device, config
         kind, self.scope = load(entry.plugin)
+        kind = kind.moe if entry.problem.op == "moe" and kind.moe else kind
         with self.scope.active():
             self.provider = kind()
         bridge = bridge_for(kind)

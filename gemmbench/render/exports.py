@@ -78,7 +78,7 @@ def _infersim(run: Run) -> str:
     for result in case_results(rows):
         problem, row = result.case.problem, result.ranking[0]
         rival = best.setdefault((problem.m, problem.k, problem.n), row)
-        if problem.sparse or problem.groups or problem.batch > 1:
+        if problem.sparse or problem.groups or problem.experts or problem.batch > 1:
             raise InputError(
                 f"infersim's table holds single dense GEMMs, not {problem}; leave it out with --filter"
             )

@@ -26,11 +26,12 @@ _REQUIRED = (
     "ci_low_us ci_high_us launch_us floor_us sm_clock_mhz power_w joules throttle flags stop note repacked "
     "config_source pins device_id copies case"
 )
+_SINCE_0_2 = "scale_block bias activation quantize kernels"
 
 
 def _newer_last(columns: dict[str, type]) -> dict[str, type]:
     """So that a script which takes columns by their position keeps working."""
-    return {name: columns[name] for name in _REQUIRED.split() if name in columns} | columns
+    return {name: columns[name] for name in f"{_REQUIRED} {_SINCE_0_2}".split() if name in columns} | columns
 
 
 PROBLEM_COLUMNS = _newer_last(

@@ -75,6 +75,8 @@ def _format(operand: Scaled) -> str:
 
 def operand_specs(problem: Problem, device: Device) -> tuple[Any, Any, TensorSpec]:
     """A, B and the output, as every provider gets them."""
+    if problem.op != "gemm":
+        raise InputError(f"bind takes only GEMMs, not {problem}")
     place, recipe, groups = torch.device(device.id), problem.recipe, problem.groups
     rows, n, k = problem.stored_rows, problem.n, problem.k
     batch = (problem.batch,) if problem.batch > 1 else ()

@@ -35,6 +35,8 @@ class Tolerance:
             accumulation += 2.0**-11
         fast = _fast_accumulation(problem.k) if problem.fast_accum else 0
         unit, of_sum = 2.0**-bits, min(max(1, of_sum), _MOST_ROUNDINGS)
+        if problem.op == "moe":
+            accumulation += _inside_a_layer(problem, unit)
         roundings = of_sum + _weight_roundings(problem.recipe.b_format)
         # A rounding's root mean square is under half its worst case, and independent ones add as squares.
         partials = 2.0 ** -max(bits, 8) * math.sqrt(max(1, roundings / 2))
@@ -72,6 +74,15 @@ def _fast_accumulation(k: int) -> float:
     square is S^2 / 2. A large result had large running sums, so twice this is also allowed relative to it.
     """
     return math.sqrt(k / 6) * 2.0**-13
+
+
+def _inside_a_layer(problem: Problem, unit: float) -> float:
+    """The root mean square error of what an MoE layer may round between its input and its last sum.
+
+    Those are gate_up's result, silu, the product, down's result and its weighting, each by under half of
+    `unit`. Quantising the hidden values to e4m3 is one more rounding, whose worst case is 2^-4.
+    """
+    return math.sqrt(5) * unit / 2 + problem.requantizes * 2.0**-5
 
 
 def _weight_roundings(weights: Format) -> int:

@@ -30,7 +30,7 @@ class Evidence:
 
 
 def cause(evidence: Evidence) -> str | None:
-    if evidence.wrong.count_nonzero() < _FEWEST:
+    if evidence.problem.op != "gemm" or evidence.wrong.count_nonzero() < _FEWEST:
         return None
     sample = _Sample(evidence)
     guesses = (sample.factors, sample.sums_over_k, sample.misread_operands, sample.misplaced)

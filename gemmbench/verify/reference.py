@@ -8,9 +8,18 @@ import torch
 from torch.nn.functional import gelu, silu
 
 from gemmbench.core.dtypes import ELEMENTS
-from gemmbench.core.operands import Grouped, Operand, Scaled, Sparse, data_and_scale, matrix_and_bias
+from gemmbench.core.operands import (
+    Experts,
+    Grouped,
+    Operand,
+    Routed,
+    Scaled,
+    Sparse,
+    data_and_scale,
+    matrix_and_bias,
+)
 from gemmbench.core.problem import Problem
-from gemmbench.verify.values import Values
+from gemmbench.verify.values import Values, nth_routing
 
 _PANEL = 4096  # rows and columns at a time
 
@@ -37,6 +46,7 @@ class _Sums(NamedTuple):
 
 _STEEPEST_GELU, _STEEPEST_SILU = 1.13, 1.1
 _LARGEST_ERROR = 2**-5  # that the bounds allow a sum, over its magnitude
+_BESIDE_FP8 = 2**-3  # the first GEMM's errors, over those of quantising its result
 
 
 def _gelu(x: _Sums) -> _Sums:
@@ -61,6 +71,43 @@ def _sums(left: torch.Tensor, right: torch.Tensor, offset: torch.Tensor | None) 
 
 
 def compute_reference(problem: Problem, values: Values) -> Reference:
+    return compute_references(problem, values, 1)[0]
+
+
+def compute_references(problem: Problem, values: Values, routings: int) -> list[Reference]:
+    """One for each routing of an MoE layer. A GEMM has just one."""
+    if isinstance(values.a, Routed) and isinstance(values.b, Experts):
+        return _of_layer(problem, [nth_routing(values.a, index) for index in range(routings)], values.b)
+    return [_of_gemm(problem, values)]
+
+
+def _of_layer(problem: Problem, routed: list[Routed], b: Experts) -> list[Reference]:
+    """The hidden values are not quantised, since no two right kernels would round them alike."""
+    tokens: Operand = routed[0].tokens
+    if isinstance(tokens, torch.Tensor) and problem.requantizes:
+        tokens = Scaled.quantize(tokens, problem.recipe.a_format, data_and_scale(b)[0].dtype)
+    m, n, k = problem.m, problem.n, problem.k
+    dense = _panel(tokens, slice(1), slice(0, m), dim=-2)[0]
+    ids, weights = torch.cat([a.ids for a in routed]), torch.cat([a.weights for a in routed])
+    expected, squares = dense.new_zeros(2, len(ids), k, dtype=torch.float32)
+    inherited = _BESIDE_FP8 if problem.requantizes else 1
+    for expert in ids.unique().tolist():
+        gate, up, down = (
+            _panel(matrices, slice(expert, expert + 1), slice(*columns), dim=-1)[0]
+            for matrices, columns in ((b.gate_up, (0, n)), (b.gate_up, (n, 2 * n)), (b.down, (0, k)))
+        )
+        for places in (ids == expert).nonzero().split(_PANEL):
+            rows, slots = places.T
+            left, weight = dense[rows % m], weights[rows, slots, None]
+            hidden = _swiglu(_sums(left, gate, None), _sums(left, up, None))
+            size = torch.hypot(hidden.value, inherited * hidden.magnitude).float() * weight
+            expected[rows] += (hidden.value @ down * weight).float()
+            squares[rows] += size.square_() @ down.float().square_()
+    parts = zip(expected.split(m), squares.sqrt_().split(m), strict=True)
+    return [Reference(problem, *part, None) for part in parts]
+
+
+def _of_gemm(problem: Problem, values: Values) -> Reference:
     a, real_rows = values.a, None
     b, bias = matrix_and_bias(values.b)
     if isinstance(a, Grouped):

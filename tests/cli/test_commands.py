@@ -143,8 +143,9 @@ def test_a_suite_cannot_name_code_to_run(tmp_path):
 def test_cases():
     lines = cli("cases", "decode", "--csv", "--filter", "qkv").stdout.splitlines()
     assert lines[:2] == [
-        "label,m,n,k,dtype,out_dtype,layout,sparsity,batch,groups,accumulate,count,scale_block,bias,activation,quantize,fast_accum",
-        "qkv,1,1920,13312,fp16,fp16,nt,dense,1,,false,1,0,false,none,false,false",
+        "label,m,n,k,dtype,out_dtype,layout,sparsity,batch,groups,accumulate,count,scale_block,bias,activation,quantize,"
+        "fast_accum,op,experts,top_k,routing",
+        "qkv,1,1920,13312,fp16,fp16,nt,dense,1,,false,1,0,false,none,false,false,gemm,0,0,uniform",
     ]
     assert len(lines) - 1 == len(gemmbench.cases("decode", filter="qkv")) == 15
 

@@ -12,6 +12,7 @@ from gemmbench_providers.triton.kernels.persistent.config import PersistentConfi
 from gemmbench_providers.triton.kernels.specialized.config import SpecializedConfig
 from gemmbench_providers.triton.kernels.specialized_dequant.config import SpecializedDequantConfig
 from gemmbench_providers.triton.kernels.tiled.config import TiledConfig
+from gemmbench_providers.triton.moe.provider import TritonMoe
 
 
 def _interpreting() -> bool:
@@ -29,6 +30,7 @@ class TritonProvider(KernelProvider):
         SpecializedDequantConfig,
     )
     features = FEATURES
+    moe = TritonMoe
 
     def unavailable(self, device: Device) -> str | None:
         if not (device.is_gpu or _interpreting()):

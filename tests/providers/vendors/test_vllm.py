@@ -54,6 +54,9 @@ def test_every_call_fits_the_releases_signature(release, monkeypatch):
             provider = VllmProvider()
             provider.setup(problem, Absent(**vars(H100)), config)
             provider.run(*provider.pack(values.a, values.b), empty_output(problem, CPU))
+    layer = Problem(4, 128, 256, "fp8_block", op="moe", experts=2, top_k=1)
+    values, provider = make_values(layer, CPU, 0), VllmProvider.moe()
+    provider.run(*provider.pack(values.a, values.b), empty_output(layer, CPU))
     assert called == RELEASES[release].keys()
 
 

@@ -57,7 +57,8 @@ def unfused_violation(problem: Problem, device: Device) -> str | None:
     return None
 
 
-def _kernels(device: Device) -> Any:
+def kernels_for(device: Device) -> Any:
+    """The module that has the device's `Quantizer` and `Epilogue`."""
     if not device.is_gpu:
         return eager
     from gemmbench_providers.common.unfused import launch
@@ -129,13 +130,13 @@ class UnfusedProvider(Provider):
         """Prepare for what `problem` has beyond the library's `gemm`, which may read more `rows` of A."""
         self._scales_sums, self._adds_bias = gemm.dtype != problem.dtype, problem.bias and not gemm.bias
         if problem.quantize and not gemm.quantize:
-            self._quantize = _kernels(device).Quantizer(problem, device)
+            self._quantize = kernels_for(device).Quantizer(problem, device)
             self._room = partial(
                 _room_for_a, problem, device, rows or problem.stored_rows, self.scale_alignment
             )
         activation = "none" if gemm.activation != "none" else problem.activation
         if self._scales_sums or self._adds_bias or activation != "none":
-            self._finish = _kernels(device).Epilogue(problem, device, activation)
+            self._finish = kernels_for(device).Epilogue(problem, device, activation)
         if (gemm.out_columns, gemm.out_dtype) != (problem.out_columns, problem.out_dtype):  # else in place
             shape = [problem.batch] * (problem.batch > 1) + [problem.stored_rows, problem.n]
             self._product = partial(

@@ -229,7 +229,7 @@ class Int4(Call):
         return multiply(a, b[0], self.problem.scale_block, b[1])
 
 
-class Experts(Call):
+class GroupedCall(Call):
     """Its calls take any row counts, so their users lay the groups end to end, with no padding."""
 
     name = "torch._grouped_mm"

@@ -7,7 +7,8 @@ import torch
 
 from gemmbench import Config, Device, Problem, Unsupported
 from gemmbench_providers.common.unfused import UnfusedProvider, gemm_of, unfused_violation
-from gemmbench_providers.vendors.torch.calls import Call, Experts, Float8, Int4, Integer, Plain
+from gemmbench_providers.vendors.torch.calls import Call, Float8, GroupedCall, Int4, Integer, Plain
+from gemmbench_providers.vendors.torch.moe import TorchMoe
 from gemmbench_providers.vendors.torch.sparse import SemiStructured
 
 # What torch says when the release or library at hand has no kernel for a valid call.
@@ -20,7 +21,7 @@ _REFUSALS = (
 
 def call_for(problem: Problem, device: Device) -> Call:
     if problem.groups:
-        return Experts(problem, device)
+        return GroupedCall(problem, device)
     if problem.sparse:
         return SemiStructured(problem, device)
     if problem.recipe.b_format.bits < 8:
@@ -36,6 +37,7 @@ class TorchProvider(UnfusedProvider):
         *("int8_row", "bf16_int4", "fp16_int4", "bf16_int4_sym", "fp16_int4_sym", "bf16_mxfp4", "bf16_nvfp4"),
         *("scale_block", "bias", "activation", "quantize"),
     )
+    moe = TorchMoe
     contenders = 8  # neither cuBLAS nor cuBLASLt is always the faster, nor cuSPARSELt's first algorithm
 
     def version(self, device: Device) -> str:

@@ -10,12 +10,14 @@ OLDEST, NEWEST = "0.26.0", "0.36.0"
 """The releases whose signatures the tests hold the calls to."""
 
 _QUANTIZATION = "vllm.model_executor.layers.quantization.utils"
-MODULES = {
+_FUSED_MOE = "vllm.model_executor.layers.fused_moe"
+LINEAR_MODULES = {
     "ops": "vllm._custom_ops",
     "fp8": f"{_QUANTIZATION}.fp8_utils",
     "marlin": f"{_QUANTIZATION}.marlin_utils",
     "marlin_fp4": f"{_QUANTIZATION}.marlin_utils_fp4",
 }
+MODULES = LINEAR_MODULES | {"moe": f"{_FUSED_MOE}.fused_moe", "moe_config": f"{_FUSED_MOE}.config"}
 _ACT_ORDER = frozenset(["perm", "g_idx", "g_idx_sort_indices", "is_k_full"])
 """Marlin's arguments for reordered weights. Older releases require them, and newer ones have none."""
 

@@ -11,6 +11,7 @@ from packaging.version import Version
 from gemmbench import Config, Device, InputError, Problem, Provider, Unsupported, matrix_and_bias, reads_only
 from gemmbench_providers.vendors.vllm import library
 from gemmbench_providers.vendors.vllm.linear import Cutlass, Linear, Machete, Marlin, MarlinFp4, TritonBlock
+from gemmbench_providers.vendors.vllm.moe import VllmMoe
 
 _INT4 = ("bf16_int4", "fp16_int4", "bf16_int4_sym", "fp16_int4_sym")
 _KERNELS: dict[str, dict[str, type[Linear]]] = {
@@ -25,6 +26,7 @@ _KERNELS: dict[str, dict[str, type[Linear]]] = {
 class VllmProvider(Provider):
     name = "vllm"
     features = (*_KERNELS, "scale_block", "bias", "activation", "quantize")
+    moe = VllmMoe
     contenders = 2
     returns_output = True
 
@@ -34,7 +36,7 @@ class VllmProvider(Provider):
         with contextlib.suppress(metadata.PackageNotFoundError):
             if Version(version := self.version(device)).release < Version(library.OLDEST).release:
                 return f"vLLM {version} is too old; pip install 'vllm>={library.OLDEST}'"
-            for name in library.MODULES:
+            for name in library.LINEAR_MODULES:
                 library.module(name)
             return None
         return "vLLM is not installed. It pins its own torch, so install gemmbench into vLLM's environment"
