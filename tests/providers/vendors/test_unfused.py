@@ -64,7 +64,7 @@ class Library(UnfusedProvider):
 def test_the_kernels_around_a_gemm(problem, triton_device, monkeypatch):
     from gemmbench_providers.common.unfused import launch
 
-    monkeypatch.setattr(unfused, "_kernels", lambda device: launch)
+    monkeypatch.setattr(unfused, "kernels_for", lambda device: launch)
     assert check_call(Library, problem, triton_device) < 2**-10
 
 
