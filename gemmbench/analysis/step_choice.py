@@ -84,7 +84,8 @@ def _line(step: StepTotal, server: ServerTime | None) -> StepLine:
         if layer.best and step.best_us:
             shares[layer.best] += layer.times_us[layer.best]  # type: ignore[assignment]
     forward = [layer for layer in step.layers if not layer.case.label.endswith(GRADIENTS)]
-    weights = sum(layer.count * _weight_bytes(layer.case.problem) for layer in forward)
+    stored = ((layer.count, layer.case.problem) for layer in forward)
+    weights = sum(count * problem.matrices * problem.weight_bytes for count, problem in stored)
     untimed = next(
         (f"no provider has a time for {layer.name}" for layer in step.layers if not layer.best), ""
     )
@@ -101,11 +102,6 @@ def _line(step: StepTotal, server: ServerTime | None) -> StepLine:
         server=server,
         gap="some of its layers are not in this run" if step.absent else untimed,
     )
-
-
-def _weight_bytes(problem: Problem) -> int:
-    """All of B with its scales and zero points, also of the experts that get no token."""
-    return problem.matrices * problem.weight_bytes
 
 
 def _worst_error(problems: Iterable[Problem]) -> float | None:

@@ -116,7 +116,8 @@ class Problem:
 
     def _layer_conflict(self) -> str | None:
         if self.op == "gemm":
-            return next((f"{name} needs op: moe" for name in _OF_A_LAYER if name in self.unusual), None)
+            given = (name for name in _OF_A_LAYER if getattr(self, name) != OPTIONS[name].default)
+            return next((f"{name} needs op: moe" for name in given), None)
         if not (self.experts and self.top_k):
             return "op: moe needs experts and top_k"
         if self.top_k > self.experts:
