@@ -8,7 +8,6 @@ from cross_compile import Driver
 from devices import H100, Absent
 from gemmbench import Problem
 from gemmbench.verify.values import empty_output, make_values
-from gemmbench_providers.common.unfused import moe
 from gemmbench_providers.triton.moe.provider import TritonMoe
 
 shared = {}
@@ -25,7 +24,6 @@ def compile_only(kernel, grid):
 device = Absent(**vars(H100))
 triton.runtime.driver.set_active(Driver(device))
 triton.JITFunction.__getitem__ = compile_only
-moe._by_triton = lambda _: True
 for m, dtype in ((256, "bf16"), (256, "fp8_block"), (4, "bf16_int4")):
     problem, provider = Problem(m, 256, 512, dtype, op="moe", experts=4, top_k=2), TritonMoe()
     provider.setup(problem, device, provider.configs(problem, device)[0])

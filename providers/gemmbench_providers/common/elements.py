@@ -5,6 +5,8 @@ from gemmbench import ELEMENTS, Problem
 CACHE_LINE_BITS = 8 * 128
 """The usual step along K: a full cache line from each row, and the widest shared-memory swizzle."""
 
+INT4_DTYPES = ("bf16_int4", "fp16_int4", "bf16_int4_sym", "fp16_int4_sym")
+
 
 def is_integer(element: str) -> bool:
     return ELEMENTS[element].precision is None

@@ -9,10 +9,11 @@ from packaging.version import Version
 
 from gemmbench import Config, Device, InputError, Problem, Unsupported
 from gemmbench_providers.common.config import KernelConfig, Launcher
+from gemmbench_providers.common.elements import INT4_DTYPES
 from gemmbench_providers.common.unfused import UnfusedProvider
 
 FEATURES = (
-    *("int8_row", "bf16_int4", "fp16_int4", "bf16_int4_sym", "fp16_int4_sym", "bf16_mxfp4", "bf16_nvfp4"),
+    *("int8_row", *INT4_DTYPES, "bf16_mxfp4", "bf16_nvfp4"),
     *("scale_block", "bias", "activation", "quantize"),
 )
 

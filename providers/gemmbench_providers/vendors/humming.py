@@ -20,6 +20,7 @@ from gemmbench import (
     matrix_and_bias,
     torch_dtype,
 )
+from gemmbench_providers.common.elements import INT4_DTYPES
 from gemmbench_providers.common.unfused import UnfusedProvider, unfused_violation
 
 _FIX = "pip install 'humming-kernels>=0.1.21'"
@@ -45,7 +46,7 @@ def _words(codes: torch.Tensor) -> torch.Tensor:
 class HummingProvider(UnfusedProvider):
     name = "humming"
     features = (
-        *("bf16_int4", "fp16_int4", "bf16_int4_sym", "fp16_int4_sym", "bf16_mxfp4", "bf16_nvfp4", "int8_row"),
+        *(*INT4_DTYPES, "bf16_mxfp4", "bf16_nvfp4", "int8_row"),
         *("scale_block", "bias", "activation", "quantize"),
     )
     contenders = 4

@@ -19,15 +19,15 @@ from gemmbench import (
     cdiv,
     torch_dtype,
 )
-from gemmbench_providers.common.elements import is_int4
+from gemmbench_providers.common.elements import INT4_DTYPES, is_int4
 from gemmbench_providers.common.unfused import kernels_for
-from gemmbench_providers.common.unfused.moe import sort_by_expert, weighted_sum
+from gemmbench_providers.triton.config import next_power_of_2
 
 _ROWS, _COLUMNS, _DEPTHS, _STAGES = (16, 32, 64, 128), (64, 32, 128), (64, 128, 32), (3, 4, 2)
 
 
 class TritonMoe(Provider):
-    features = ("moe", "bf16_int4", "fp16_int4", "bf16_int4_sym", "fp16_int4_sym", "scale_block")
+    features = ("moe", *INT4_DTYPES, "scale_block")
 
     def unsupported(self, problem: Problem, device: Device) -> str | None:
         recipe = problem.recipe
@@ -40,7 +40,7 @@ class TritonMoe(Provider):
         return None
 
     def configs(self, problem: Problem, device: Device) -> Sequence[Config]:
-        """First the lowest tile that holds twice an expert's mean share, so that most experts need one."""
+        """The first `block_m` holds twice an expert's mean row count, so that most experts need one tile."""
         share, block = problem.m * problem.top_k / problem.experts, problem.recipe.b_format.block[1] or 0
         fitting = next((rows for rows in _ROWS if rows >= 2 * share), _ROWS[-1])
         heights = sorted(_ROWS, key=lambda rows: max(rows / fitting, fitting / rows))
@@ -57,6 +57,10 @@ class TritonMoe(Provider):
         ]
 
     def setup(self, problem: Problem, device: Device, config: Config) -> None:
+        from triton.runtime.errors import OutOfResources
+
+        from gemmbench_providers.triton.moe.kernel import expert_gemm
+
         block, sides = problem.recipe.b_format.block[1] or 0, ("block_m", "block_n", "block_k")
         tile = {side.upper(): int(config[side]) for side in sides}
         if any(size < 16 or size & (size - 1) for size in tile.values()) or block % tile["BLOCK_K"]:
@@ -69,22 +73,23 @@ class TritonMoe(Provider):
         self._fixed: dict[str, Any] = {
             "SCALE_K": block,
             "EXPERTS": problem.experts,
-            "LANES": 1 << (problem.experts - 1).bit_length(),
+            "LANES": next_power_of_2(problem.experts, least=1),
             **tile,
             **{key: config[key] for key in ("num_warps", "num_stages")},
         }
         gate_up, down = problem.gemms
+        self._steps, self._kernel, self._too_large = kernels_for(device), expert_gemm, OutOfResources
         self._element = torch_dtype(problem.recipe.a, device)
         self._quantizers = [
-            kernels_for(device).Quantizer(gemm, device) if problem.requantizes else None
+            self._steps.Quantizer(gemm, device) if problem.requantizes else None
             for gemm in (gate_up, replace(down, m=pairs))
         ]
 
     def run(self, a: Routed, b: Experts, out: torch.Tensor) -> None:
-        tokens, places, ends = sort_by_expert(a.ids, self._problem.experts)
+        tokens, places, ends = self._steps.sort_by_expert(a.ids, self._problem.experts)
         hidden = self._multiply(a.tokens, self._quantizers[0], b.gate_up, self._problem.n, tokens, ends)
         results = self._multiply(hidden, self._quantizers[1], b.down, self._problem.k, None, ends)
-        weighted_sum(results, a, places, out)
+        self._steps.weighted_sum(results, a, places, out)
 
     def _multiply(
         self,
@@ -95,10 +100,6 @@ class TritonMoe(Provider):
         tokens: torch.Tensor | None,
         ends: torch.Tensor,
     ) -> torch.Tensor:
-        from triton.runtime.errors import OutOfResources
-
-        from gemmbench_providers.triton.moe.kernel import expert_gemm
-
         (rows, k), scale, block = a.shape, None, self._fixed["SCALE_K"]
         out = a.new_empty(self._problem.m * self._problem.top_k, width)
         if quantize:
@@ -108,7 +109,7 @@ class TritonMoe(Provider):
         weights = (b.data, b.scale, b.zero) if isinstance(b, Scaled) else (b, None, None)
         grid = (self._row_tiles * cdiv(width, self._fixed["BLOCK_N"]),)
         try:
-            expert_gemm[grid](a, scale, *weights, out, tokens, ends, rows, width, k, **self._fixed)
-        except OutOfResources as error:
+            self._kernel[grid](a, scale, *weights, out, tokens, ends, rows, width, k, **self._fixed)
+        except self._too_large as error:
             raise Unsupported(str(error)) from None
         return out

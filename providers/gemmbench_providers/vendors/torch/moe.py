@@ -8,7 +8,6 @@ import torch
 
 from gemmbench import Config, Device, Groups, Problem, Provider, Routed
 from gemmbench_providers.common.unfused import kernels_for, unfused_violation
-from gemmbench_providers.common.unfused.moe import sort_by_expert, weighted_sum
 from gemmbench_providers.vendors.torch.calls import GroupedCall
 
 
@@ -27,13 +26,13 @@ class TorchMoe(Provider):
         return None
 
     def setup(self, problem: Problem, device: Device, config: Config) -> None:
-        self._problem = problem
+        self._problem, self._steps = problem, kernels_for(device)
         rows = replace(problem.gemms[0], m=problem.m * problem.top_k)
-        self._swiglu = kernels_for(device).Epilogue(rows, device, "swiglu")
+        self._swiglu = self._steps.Epilogue(rows, device, "swiglu")
 
     def run(self, a: Routed, b: Any, out: torch.Tensor) -> None:
-        tokens, places, ends = sort_by_expert(a.ids, self._problem.experts)
+        tokens, places, ends = self._steps.sort_by_expert(a.ids, self._problem.experts)
         multiply = partial(torch._grouped_mm, offs=ends)
         hidden = out.new_empty(len(tokens), self._problem.n)
         self._swiglu(multiply(a.tokens.index_select(0, tokens), b.gate_up), hidden, None, None, None, None)
-        weighted_sum(multiply(hidden, b.down), a, places, out)
+        self._steps.weighted_sum(multiply(hidden, b.down), a, places, out)

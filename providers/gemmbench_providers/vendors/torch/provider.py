@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from gemmbench import Config, Device, Problem, Unsupported
+from gemmbench_providers.common.elements import INT4_DTYPES
 from gemmbench_providers.common.unfused import UnfusedProvider, gemm_of, unfused_violation
 from gemmbench_providers.vendors.torch.calls import Call, Float8, GroupedCall, Int4, Integer, Plain
 from gemmbench_providers.vendors.torch.moe import TorchMoe
@@ -34,7 +35,7 @@ def call_for(problem: Problem, device: Device) -> Call:
 class TorchProvider(UnfusedProvider):
     name = "torch"
     features = (
-        *("int8_row", "bf16_int4", "fp16_int4", "bf16_int4_sym", "fp16_int4_sym", "bf16_mxfp4", "bf16_nvfp4"),
+        *("int8_row", *INT4_DTYPES, "bf16_mxfp4", "bf16_nvfp4"),
         *("scale_block", "bias", "activation", "quantize"),
     )
     moe = TorchMoe

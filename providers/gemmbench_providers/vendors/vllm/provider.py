@@ -9,15 +9,15 @@ import torch
 from packaging.version import Version
 
 from gemmbench import Config, Device, InputError, Problem, Provider, Unsupported, matrix_and_bias, reads_only
+from gemmbench_providers.common.elements import INT4_DTYPES
 from gemmbench_providers.vendors.vllm import library
 from gemmbench_providers.vendors.vllm.linear import Cutlass, Linear, Machete, Marlin, MarlinFp4, TritonBlock
 from gemmbench_providers.vendors.vllm.moe import VllmMoe
 
-_INT4 = ("bf16_int4", "fp16_int4", "bf16_int4_sym", "fp16_int4_sym")
 _KERNELS: dict[str, dict[str, type[Linear]]] = {
     **{dtype: {"cutlass": Cutlass} for dtype in ("fp8", "fp8_row", "int8_row")},
     "fp8_block": {"cutlass": Cutlass, "triton": TritonBlock},
-    **{dtype: {"machete": Machete, "marlin": Marlin} for dtype in _INT4},
+    **{dtype: {"machete": Machete, "marlin": Marlin} for dtype in INT4_DTYPES},
     **{dtype: {"marlin": MarlinFp4} for dtype in ("bf16_mxfp4", "bf16_nvfp4")},
 }
 """For each dtype, in vLLM's order of preference."""
