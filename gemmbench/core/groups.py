@@ -5,6 +5,7 @@ import random
 from dataclasses import dataclass
 
 from gemmbench.core.errors import InputError, unknown
+from gemmbench.core.routing import typical_routing
 
 GROUP_KINDS = ("contiguous", "masked", "packed")
 GROUP_ALIGNMENT = 128
@@ -63,17 +64,14 @@ class Groups:
         _check_count(experts)
         if top_k > experts:
             raise InputError(f"each token cannot go to {top_k} of {experts} experts")
-        generator = np.random.RandomState(0)  # the one whose sequence numpy keeps stable
-
-        def draw() -> list[int]:
-            if tokens * experts > _MOST_SCORES:  # with so many tokens, repeats within one hardly show
-                rows = generator.multinomial(tokens * top_k, [1 / experts] * experts)
-            else:
-                chosen = generator.rand(tokens, experts).argsort()[:, :top_k]
-                rows = np.bincount(chosen.ravel(), minlength=experts)
-            return max(rows.reshape(gpus, -1).tolist(), key=_load)
-
-        return cls(tuple(sorted((draw() for _ in range(_DRAWS)), key=_load)[_DRAWS // 2]))
+        if tokens * experts > _MOST_SCORES:  # with so many tokens, repeats within one hardly show
+            generator = np.random.RandomState(0)  # the one whose sequence numpy keeps stable
+            draws = generator.multinomial(tokens * top_k, [1 / experts] * experts, _DRAWS)
+        else:
+            chosen = typical_routing(_DRAWS * tokens, experts, top_k, "uniform").reshape(_DRAWS, -1)
+            draws = np.array([np.bincount(draw, minlength=experts) for draw in chosen])
+        busiest = (max(rows.reshape(gpus, -1).tolist(), key=_load) for rows in draws)
+        return cls(tuple(sorted(busiest, key=_load)[_DRAWS // 2]))
 
     @classmethod
     def parse(cls, text: str) -> "Groups":
