@@ -1,5 +1,6 @@
 """A Hugging Face config.json: from its weights and their dtypes to the GEMMs of a step."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ from gemmbench.core.groups import Groups
 from gemmbench.core.problem import Problem
 from gemmbench.importers.calls import Call, ImportedCalls
 from gemmbench.importers.checkpoint import load_json, quantisation_settings
+from gemmbench.importers.experts import BIASED, KEPT_APART, NOT_GATED, layer_share, share_notes
 from gemmbench.importers.precision import as_served, backward_in, calls_for
 from gemmbench.importers.quantisation import Quantisation
 from gemmbench.importers.schemes import Scheme
@@ -63,10 +65,19 @@ def read(
         if any(layer.dtype not in (None, *wide) for layer in layers) or len(dtype) > len(wide):
             notes += [f"kept in {wide[0]}: {kept}" for kept in [_listing(layers, None)] if kept]
         notes += _activation_notes(config, layers) if fused else []
+        choices = {layer: wide if layer.dtype is None else tuple(dtype) or (layer.dtype,) for layer in layers}
+        whole: dict[Layer, list[Call]] = {}
+        for up, down in _expert_pairs(layers, train, notes) if fused else ():
+            if moe := _moe_calls(up, choices[up], tokens, top_k, gpus, notes):
+                whole |= {up: moe, down: []}
         for layer, count in layers.items():
-            dtypes = wide if layer.dtype is None else tuple(dtype) or (layer.dtype,)
+            if layer in whole:
+                for call in whole[layer]:
+                    calls.add(call, count)
+                continue
+            dtypes = choices[layer]
             for step in tokens:
-                plain = _forward(layer, step, logits, top_k, gpus)
+                plain = _forward(layer, step, logits, top_k, gpus, notes)
                 forward = [_in_dtype(plain, layer, name, dtypes, wide[0], fused, notes) for name in dtypes]
                 calls.add(Call.of_alternatives(forward, layer.label, step), count)
                 for ending, problem in _backward(plain, notes) if train else ():
@@ -100,7 +111,7 @@ def _parallelism(has_experts: bool, tp: int, ep: int, dp: int | None, notes: lis
             raise InputError(f"--{'ep' if ep > 1 else 'dp'} needs a model with experts")
         return Parallelism(tp)
     gpus = Parallelism(tp, ep, dp or max(1, ep // tp))
-    notes.append("tokens go to experts by a seeded, uniform draw" + "; this is the busiest GPU" * (ep > 1))
+    notes.append("tokens go to experts by a seeded, uniform draw")
     if gpus.dp > 1:
         notes.append(f"attention is data-parallel: the experts get the tokens of {gpus.dp} copies of it")
     return gpus
@@ -156,12 +167,46 @@ def _activation_notes(config: Mapping[str, Any], layers: Counter[Layer]) -> list
     ]
 
 
-def _forward(layer: Layer, tokens: int, logits: int | None, top_k: int, gpus: Parallelism) -> Problem:
+def _expert_pairs(layers: Counter[Layer], train: bool, notes: list[str]) -> Iterator[tuple[Layer, Layer]]:
+    """Each gate_up and down that together have the form of an MoE layer."""
+    experts = {layer._replace(label=""): layer for layer in layers if layer.experts}
+    gated = [up for up in experts.values() if up.activation == "swiglu"]
+    notes += [KEPT_APART + NOT_GATED] * bool(experts and not gated)
+    for up in gated:
+        down = experts.get(up._replace(label="", n=up.k, k=up.n // 2, activation="none"))
+        if train or up.bias:
+            notes.append(KEPT_APART + ("op: moe has no backward pass" if train else BIASED))
+        elif down and layers[down] == layers[up]:
+            yield up, down
+        else:
+            notes.append(KEPT_APART + "op: moe has one dtype for gate_up and down")
+
+
+def _moe_calls(
+    up: Layer, dtypes: Sequence[str], tokens: Sequence[int], top_k: int, gpus: Parallelism, notes: list[str]
+) -> list[Call]:
+    """Empty unless every dtype has the layer: two GEMMs alone would have an unfair lead over it."""
+    n, remarks = up.n // 2, share_notes(top_k, gpus.ep)
+    blocks = {name: _scale_block(up, name, math.gcd(n, up.k), remarks, may_pad=False) for name in dtypes}
+    share = partial(layer_share, experts=up.experts, top_k=top_k, gpus=gpus.ep)
+    try:
+        steps = {step: [share(step * gpus.dp, n, up.k, *pair) for pair in blocks.items()] for step in tokens}
+    except InputError as reason:
+        notes.append(f"{KEPT_APART}{reason}")
+        return []
+    notes += remarks
+    return [Call.of_alternatives(problems, "experts", step) for step, problems in steps.items()]
+
+
+def _forward(
+    layer: Layer, tokens: int, logits: int | None, top_k: int, gpus: Parallelism, notes: list[str]
+) -> Problem:
     """Only the shape."""
     rows, groups = min(tokens, logits or tokens) if layer.is_head else tokens, None
     if layer.experts:
         groups = Groups.routed(tokens * gpus.dp, layer.experts, top_k, gpus.ep)
         rows = sum(groups.rows)
+        notes += ["the experts' groups are those of the busiest GPU"] * (gpus.ep > 1)
     try:
         return Problem(rows, layer.n, layer.k, batch=layer.batch, groups=groups)
     except InputError as error:
@@ -175,18 +220,9 @@ def _in_dtype(
     recipe, alone = DTYPES[dtype], len(dtypes) == 1
     out = wide if wide == "fp16" and alone and recipe.scaled and wide in recipe.outputs else ""
     fields: dict[str, Any] = {"dtype": dtype, "out_dtype": "fp32" if layer.to_fp32 and alone else out}
-    fields |= as_served(dtype)
-    weights, group = recipe.b_format, layer.scheme and layer.scheme.group
-    block = weights.block[1]
-    if weights.scale_blocks:
-        fitting = (size for size in weights.scale_blocks if layer.k % size == 0)
-        usual = next(fitting, min(weights.scale_blocks))
-        block = fields["scale_block"] = int(group) if group and group in weights.scale_blocks else usual
-    if group and group != block:
-        notes.append(
-            f"a scale covers {'all' if group == -1 else group} of K in the checkpoint, but {block} in {dtype}"
-        )
-    if alone and weights.bits < 8 and block and layer.k % block:
+    fields |= as_served(dtype) | {"scale_block": _scale_block(layer, dtype, layer.k, notes, may_pad=True)}
+    block = fields["scale_block"] or recipe.b_format.block[1]
+    if alone and recipe.b_format.bits < 8 and block and layer.k % block:
         fields["k"] = cdiv(layer.k, block) * block
         notes.append(
             f"k of {layer.label} was padded from {layer.k} to {fields['k']}, to hold whole scale blocks"
@@ -197,6 +233,19 @@ def _in_dtype(
         return replace(plain, **fields)
     except InputError as error:
         raise InputError(f"{layer.label}: {error}") from None
+
+
+def _scale_block(layer: Layer, dtype: str, depth: int, notes: list[str], may_pad: bool) -> int:
+    """The checkpoint's own, or else the largest that divides `depth`. 0 if the dtype leaves no choice."""
+    weights, group = DTYPES[dtype].b_format, layer.scheme and layer.scheme.group
+    fitting = [size for size in weights.scale_blocks if depth % size == 0]
+    usual = max(fitting, default=min(weights.scale_blocks, default=0))
+    chosen = group if group and group in (weights.scale_blocks if may_pad else fitting) else usual
+    if group and group != (block := chosen or weights.block[1]):
+        notes.append(
+            f"a scale covers {'all' if group == -1 else group} of K in the checkpoint, but {block} in {dtype}"
+        )
+    return chosen
 
 
 def _backward(forward: Problem, notes: list[str]) -> Iterator[tuple[str, Problem]]:

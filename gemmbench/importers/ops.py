@@ -6,9 +6,11 @@ from functools import lru_cache
 from typing import Any
 
 from gemmbench.core.dtypes import DTYPES, SCALE_BLOCK, canonical_dtype, cdiv
+from gemmbench.core.errors import InputError
 from gemmbench.core.groups import Groups
 from gemmbench.core.problem import Problem
 from gemmbench.importers.calls import PADDED, Call, LeftOut, dtype_of, row_major
+from gemmbench.importers.experts import BIASED, KEPT_APART, NOT_GATED, layer_share, share_notes
 
 Reader = Callable[[list[Any], list[str], list[str]], list[Call]]
 """From the inputs' shapes, element types and scalar values."""
@@ -21,6 +23,7 @@ _FAST_ACCUM_AT = {"_scaled_mm": 7, "_scaled_mm_v2": 11}
 _SCALAR_TYPES = {"1": "int8", "3": "int32", "5": "fp16", "6": "fp32", "15": "bf16"}
 _SCALAR_TYPES |= {"23": "fp8_e5m2", "24": "fp8", "25": "fp8_e5m2", "26": "fp8"}
 _ROUTING = "a trace does not show the routing, so tokens go to experts by a seeded, uniform draw"
+_BYTES = "unsigned char"
 _routed = lru_cache(maxsize=256)(Groups.routed)
 
 
@@ -125,12 +128,16 @@ def _vllm_experts(shapes: list[Any], types: list[str], scalars: list[str]) -> li
 
 
 def _fused_experts(shapes: list[Any], types: list[str], scalars: list[str]) -> list[Call]:
-    """Both projections of an MoE layer. The later inputs' order differs between versions."""
+    """An MoE layer, or else its two GEMMs. The later inputs' order differs between versions."""
     (tokens, hidden), (experts, up, k), (_, down, width), _, (_, top_k) = shapes[:5]
-    if k != hidden or types[1] not in (types[0], "fp8", "int8"):
-        raise LeftOut("the experts' weights are packed or padded")
     later = [(shape, kind) for shape, kind in zip(shapes[5:], types[5:], strict=True) if shape]
-    if types[1] == types[0] != "fp8":
+    stacks, block = {kind: shape for shape, kind in reversed(later) if len(shape) == 3}, 0
+    if types[1] == _BYTES and 2 * k == hidden and types[0] in stacks:  # int4, with 16-bit scales
+        dtype = f"{types[0]}_int4" + "_sym" * (_BYTES not in stacks)
+        k, width, block = hidden, 2 * width, hidden // stacks[types[0]][2]
+    elif k != hidden or types[1] not in (types[0], "fp8", "int8"):
+        raise LeftOut("the experts' weights are packed or padded")
+    elif types[1] == types[0] != "fp8":
         dtype = dtype_of(types[0], types[1])
     else:
         scales = next((math.prod(shape[1:]) for shape, kind in later if kind == "fp32"), 0)
@@ -139,11 +146,19 @@ def _fused_experts(shapes: list[Any], types: list[str], scalars: list[str]) -> l
     everywhere = next((shape[0] for shape, kind in later if kind == "int" and len(shape) == 1), experts)
     if not tokens or everywhere % experts:
         raise LeftOut("no tokens, or experts that are shared unevenly among the GPUs")
-    groups = _routed(tokens, everywhere, top_k, everywhere // experts)
+    gpus = everywhere // experts
+    reason = NOT_GATED if up != 2 * width else BIASED if ([experts, up], types[0]) in later else ""
+    if not reason:
+        try:
+            layer = layer_share(tokens, width, k, dtype, block, everywhere, top_k, gpus)
+            return [Call(layer, "experts", notes=(*share_notes(top_k, gpus), _ROUTING))]
+        except InputError as error:
+            reason = str(error)
+    groups, notes = _routed(tokens, everywhere, top_k, gpus), (KEPT_APART + reason, _ROUTING)
     out = types[0] if types[0] in DTYPES[dtype].outputs and types[0] != "fp8" else ""
     fields: dict[str, Any] = {"groups": groups, "fast_accum": DTYPES[dtype].has("fast_accum")}
     return [
-        Call(Problem(sum(groups.rows), n, depth, dtype, out, **fields), label).noting(_ROUTING)
+        Call(Problem(sum(groups.rows), n, depth, dtype, out, scale_block=block, **fields), label, notes=notes)
         for label, n, depth in (
             ("experts_gate_up" if up > width else "experts_up", up, k),
             ("experts_down", down, width),

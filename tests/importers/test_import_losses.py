@@ -6,7 +6,7 @@ import json
 import pytest
 import torch
 
-from gemmbench import Groups, InputError, Problem, import_suite
+from gemmbench import InputError, Problem, import_suite
 from helpers import ROOT
 
 CASES = ROOT / "tests/fixtures/import"
@@ -37,7 +37,7 @@ def counts(made):
         ("all-reduce-as-gemm.json", MM, "do not look like GEMMs, such as all_reduce_kernel"),
         (
             "vllm-fused-experts.json",
-            MM | {Problem(16, 256, k, groups=Groups.routed(8, 4, 2)): 1 for k in (256, 128)},
+            MM | {Problem(8, 128, 256, op="moe", experts=4, top_k=2): 1},
             "does not show the routing",
         ),
         ("tunableop-padded.csv", {Problem(16, 512, 256): 1}, "a leading dimension was padded"),
@@ -138,17 +138,54 @@ def test_the_servers_own_gemms(tmp_path, name, inputs, dtype):
     assert made.warnings == ["the imported calls took 100.0% of the trace's kernel time"]
 
 
-@pytest.mark.parametrize(
-    ("kind", "more", "dtype", "gpus"),
-    [(BF16, [], "bf16", 1), (FP8, ["True", ([16], "int"), ([8, 2, 4], "float")], "fp8_block", 2)],
-)
-def test_fused_experts(tmp_path, kind, more, dtype, gpus):
-    weights = [([8, 256, 512], kind), ([8, 512, 128], kind)]
+def experts_traced(path, name, gate_up, down, kind, *more):
+    """4 tokens of size 512, each for 2 experts. This GPU has 8."""
+    weights = [([8, *gate_up], kind), ([8, *down], kind)]
     inputs = [([4, 512], BF16), *weights, ([4, 2], "float"), ([4, 2], "int"), *more]
-    groups = Groups.routed(4, 8 * gpus, 2, gpus)
-    assert counts(traced(tmp_path / "t", ("vllm::inplace_fused_experts", inputs, "fused_moe_kernel"))) == {
-        Problem(sum(groups.rows), n, k, dtype, groups=groups): 1 for n, k in ((256, 512), (512, 128))
-    }
+    return traced(path / "t", (name, inputs, "fused_moe_kernel"))
+
+
+@pytest.mark.parametrize(
+    "name", ["vllm::fused_experts", "vllm::inplace_fused_experts", "sglang::outplace_fused_experts"]
+)
+@pytest.mark.parametrize(
+    ("kind", "more", "expected"),
+    [
+        (BF16, [], "bf16 moe 8 experts top 2"),
+        (FP8, ["True", ([8, 2, 4], "float"), ([8, 4, 1], "float")], "fp8_block moe 8 experts top 2"),
+        (BF16, [([16], "int")], "bf16 moe 8 experts top 1"),  # a map of two GPUs' experts
+    ],
+)
+def test_fused_experts_are_one_layer(tmp_path, name, kind, more, expected):
+    made = experts_traced(tmp_path, name, (256, 512), (512, 128), kind, *more)
+    assert [str(case) for case in made.suite.cases] == [f"experts 4x128x512 {expected}"]
+    assert ("each of 2 GPUs gets every token" in made.text) == expected.endswith("top 1")
+
+
+@pytest.mark.parametrize(
+    ("zeros", "dtype"), [([], "bf16_int4_sym"), ([([8, 128, 8], "unsigned char")], "bf16_int4")]
+)
+def test_fused_experts_with_two_weights_in_a_byte(tmp_path, zeros, dtype):
+    scales = [([8, 256, 8], BF16), ([8, 512, 2], BF16)]
+    op = ("vllm::fused_experts", (256, 256), (512, 64), "unsigned char")
+    made = experts_traced(tmp_path, *op, *scales, *zeros)
+    assert counts(made) == {Problem(4, 128, 512, dtype, scale_block=64, op="moe", experts=8, top_k=2): 1}
+    with pytest.raises(InputError, match="packed or padded"):  # mxfp4, whose scales are bytes
+        experts_traced(tmp_path, *op, ([8, 256, 16], "unsigned char"))
+
+
+@pytest.mark.parametrize(
+    ("up", "kind", "more", "reason"),
+    [
+        (128, BF16, [], "needs a gated activation"),
+        (256, BF16, [([8, 256], BF16), ([8, 512], BF16)], "has no biases"),
+        (256, FP8, [([8, 256, 1], "float")], "not fp8_row"),
+    ],
+)
+def test_fused_experts_that_stay_two_gemms(tmp_path, up, kind, more, reason):
+    made = experts_traced(tmp_path, "vllm::fused_experts", (up, 512), (512, 128), kind, *more)
+    assert [(p.m, p.n, p.k, p.groups.count) for p in counts(made)] == [(8, up, 512, 8), (8, 512, 128, 8)]
+    assert any("stay two grouped GEMMs" in warning and reason in warning for warning in made.warnings)
 
 
 def test_all_kernel_time_is_accounted_for(tmp_path):

@@ -1,5 +1,6 @@
 """Suites from model configs, and their totals."""
 
+import csv
 import json
 
 import pytest
@@ -159,6 +160,12 @@ def test_a_few_tokens_touch_only_some_experts():
     rows = Groups.routed(16, 128, 8).rows
     assert (sum(rows), sum(map(bool, rows))) == (128, pytest.approx(128 * (1 - (1 - 8 / 128) ** 16), abs=2))
     assert rows == Groups.routed(16, 128, 8).rows
+
+
+def test_the_draw_is_the_same_in_every_release():
+    assert Groups.routed(5, 8, 2).rows == (1, 0, 2, 1, 0, 1, 3, 2)
+    assert Groups.routed(16, 16, 4, gpus=4).rows == (6, 4, 7, 4)
+    assert Groups.routed(40000, 4, 2, gpus=2).rows == (19912, 20239)
 
 
 @settings(max_examples=30)
@@ -345,14 +352,84 @@ def test_fused_adds_biases_the_activation_and_quantising(imported):
     problems = [(case.label, case.problem) for case in made.suite.cases]
     assert {label for label, problem in problems if problem.bias} == {"qkv"}
     assert {(label, problem.activation) for label, problem in problems if problem.activation != "none"} == {
-        ("experts_gate_up", "swiglu"),
-        ("shared_gate_up", "swiglu"),
+        ("shared_gate_up", "swiglu")
     }
-    assert all(problem.quantize == (problem.dtype == "fp8_block") for _, problem in problems)
-    assert [len(step.calls) for step in made.suite.steps] == [9] * 3
+    assert all(p.quantize == (p.dtype == "fp8_block") for label, p in problems if label != "experts")
+    assert [len(step.calls) for step in made.suite.steps] == [8] * 3
     assert not any("bias" in warning or "activation" in warning for warning in made.warnings)
     gemma = imported(SMALL | {"hidden_activation": "gelu_pytorch_tanh"}, fused=True)
     assert gemma.warnings == ["the activation gelu_pytorch_tanh is measured as swiglu"]
+
+
+def experts_of(made):
+    return [case for case in made.suite.cases if case.label.startswith("experts")]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "m", "n", "experts", "top_k", "warning"),
+    [
+        ({"tp": 8}, 16, 256, 256, 8, ""),  # vLLM's file for it is E=256,N=256
+        ({"tp": 8, "ep": 8}, 16, 2048, 32, 1, "on average 1 of its 8 experts"),
+        ({"tp": 8, "ep": 2}, 16, 512, 128, 4, "on average 4 of its 8 experts"),
+        ({"tp": 2, "dp": 4}, 64, 256, 256, 8, ""),
+        ({"ep": 32}, 512, 2048, 8, 1, "rounded up to 1, which gives 4 times the rows"),
+    ],
+)
+def test_fused_experts_are_what_one_gpu_is_given(imported, gpus, m, n, experts, top_k, warning):
+    made = imported(DEEPSEEK_V3 | {"num_hidden_layers": 5}, tokens=[16], fused=True, **gpus)
+    layer = Problem(m, n, 7168, "fp8_block", op="moe", experts=experts, top_k=top_k)
+    assert [(case.label, case.problem, case.count) for case in experts_of(made)] == [("experts", layer, 2)]
+    (step,) = made.suite.steps
+    assert step.title.endswith(": 16 tokens") and len(step.calls) == len(made.suite.cases)
+    shares = [text for text in made.warnings if "every token" in text or "busiest" in text]
+    assert [text.endswith(warning) for text in shares] == [True] * bool(warning)
+
+
+def test_fused_experts_keep_each_layers_dtype(imported):
+    awq = {"quant_method": "awq", "bits": 4, "group_size": 128, "modules_to_not_convert": ["layers.0"]}
+    config = SMALL_MOE | {"moe_intermediate_size": 384, "quantization_config": awq, "dtype": "float16"}
+    for tp, n, block in ((1, 384, 128), (2, 192, 64)):  # vLLM halves the group until it fits
+        made = imported(config, tokens=[4], tp=tp, fused=True)
+        found = [(c.problem.dtype, c.problem.n, c.problem.scale_block, c.count) for c in experts_of(made)]
+        assert found == [("fp16", n, 0, 1), ("fp16_int4", n, block, 3)]
+        assert ("128 of K in the checkpoint, but 64" in made.text) == (tp == 2)
+
+
+DOWN_IN_BF16 = {"quant_method": "fp8", "weight_block_size": [128, 128], "ignored_layers": ["down_proj"]}
+UNGATED = {"model_type": "nemotron_h", "hybrid_override_pattern": "*E*E", "n_routed_experts": 8}
+
+
+@pytest.mark.parametrize(
+    ("config", "options", "reason"),
+    [
+        ({}, {"dtype": "bf16,fp8_row"}, "not fp8_row"),
+        ({}, {"train": True}, "has no backward pass"),
+        ({"model_type": "gpt_oss", "num_local_experts": 8}, {}, "has no biases"),
+        ({"quantization_config": DOWN_IN_BF16}, {}, "one dtype for gate_up and down"),
+        ({"moe_intermediate_size": 48}, {"dtype": "bf16_int4"}, "a multiple of 32, not 48"),
+        (UNGATED, {}, "needs a gated activation"),
+    ],
+)
+def test_experts_that_are_no_moe_layer_stay_two_gemms(imported, config, options, reason):
+    made = imported(SMALL_MOE | config, tokens=[4], fused=True, **options)
+    forward = [case for case in experts_of(made) if not case.label.endswith("grad")]
+    assert len({case.label for case in forward}) == 2
+    assert all(case.problem.groups and case.problem.m == 8 for case in forward)
+    assert [text.endswith(reason) for text in made.warnings if "two grouped GEMMs" in text] == [True]
+
+
+def test_an_moe_layer_in_a_models_steps(imported, tmp_path):
+    made = imported(SMALL_MOE, tokens=[4], dtype="bf16,fp8_block,bf16_int4", fused=True)
+    times = {"bf16": 100.0, "fp8_block": 60.0, "bf16_int4": 40.0}
+    results = {p: {"a": times[p.dtype] if p.experts else 1.0} for p in (c.problem for c in made.suite.cases)}
+    store_run(tmp_path / "run", results, suite=made.suite.to_dict())
+    rows = list(csv.DictReader(cli("export", tmp_path / "run", "--format", "steps").stdout.splitlines()))
+    # Each of the 4 blocks has qkv, o, a router and the experts. Then comes the head.
+    assert [float(row["step_us"]) for row in rows] == [413, 253, 173]
+    narrow = 4 * (512 * 256 + 256 * 256 + 8 * 3 * 128 * 256)
+    wide = 2 * (4 * 8 * 256 + 1024 * 256)
+    per_weight = [2, 1 + 4 / 128**2, 0.5 + 2.5 / 128]
+    assert [int(row["weight_bytes"]) for row in rows] == [wide + narrow * size for size in per_weight]
 
 
 def test_a_hub_id_fetches_only_config_files(tmp_path, monkeypatch):

@@ -67,6 +67,12 @@ def model():
     return nn.Sequential(nn.Linear(32, 48, bias=False), nn.Linear(48, 32), nn.Linear(32, 8)).bfloat16()
 
 
+def test_an_moe_layer_of_a_linear_layers_size_is_passed_over(stored, model):
+    layer = Problem(1, 48, 32, op="moe", experts=4, top_k=2)
+    applied = apply(model, stored({layer: {"torch": 10, "small": 1}}), [Small])
+    assert not applied.replaced and applied.kept["0"] == "N=48 K=32 bf16 was not measured"
+
+
 def called(model, *shape):
     """The providers that a call ran, after a first call that may bind and check them."""
     x = torch.randn(*shape, 32).bfloat16()
