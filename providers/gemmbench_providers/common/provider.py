@@ -98,9 +98,9 @@ class KernelProvider(UnfusedProvider):
         return by_name[name]
 
 
-def launcher_of(config: KernelConfig) -> Any:
+def launcher_of(config: KernelConfig, name: str = "Launcher") -> Any:
     """The class beside the config's. Only this imports the kernel, and with it the library."""
-    return importlib.import_module("..launch", config.__module__).Launcher
+    return getattr(importlib.import_module("..launch", config.__module__), name)
 
 
 def _keys(kernel: type[KernelConfig]) -> set[str]:

@@ -102,7 +102,7 @@ def too_many_tiles(problem: Problem, block_m: int, block_n: int, block_k: int) -
 
 def tile_rows(problem: Problem, block_m: int) -> int:
     """For groups this is a bound, since only the device knows how the rows are shared."""
-    return cdiv(problem.m, block_m) + (problem.groups.count - 1 if problem.groups else 0)
+    return min(problem.m, cdiv(problem.m, block_m) + (problem.groups.count - 1 if problem.groups else 0))
 
 
 def misaligned_groups(problem: Problem) -> str | None:

@@ -24,6 +24,7 @@ class TileLangLauncher(ABC):
         self._kernel = _build(type(self), *built)
         self._no_scale = torch.ones(problem.batch, 1, 1, device=device.id)
         self._no_bias = torch.zeros(1, 1, dtype=torch_dtype(problem.out_dtype, device), device=device.id)
+        self._no_tables = [torch.zeros(1, dtype=torch.int32, device=device.id)] * 3
 
     @staticmethod
     @abstractmethod
@@ -57,6 +58,10 @@ class TileLangLauncher(ABC):
 
     def a_extras(self, a: Any) -> list[torch.Tensor]:
         return []
+
+    def tables(self, routing: list[torch.Tensor]) -> list[torch.Tensor]:
+        """The groups' starts, their rows, and each row's token. A kernel reads those that it is built for."""
+        return [*routing, *self._no_tables[len(routing) :]]
 
     def bias(self, b: Any) -> torch.Tensor | None:
         """[matrices, N]. A kernel that is built without a bias gets `_no_bias`, and does not read it."""

@@ -10,12 +10,14 @@ from gemmbench_providers.tilelang.kernels.dequant.config import DequantConfig
 from gemmbench_providers.tilelang.kernels.sparse.config import SparseConfig, meta_word
 from gemmbench_providers.tilelang.kernels.specialized.config import SpecializedConfig
 from gemmbench_providers.tilelang.kernels.tiled.config import TiledConfig
+from gemmbench_providers.tilelang.moe import TileLangMoe
 
 
 class TileLangProvider(KernelProvider):
     name = "tilelang"
     kernels = (TiledConfig, DecodeConfig, SparseConfig, SpecializedConfig, DequantConfig)
     features = FEATURES
+    moe = TileLangMoe
 
     def unavailable(self, device: Device) -> str | None:
         if device.capability < 80:

@@ -3,7 +3,7 @@
 import torch
 from torch.nn.functional import gelu, silu
 
-from gemmbench import Device, Problem, Routed, Scaled
+from gemmbench import Device, Problem, Scaled
 
 
 class Quantizer:
@@ -40,17 +40,3 @@ class Epilogue:
             out.copy_(gelu(product, approximate="tanh"))
         elif product is not out:
             out.copy_(product)
-
-
-def sort_by_expert(ids: torch.Tensor, experts: int) -> tuple[torch.Tensor, ...]:
-    """An MoE layer's M * top_k rows lie expert after expert. Returns three int32 tensors.
-
-    They are each row's token, the row for each of `ids`, and where each expert's rows end.
-    """
-    order = ids.flatten().argsort(stable=True)
-    ends = ids.flatten().bincount(minlength=experts).cumsum(0)
-    return (order // ids.shape[1]).int(), order.argsort().int().view_as(ids), ends.int()
-
-
-def weighted_sum(results: torch.Tensor, a: Routed, places: torch.Tensor, out: torch.Tensor) -> None:
-    out.copy_((results[places] * a.weights[..., None]).sum(1))

@@ -6,7 +6,7 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 
 @triton.jit
-def _follow(PDL: tl.constexpr) -> None:
+def follow(PDL: tl.constexpr) -> None:
     if PDL:
         gdc_wait()
         gdc_launch_dependents()
@@ -26,7 +26,7 @@ def _tile(
 
 
 @triton.jit
-def _elements(values: tl.tensor, peak: tl.tensor, LARGEST: tl.constexpr, dtype: tl.constexpr) -> tl.tensor:
+def quantized(values: tl.tensor, peak: tl.tensor, LARGEST: tl.constexpr, dtype: tl.constexpr) -> tl.tensor:
     values *= LARGEST / tl.maximum(peak, 1e-30)
     if dtype == tl.int8:
         values = tl.floor(values + 0.5)
@@ -48,13 +48,13 @@ def quantize_blocks(
     PDL: tl.constexpr,
 ) -> None:
     """One scale for each COLUMNS of a row, stored M-major."""
-    _follow(PDL)
+    follow(PDL)
     row, real, block = _tile(row_group, rows, K, ROWS, COLUMNS)
     column = block * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     place, mask = row * K + column, real & (column < K)
     values = tl.load(a + place, mask=mask, other=0.0).to(tl.float32)
     peak = tl.max(tl.abs(values), 1, keep_dims=True)
-    tl.store(data + place, _elements(values, peak, LARGEST, data.dtype.element_ty), mask=mask)
+    tl.store(data + place, quantized(values, peak, LARGEST, data.dtype.element_ty), mask=mask)
     tl.store(scale + block * scale_pitch + row, peak / LARGEST, mask=real)
 
 
@@ -63,7 +63,7 @@ def find_peaks(
     a: tl.tensor, peaks: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr, PDL: tl.constexpr
 ) -> None:
     """The largest magnitude in each program's share of A."""
-    _follow(PDL)
+    follow(PDL)
     peak = tl.zeros((BLOCK,), tl.float32)
     for block in range(tl.program_id(0), tl.cdiv(size, BLOCK), tl.num_programs(0)):
         place = tl.cast(block, tl.int64) * BLOCK + tl.arange(0, BLOCK)
@@ -83,11 +83,11 @@ def quantize_tensor(
     BLOCK: tl.constexpr,
     PDL: tl.constexpr,
 ) -> None:
-    _follow(PDL)
+    follow(PDL)
     place = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     values = tl.load(a + place, mask=place < size, other=0.0).to(tl.float32)
     peak = tl.max(tl.load(peaks + tl.arange(0, PEAKS)))
-    tl.store(data + place, _elements(values, peak, LARGEST, data.dtype.element_ty), mask=place < size)
+    tl.store(data + place, quantized(values, peak, LARGEST, data.dtype.element_ty), mask=place < size)
     if tl.program_id(0) == 0:
         tl.store(scale, peak / LARGEST)
 
@@ -134,7 +134,7 @@ def epilogue(
     PDL: tl.constexpr,
 ) -> None:
     """out = activation(product * scales + bias). BATCH_ROWS is 0 unless each so many rows have a bias."""
-    _follow(PDL)
+    follow(PDL)
     row, real, block = _tile(row_group, rows, WIDTH, ROWS, COLUMNS)
     column = block * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     inside, row_scale = column < WIDTH, 1.0

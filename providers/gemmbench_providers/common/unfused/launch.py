@@ -1,4 +1,4 @@
-"""The launches of `kernels` and `moe_kernels`.
+"""The launches of `kernels`.
 
 From sm_90 on, a quantiser or an epilogue may start while the kernel before it ends.
 """
@@ -8,13 +8,12 @@ from typing import Any
 import torch
 from triton import next_power_of_2
 
-from gemmbench import Device, Problem, Routed, Scaled, cdiv, torch_dtype
-from gemmbench_providers.common.unfused import kernels, moe_kernels
+from gemmbench import Device, Problem, Scaled, cdiv, torch_dtype
+from gemmbench_providers.common.unfused import kernels
 
 _BLOCK = 2048  # elements: 32 bytes for each thread of four warps, which keeps enough loads in flight
 _LATENCY_BOUND = 2**20  # elements; up to here, each thread gets half as many
 _PEAKS = 512
-_MOE_BLOCK = 1024
 
 
 def overlap_arguments(device: Device) -> dict[str, Any]:
@@ -77,19 +76,3 @@ class Epilogue:
     def __call__(self, *tensors: torch.Tensor | None) -> None:
         """The product, `out`, A's and B's scales, the bias, and each row's group."""
         kernels.epilogue[self._grid](*tensors, **self._fixed)
-
-
-def sort_by_expert(ids: torch.Tensor, experts: int) -> tuple[torch.Tensor, ...]:
-    """As in `eager`."""
-    pairs = ids.numel()
-    found = ids.new_empty(pairs), torch.empty_like(ids), ids.new_empty(experts)
-    block = min(_MOE_BLOCK, max(32, next_power_of_2(pairs)))
-    moe_kernels.sort_pairs[(experts,)](ids, *found, pairs, ids.shape[1], block)
-    return found
-
-
-def weighted_sum(results: torch.Tensor, a: Routed, places: torch.Tensor, out: torch.Tensor) -> None:
-    m, k = out.shape
-    moe_kernels.combine[(m, cdiv(k, _MOE_BLOCK))](
-        results, places, a.weights, out, k, places.shape[1], _MOE_BLOCK
-    )

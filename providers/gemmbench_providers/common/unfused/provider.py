@@ -58,7 +58,7 @@ def unfused_violation(problem: Problem, device: Device) -> str | None:
 
 
 def kernels_for(device: Device) -> Any:
-    """The module that has the device's `Quantizer`, `Epilogue`, `sort_by_expert` and `weighted_sum`."""
+    """The module that has the device's `Quantizer` and `Epilogue`."""
     if not device.is_gpu:
         return eager
     from gemmbench_providers.common.unfused import launch

@@ -1,109 +1,189 @@
-"""One kernel for both GEMMs. The first gathers its tokens as it loads them, and ends in SwiGLU."""
+"""One kernel for both GEMMs. The first gathers its tokens as it loads them, and ends in SwiGLU.
+
+With no more tokens than a tile has rows, nothing is sorted: a program looks up who chose its expert.
+"""
 
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+from gemmbench_providers.common.unfused.kernels import quantized
+from gemmbench_providers.triton.kernels.dequant.unpack import int4_scale, unpack
+from gemmbench_providers.triton.kernels.parts import SCALE_BLOCK
+from gemmbench_providers.triton.kernels.scheduler import locate_tile, store_partial, sum_partials
+
+_NOWHERE = tl.constexpr(2**30)
+_PAST_L1 = tl.constexpr(".cg")  # until a kernel has waited for the one before, L1 may hold an older routing
 
 
 @triton.jit
-def _find_rows(
-    ends: tl.tensor, tile: tl.tensor, EXPERTS: tl.constexpr, LANES: tl.constexpr, BLOCK_M: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """The expert that has the `tile`th tile of rows, the tile's first row, and the end of the expert's."""
-    lane = tl.arange(0, LANES)
-    end = tl.load(ends + lane, mask=lane < EXPERTS, other=0)
-    start = tl.load(ends + lane - 1, mask=(lane > 0) & (lane < EXPERTS), other=0)
-    tiles = (end - start + BLOCK_M - 1) // BLOCK_M
-    within = tile - (tl.cumsum(tiles, 0) - tiles)
-    own = (within >= 0) & (within < tiles)
-    first = tl.sum(tl.where(own, start + within * BLOCK_M, 0))
-    return tl.sum(tl.where(own, lane, 0)).to(tl.int64), first, tl.sum(tl.where(own, end, 0))
+def _unsorted_rows(
+    ids: tl.tensor,
+    slot: tl.tensor,
+    m: tl.tensor,
+    top_k: tl.tensor,
+    experts: tl.tensor,
+    BLOCK_M: tl.constexpr,
+    CHOICES: tl.constexpr,
+) -> tuple[tl.tensor, ...]:
+    """A slot is an expert. With fewer pairs than experts it is a pair, and only an expert's first works."""
+    by_pair = m * top_k < experts
+    expert = tl.where(by_pair, tl.load(ids + slot, by_pair, 0, cache_modifier=_PAST_L1), slot)
+    token, choice = tl.arange(0, BLOCK_M)[:, None], tl.arange(0, CHOICES)[None, :]
+    pair = token * top_k + choice
+    chosen = tl.load(ids + pair, (token < m) & (choice < top_k), -1, cache_modifier=_PAST_L1)
+    row = tl.min(tl.where(chosen == expert, pair, _NOWHERE), 1)
+    works = tl.where(by_pair, tl.min(row) == slot, tl.min(row) < _NOWHERE)
+    return expert, works, tl.where(row < _NOWHERE, tl.arange(0, BLOCK_M), -1), row
 
 
 @triton.jit
-def _multiply_add(
-    sums: tl.tensor,
-    left: tl.tensor,
-    left_scale: tl.tensor,
-    b: tl.tensor,
-    b_scale: tl.tensor,
-    b_zero: tl.tensor,
-    expert: tl.tensor,
-    column: tl.tensor,
-    at: tl.tensor,
-    N: tl.constexpr,
-    K: tl.constexpr,
-    SCALE_K: tl.constexpr,
-    BLOCK_K: tl.constexpr,
-) -> tl.tensor:
-    """One step of K, from `at`. B and its scales are K-major, and one scale covers the whole step."""
-    line = expert * N + column
-    if b.dtype.element_ty == tl.uint8:
-        pairs = tl.load(b + line[:, None] * (K // 2) + at // 2 + tl.arange(0, BLOCK_K // 2)[None, :])
-        place = line * (K // SCALE_K) + at // SCALE_K
-        codes = tl.interleave(pairs & 15, pairs >> 4).to(tl.float32)
-        if b_zero is None:
-            codes -= 8
-        else:
-            codes -= tl.load(b_zero + place).to(tl.float32)[:, None]
-        right = (codes * tl.load(b_scale + place).to(tl.float32)[:, None]).to(left.dtype)
-        sums = tl.dot(left, tl.trans(right), sums)
-    else:
-        depth = at + tl.arange(0, BLOCK_K)[:, None]
-        right = tl.load(b + line[None, :] * K + depth, mask=depth < K, other=0.0)
-        if b_scale is None:
-            sums = tl.dot(left, right, sums)
-        else:
-            block = expert * tl.cdiv(N, SCALE_K) + column // SCALE_K
-            right_scale = tl.load(b_scale + block * tl.cdiv(K, SCALE_K) + at // SCALE_K)
-            sums += tl.dot(left, right) * left_scale[:, None] * right_scale[None, :]
-    return sums
+def _prefetch(start: tl.tensor, size: tl.tensor) -> None:
+    """One thread asks for so many bytes to be brought into L2."""
+    code: tl.constexpr = """{.reg .pred p; mov.u32 $0, %tid.x; setp.eq.u32 p, $0, 0;
+        @p cp.async.bulk.prefetch.L2.global [$1], $2;}"""
+    tl.inline_asm_elementwise(code, "=&r,l,r", [start, size], tl.int32, is_pure=False, pack=1)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["m", "top_k", "experts", "tiles_m", "group_m", "block_stride", "prefetch"])
 def expert_gemm(
     a: tl.tensor,
     a_scale: tl.tensor,
     b: tl.tensor,
     b_scale: tl.tensor,
-    b_zero: tl.tensor,
+    global_scale: tl.tensor,
     out: tl.tensor,
+    partials: tl.tensor,
+    counters: tl.tensor,
+    ids: tl.tensor,
     tokens: tl.tensor,
     ends: tl.tensor,
-    a_rows: tl.tensor,
-    WIDTH: tl.constexpr,
-    K: tl.constexpr,
-    SCALE_K: tl.constexpr,
-    EXPERTS: tl.constexpr,
-    LANES: tl.constexpr,
+    m: tl.tensor,
+    top_k: tl.tensor,
+    experts: tl.tensor,
+    tiles_m: tl.tensor,
+    group_m: tl.tensor,
+    row_stride: tl.tensor,
+    block_stride: tl.tensor,
+    prefetch: tl.tensor,
+    width: tl.tensor,
+    K: tl.tensor,
+    GATED: tl.constexpr,
+    CHOICES: tl.constexpr,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
+    SPLIT_K: tl.constexpr,
+    STAGES: tl.constexpr,
+    SWAP: tl.constexpr,
+    EVEN_K: tl.constexpr,
+    FOUR_BIT_SCALE: tl.constexpr,
+    SCALE_WORDS: tl.constexpr,
+    PROMOTES: tl.constexpr,
+    LARGEST: tl.constexpr,
+    PTX: tl.constexpr,
+    PDL: tl.constexpr,
 ) -> None:
-    """With `tokens` it is gate_up, whose B has twice the `WIDTH` of `out`. A's scales are M-major."""
-    GATED: tl.constexpr = tokens is not None
-    N: tl.constexpr = 2 * WIDTH if GATED else WIDTH
-    ACROSS: tl.constexpr = (WIDTH + BLOCK_N - 1) // BLOCK_N
-    expert, first, end = _find_rows(ends, tl.program_id(0) // ACROSS, EXPERTS, LANES, BLOCK_M)
-    if first >= end:  # the grid has room for the worst routing
+    """`ids` has each pair's expert; or, where `tokens` are sorted, each tile's. B is K-major."""
+    N = 2 * width if GATED else width
+    tile, part, tiles_n = tl.program_id(0) // SPLIT_K, tl.program_id(0) % SPLIT_K, tl.cdiv(N, BLOCK_N)
+    tile_m, tile_n = locate_tile(tile, tiles_m, tiles_n, group_m)
+    if PDL and GATED:  # the later kernels start after this wait, so they can read the routing before theirs
+        gdc_wait()
+    if PDL:
+        gdc_launch_dependents()
+    if tokens is None:
+        expert, works, token, row = _unsorted_rows(ids, tile_m, m, top_k, experts, BLOCK_M, CHOICES)
+    else:
+        row = tile_m * BLOCK_M + tl.arange(0, BLOCK_M)
+        expert = tl.load(ids + tile_m, cache_modifier=_PAST_L1)
+        token = tl.load(tokens + row, cache_modifier=_PAST_L1)
+        works = tile_m * BLOCK_M < tl.load(ends + experts - 1, cache_modifier=_PAST_L1)
+    if not works:  # the grid has room for the worst routing
         return
-    row, column = first + tl.arange(0, BLOCK_M), tl.program_id(0) % ACROSS * BLOCK_N + tl.arange(0, BLOCK_N)
-    # Past an edge the last row or column is read again, so that the loads need no mask for it.
-    source, read = tl.minimum(row, end - 1), tl.minimum(column, WIDTH - 1)
+
+    steps, across, depth = tl.cdiv(K, BLOCK_K), tl.arange(0, BLOCK_N), tl.arange(0, BLOCK_K)[None, :]
+    first, last = part * steps // SPLIT_K, (part + 1) * steps // SPLIT_K
+    real, source, expert = token >= 0, (token if GATED else row).to(tl.int64), expert.to(tl.int64)
+    if FOUR_BIT_SCALE:
+        WORDS: tl.constexpr = BLOCK_K // 32  # a thread's, of one column and step
+        start, line = (
+            (expert * tiles_n + tile_n) * steps,
+            across[:, None, None] * 4 + tl.arange(0, 4)[None, :, None],
+        )
+        b += start * (BLOCK_N * 4 * WORDS)
+        offsets, size = line * WORDS + tl.arange(0, WORDS), BLOCK_N * (BLOCK_K // 2) * steps
+        b_scale += start * (BLOCK_N * SCALE_WORDS) + across[:, None] * SCALE_WORDS + tl.arange(0, SCALE_WORDS)
+    else:
+        # Each gate lies beside its value. Past the edge the last line is read again, which needs no mask.
+        top = tile_n * (BLOCK_N // 2 if GATED else BLOCK_N)
+        line = tl.minimum(tile_n * BLOCK_N + across, N - 1)
+        line = (line // 2 + line % 2 * width if GATED else line) - top
+        b += (expert * N + top) * K
+        offsets = line[:, None] * K + depth
+        size = tl.minimum(N - top, BLOCK_N) * K * (b.dtype.element_ty.primitive_bitwidth // 8)
+        if b_scale is not None:  # a tile has two scales at most
+            second = across % 2 == 1 if GATED else across >= SCALE_BLOCK
+            other = width if GATED else tl.minimum(BLOCK_N, N - top) - 1
+            b_scale += (expert * N + top) // SCALE_BLOCK * steps
+            b_other = b_scale + other // SCALE_BLOCK * steps
+            scales = tl.load(b_scale + first), tl.load(b_other + first)
+    if PDL and not GATED:
+        share = size // (16 * SPLIT_K) * 16
+        if tl.minimum(share, prefetch) > 0:
+            _prefetch(b.to(tl.int64) + part * share, tl.minimum(share, prefetch))
+        gdc_wait()
+
+    a += source[:, None] * K + depth
+    acc = tl.zeros((BLOCK_N, BLOCK_M) if SWAP else (BLOCK_M, BLOCK_N), tl.float32)
+    for step in tl.range(first, last, num_stages=STAGES):
+        inside = real[:, None] if EVEN_K else real[:, None] & (step * BLOCK_K + depth < K)
+        inputs = tl.load(a + step * BLOCK_K, mask=inside, other=0.0)
+        if FOUR_BIT_SCALE:
+            words = tl.load(b + step * (BLOCK_N * 4 * WORDS) + offsets)
+            word_scales = tl.load(b_scale + step * (BLOCK_N * SCALE_WORDS))
+            weights = unpack(words, word_scales, FOUR_BIT_SCALE, not PROMOTES, PTX)
+            if PROMOTES:
+                acc += tl.dot(weights, inputs.T) * int4_scale(word_scales, FOUR_BIT_SCALE).to(tl.float32)
+            else:
+                acc = tl.dot(weights, inputs.T, acc)
+                if PTX:  # if the sums were left in flight between steps, ptxas would wait after each wgmma
+                    acc = tl.inline_asm_elementwise("", "=f,0", [acc], tl.float32, is_pure=False, pack=1)
+        else:
+            if EVEN_K:
+                weights = tl.load(b + step * BLOCK_K + offsets)
+            else:
+                weights = tl.load(b + step * BLOCK_K + offsets, mask=step * BLOCK_K + depth < K, other=0.0)
+            if b_scale is None:
+                acc = tl.dot(weights, inputs.T, acc) if SWAP else tl.dot(inputs, weights.T, acc)
+            else:
+                if a_scale is None:
+                    peak = tl.max(tl.abs(inputs), 1).to(tl.float32)
+                    inputs = quantized(inputs.to(tl.float32), peak[:, None], LARGEST, weights.dtype)
+                    of_rows = peak / LARGEST
+                else:
+                    of_rows = tl.load(
+                        a_scale + source * row_stride + step * block_stride, mask=real, other=0.0
+                    )
+                of_columns, coming = tl.where(second, scales[1], scales[0]), tl.minimum(step + 1, last - 1)
+                scales = tl.load(b_scale + coming), tl.load(b_other + coming)
+                if SWAP:
+                    acc += tl.dot(weights, inputs.T) * (of_columns[:, None] * of_rows[None, :])
+                else:
+                    acc += tl.dot(inputs, weights.T) * (of_rows[:, None] * of_columns[None, :])
+
+    acc = acc.T if SWAP else acc
+    if global_scale is not None:
+        acc *= tl.load(global_scale + expert)
+    if SPLIT_K > 1:
+        partials += tile.to(tl.int64) * (SPLIT_K * BLOCK_M * BLOCK_N)
+        partials += tl.arange(0, BLOCK_M)[:, None] * BLOCK_N + across[None, :]
+        if not store_partial(acc, partials, real[:, None], counters + tile, part, SPLIT_K):
+            return
+        acc = sum_partials(partials, real[:, None], counters + tile, SPLIT_K)
     if GATED:
-        source = tl.load(tokens + source)
-    sums, up = tl.zeros([BLOCK_M, BLOCK_N], tl.float32), tl.zeros([BLOCK_M, BLOCK_N], tl.float32)
-    for at in range(0, K, BLOCK_K):
-        depth = at + tl.arange(0, BLOCK_K)[None, :]
-        left = tl.load(a + source.to(tl.int64)[:, None] * K + depth, mask=depth < K, other=0.0)
-        scale = 1.0
-        if a_scale is not None:
-            scale = tl.load(a_scale + at // SCALE_K * a_rows + source)
-        sums = _multiply_add(sums, left, scale, b, b_scale, b_zero, expert, read, at, N, K, SCALE_K, BLOCK_K)
-        if GATED:
-            up = _multiply_add(
-                up, left, scale, b, b_scale, b_zero, expert, WIDTH + read, at, N, K, SCALE_K, BLOCK_K
-            )
-    if GATED:
-        sums = sums * tl.sigmoid(sums) * up
-    place = out + row.to(tl.int64)[:, None] * WIDTH + column[None, :]
-    tl.store(place, sums.to(out.dtype.element_ty), mask=(row < end)[:, None] & (column < WIDTH)[None, :])
+        gate, value = acc.reshape(BLOCK_M, BLOCK_N // 2, 2).split()
+        acc = gate * tl.sigmoid(gate) * value
+    column = tile_n * acc.shape[1] + tl.arange(0, acc.shape[1])[None, :]
+    out += row.to(tl.int64)[:, None] * width + column
+    tl.store(out, acc.to(out.dtype.element_ty), mask=real[:, None] & (column < width))

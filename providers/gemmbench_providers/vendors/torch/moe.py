@@ -1,13 +1,13 @@
 """An MoE layer as torch's two grouped GEMMs."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
+from torch.nn.functional import silu
 
 from gemmbench import Config, Device, Groups, Problem, Provider, Routed
-from gemmbench_providers.common.unfused import kernels_for, unfused_violation
+from gemmbench_providers.common.unfused import unfused_violation
 from gemmbench_providers.vendors.torch.calls import GroupedCall
 
 
@@ -26,13 +26,24 @@ class TorchMoe(Provider):
         return None
 
     def setup(self, problem: Problem, device: Device, config: Config) -> None:
-        self._problem, self._steps = problem, kernels_for(device)
-        rows = replace(problem.gemms[0], m=problem.m * problem.top_k)
-        self._swiglu = self._steps.Epilogue(rows, device, "swiglu")
+        self._steps = None
+        if device.is_gpu:
+            from gemmbench_providers.common.moe.steps import Steps
+
+            self._steps = Steps(problem, device)
 
     def run(self, a: Routed, b: Any, out: torch.Tensor) -> None:
-        tokens, places, ends = self._steps.sort_by_expert(a.ids, self._problem.experts)
-        multiply = partial(torch._grouped_mm, offs=ends)
-        hidden = out.new_empty(len(tokens), self._problem.n)
-        self._swiglu(multiply(a.tokens.index_select(0, tokens), b.gate_up), hidden, None, None, None, None)
-        self._steps.weighted_sum(multiply(hidden, b.down), a, places, out)
+        if not (steps := self._steps):
+            return _on_a_cpu(a, b, out)
+        routing = steps.sort(a.ids)
+        inputs, _ = steps.moved(a.tokens, routing.places, gather=True)
+        hidden, _ = steps.moved(torch._grouped_mm(inputs, b.gate_up, routing.ends), swiglu=True)
+        return steps.combine(torch._grouped_mm(hidden, b.down, routing.ends), routing.places, a, out)
+
+
+def _on_a_cpu(a: Routed, b: Any, out: torch.Tensor) -> None:
+    order = a.ids.flatten().argsort()
+    ends = a.ids.flatten().bincount(minlength=len(b.down)).cumsum(0).int()
+    gate, up = torch._grouped_mm(a.tokens[order // a.ids.shape[1]], b.gate_up, ends).chunk(2, -1)
+    results = torch._grouped_mm(silu(gate) * up, b.down, ends)[order.argsort().view_as(a.ids)]
+    out.copy_((results * a.weights[..., None]).sum(1))

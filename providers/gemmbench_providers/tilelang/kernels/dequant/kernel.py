@@ -17,6 +17,7 @@ from gemmbench_providers.common.config import halves
 from gemmbench_providers.common.weights import scale_word_depth
 from gemmbench_providers.tilelang.kernels.dequant import epilogue, unpack
 from gemmbench_providers.tilelang.kernels.dequant.config import RUN, DequantConfig
+from gemmbench_providers.tilelang.kernels.gather import GATHER, Gather
 from gemmbench_providers.tilelang.kernels.parts import advance, ceildiv, each, kept, stage_before
 from gemmbench_providers.tilelang.kernels.scheduler import QUOTIENT, SEND, locate_tile, quotient, walk_groups
 from gemmbench_providers.tilelang.kernels.warps import in_threads, wait_for_inputs, warp_index
@@ -33,6 +34,7 @@ class _Arguments(NamedTuple):
     out: Any
     group_starts: Any
     group_rows: Any
+    tokens: Any
     blocks: Any
     items: Any
     """The tiles' parts."""
@@ -52,17 +54,23 @@ class _Block:
     """Its buffers, and its share of the work."""
 
     def __init__(
-        self, problem: Problem, device: Device, config: DequantConfig, args: _Arguments, index: Any
+        self,
+        problem: Problem,
+        device: Device,
+        config: DequantConfig,
+        args: _Arguments,
+        index: Any,
+        gatherers: int,
     ) -> None:
         self.problem, self.config, self.args, self.index = problem, config, args, index
-        self.persists, self.turns = config.persists(problem, device), 1
+        self.persists, self.turns, self.gatherers = config.persists(problem, device), 1, gatherers
         if self.persists:
             (self.turns,) = kept(quotient(args.items - index + args.blocks - 1, args.blocks))
         self.thread, stages = T.get_thread_binding(), config.num_stages
         self.inputs = T.alloc_shared((stages, config.block_k // _HALF, config.block_m, _HALF), args.a.dtype)
         self.packed = T.alloc_shared((stages, config.stage_words(problem)), "uint32")
         T.annotate_layout({self.inputs: make_full_bank_swizzled_layout(self.inputs)})
-        self.filled = T.alloc_barrier([1] * stages)
+        self.filled = T.alloc_barrier([1 + gatherers] * stages)
         self.emptied = T.alloc_barrier([config.threads // 32] * stages)
         self.received = T.alloc_barrier([1]) if config.split_k > 1 else None
 
@@ -99,29 +107,34 @@ class _Consumer:
         self.product = T.alloc_local(self.acc.shape, "float32") if self.promotes else self.acc
 
 
-def dequant(problem: Problem, device: Device, config: DequantConfig) -> Any:
+def dequant(problem: Problem, device: Device, config: DequantConfig, gathers: bool = False) -> Any:
+    """If it `gathers`, A is a layer's tokens, and `tokens` has each row's. One more warp loads them."""
     m, n, k, columns, lines, groups = map(T.dynamic, ("m", "n", "k", "columns", "lines", "groups"))
+    a_rows, listed, gatherers = T.dynamic("a_rows") if gathers else m, T.dynamic("listed"), 32 * gathers
     dtype, threads = ELEMENTS[problem.recipe.a].torch_name, config.threads
     # Only a whole warpgroup can give its registers to the others.
     borrows = config.registers(problem) > 2**16 // (threads + 128)
 
     @T.prim_func
     def dequant_gemm(
-        a: T.Tensor((m, k), dtype),
+        a: T.Tensor((a_rows, k), dtype),
         weights: T.Tensor((lines, config.stage_words(problem)), "uint32"),
         global_scale: T.Tensor((groups,), "float32"),
         bias: T.Tensor((groups, columns) if problem.bias else (1, 1), dtype),
         out: T.Tensor((m, n), dtype),
         group_starts: T.Tensor((groups,), "int32"),
         group_rows: T.Tensor((groups,), "int32"),
+        tokens: T.Tensor((listed,), "int32"),
         blocks: T.int32,
         items: T.int32,
     ) -> None:
         cluster = config.split_k if config.split_k > 1 else None
-        with T.Kernel(blocks, threads=threads + (128 if borrows else 32), cluster_dims=cluster) as index:
-            T.import_source(unpack.BIT_OPERATIONS + epilogue.STORE + QUOTIENT + SEND)
-            tensors = (a, weights, global_scale, bias, out, group_starts, group_rows)
-            block = _Block(problem, device, config, _Arguments(*tensors, blocks, items), index)
+        with T.Kernel(
+            blocks, threads=threads + (128 if borrows else 32 + gatherers), cluster_dims=cluster
+        ) as index:
+            T.import_source(unpack.BIT_OPERATIONS + epilogue.STORE + QUOTIENT + SEND + GATHER * gathers)
+            tensors = (a, weights, global_scale, bias, out, group_starts, group_rows, tokens)
+            block = _Block(problem, device, config, _Arguments(*tensors, blocks, items), index, gatherers)
             T.annotate_min_blocks_per_sm(1)
             if problem.groups is not None:  # finding a tile reads the groups' rows
                 T.pdl_sync()
@@ -131,6 +144,8 @@ def dequant(problem: Problem, device: Device, config: DequantConfig) -> Any:
                     T.dec_max_nreg(40)
                 if warp == threads // 32:
                     in_threads(threads, 32, _produce, block)
+                elif gathers and warp == threads // 32 + 1:
+                    in_threads(threads + 32, 32, _gather, block)
             else:
                 if borrows:
                     T.inc_max_nreg(232)
@@ -166,16 +181,39 @@ def _load(block: _Block, item: _Item, ring: Any) -> None:
         T.assume(0 <= line < args.weights.shape[0])
         T.mbarrier_wait_parity(block.emptied[stage], ring[1])
         T.tma_copy(args.weights[line, :], block.packed[stage, :], barrier=block.filled[stage])
-        for half in T.unroll(config.block_k // _HALF):
-            k = step * config.block_k + half * _HALF
-            T.tma_copy(
-                args.a[row : row + config.block_m, k : k + _HALF],
-                block.inputs[stage, half, :, :],
-                barrier=block.filled[stage],
-            )
+        if not block.gatherers:
+            for half in T.unroll(config.block_k // _HALF):
+                k = step * config.block_k + half * _HALF
+                T.tma_copy(
+                    args.a[row : row + config.block_m, k : k + _HALF],
+                    block.inputs[stage, half, :, :],
+                    barrier=block.filled[stage],
+                )
         if T.shuffle_elect(32):
             T.mbarrier_arrive(block.filled[stage])
         advance(ring, config.num_stages)
+
+
+@T.macro
+def _gather(block: _Block) -> None:
+    config, lines = block.config, block.config.block_k // _HALF
+    gather = Gather(block.args.a, config.block_m, block.gatherers)
+    ring, cursor = T.alloc_local((2,), "int32"), _cleared(T.alloc_local((3,), "int32"))
+    ring[0] = 0
+    ring[1] = 1
+    for turn in T.serial(block.turns):
+        item = block.item(turn, cursor)
+        if item.real:
+            gather.find(block.args.tokens, item.place.row, item.place.end)
+            for step in T.serial(item.first_step, item.first_step + item.steps):
+                stage, rows = ring[0], item.place.end - item.place.row
+                T.assume(0 <= stage < config.num_stages)
+                T.mbarrier_wait_parity(block.emptied[stage], ring[1])
+                for line in T.unroll(lines):
+                    gather.copy(block.inputs, stage * lines + line, step * lines + line, rows)
+                gather.arrive(block.filled[stage])
+                advance(ring, config.num_stages)
+    gather.finish()
 
 
 @T.macro

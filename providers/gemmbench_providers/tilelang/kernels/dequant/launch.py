@@ -1,6 +1,7 @@
 """The dequantising kernel's grid, and its layout of the weights."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,7 +21,6 @@ class Launcher(TileLangLauncher):
         super().__init__(problem, device, config)
         self.config, self.items = config, config.tiles(problem) * config.split_k
         self.blocks = min(self.items, device.sm_count) if config.persists(problem, device) else self.items
-        self._no_groups = [torch.zeros(1, dtype=torch.int32, device=device.id)] * 2
 
     @staticmethod
     def pass_configs(config: DequantConfig) -> dict[str, bool]:
@@ -38,6 +38,10 @@ class Launcher(TileLangLauncher):
         return replace(problem, m=1, n=n, k=RUN, groups=problem.groups and Groups((1,)))
 
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
+        routing = [a.starts, a.rows] if isinstance(a, Grouped) else []
+        return (data_and_scale(a)[0], None, routing), self.pack_weights(b)
+
+    def pack_weights(self, b: Any) -> Any:
         """Each step of a tile is one line of words, with its scales."""
         config = self.config
         words, scales, global_scale = laid_out(matrix_and_bias(b)[0], self.problem, config.block_n, RUN)
@@ -51,10 +55,13 @@ class Launcher(TileLangLauncher):
         bias = self.bias(b)
         if bias is not None and self.problem.activation == "swiglu":
             bias = bias.unflatten(1, (2, -1)).mT.flatten(1)
-        routing = [a.starts, a.rows] if isinstance(a, Grouped) else []
-        return (data_and_scale(a)[0], routing), (weights, global_scale, bias)
+        return weights, global_scale, bias
 
     def __call__(self, a: Any, b: Any, out: torch.Tensor) -> None:
-        (data, routing), (weights, global_scale, bias) = a, b
-        bias, routing = self._no_bias if bias is None else bias, routing or self._no_groups
-        self._kernel(data, weights, global_scale, bias, out, *routing, self.blocks, self.items)
+        (data, _, routing), (weights, global_scale, bias) = a, b
+        bias = self._no_bias if bias is None else bias
+        self._kernel(data, weights, global_scale, bias, out, *self.tables(routing), self.blocks, self.items)
+
+
+class GatheringLauncher(Launcher):
+    program = staticmethod(partial(dequant, gathers=True))

@@ -17,6 +17,7 @@ import tilelang.language as T
 from gemmbench import Device, Problem
 from gemmbench_providers.common.elements import promotes
 from gemmbench_providers.common.schedule import MMA_M, SplitKMode
+from gemmbench_providers.tilelang.kernels.gather import GATHER, Gather
 from gemmbench_providers.tilelang.kernels.parts import Buffers, advance, each, stage_before
 from gemmbench_providers.tilelang.kernels.scheduler import QUOTIENT, SEND
 from gemmbench_providers.tilelang.kernels.specialized import epilogue
@@ -24,29 +25,35 @@ from gemmbench_providers.tilelang.kernels.specialized.roles import Arguments, Bl
 from gemmbench_providers.tilelang.kernels.warps import in_threads
 
 _REGISTERS = {256: (232, 40), 384: (160, 32)}  # of a consumer and of the producer, by the consumers' threads
+_GATHERERS = 64  # the last threads of the producer's warpgroup
 
 
-def specialized(problem: Problem, device: Device, config: Build) -> Any:
-    """Of the problem's sizes only M counts here: it is the rows of A that a tile loads."""
+def specialized(problem: Problem, device: Device, config: Build, gathers: bool = False) -> Any:
+    """Of the problem's sizes only M counts here: it is the rows of A that a tile loads.
+
+    If it `gathers`, A is a layer's tokens with their scales [1, tokens, K blocks], and `tokens` has each row's.
+    """
     p = Buffers(problem, config)
     names = ("m", "n", "columns", "k", "lines", "depth", "rows", "slots", "groups", "splitting", "counted")
     m, n, columns, k, lines, depth, rows, slots, groups, splitting, counted = map(T.dynamic, names)
+    a_rows, listed = T.dynamic("a_rows") if gathers else m, T.dynamic("listed")
     a_scale_shape, b_scale_shape = {
         "row": ((1, 1, m), (groups, columns, 1)),
-        "block": ((1, depth, rows), (1, depth, slots)),
+        "block": ((1, a_rows, depth) if gathers else (1, depth, rows), (1, depth, slots)),
     }.get(problem.recipe.a_scaling, ((1, 1, 1), (groups, 1, 1)))
     paired, threads = config.multicast != "none", config.threads
     cluster = 2 if paired else config.cluster_parts
 
     @T.prim_func
     def persistent_gemm(
-        a: T.Tensor((m, k), p.a_type),
+        a: T.Tensor((a_rows, k), p.a_type),
         b: T.Tensor((lines, k), p.b_type),
         a_scale: T.Tensor(a_scale_shape, "float32"),
         b_scale: T.Tensor(b_scale_shape, "float32"),
         out: T.Tensor((m, n), p.out_type),
         group_starts: T.Tensor((groups,), "int32"),
         group_rows: T.Tensor((groups,), "int32"),
+        tokens: T.Tensor((listed,), "int32"),
         bias: T.Tensor((groups, columns) if problem.bias else (1, 1), p.out_type),
         partials: T.Tensor((splitting, config.block_m // 16, 16 * config.block_n), p.acc_type),
         counters: T.Tensor((counted,), "int32"),
@@ -56,9 +63,22 @@ def specialized(problem: Problem, device: Device, config: Build) -> Any:
         parts: T.int32,
     ) -> None:
         with T.Kernel(blocks, threads=threads + 128, cluster_dims=cluster if cluster > 1 else None) as index:
-            T.import_source(QUOTIENT + SEND + epilogue.REGISTERS)
-            tensors = (a, b, a_scale, b_scale, out, group_starts, group_rows, bias, partials, counters)
-            block = Block(problem, config, Arguments(*tensors, blocks, items, whole_tiles, parts), index)
+            T.import_source(QUOTIENT + SEND + epilogue.REGISTERS + GATHER * gathers)
+            tensors = (
+                a,
+                b,
+                a_scale,
+                b_scale,
+                out,
+                group_starts,
+                group_rows,
+                tokens,
+                bias,
+                partials,
+                counters,
+            )
+            arguments = Arguments(*tensors, blocks, items, whole_tiles, parts)
+            block = Block(problem, config, arguments, index, _GATHERERS * gathers)
             if paired:
                 T.cluster_sync()  # the partner's barriers must exist before they are signalled
             if problem.groups is not None:  # finding a tile reads the groups' rows
@@ -75,6 +95,8 @@ def specialized(problem: Problem, device: Device, config: Build) -> Any:
                     T.dec_max_nreg(_REGISTERS[threads][1])
                 if block.warp == threads // 32:
                     in_threads(threads, 32, _produce, block)
+                elif gathers and block.warp >= threads // 32 + 2:
+                    in_threads(threads + 64, _GATHERERS, _gather, block)
             if paired:
                 T.cluster_sync()  # and must outlive the last signal
 
@@ -99,18 +121,20 @@ def _produce(block: Block) -> None:
             T.assume(0 <= stage < config.num_stages)
             T.mbarrier_wait_parity(block.emptied[stage], ring[1])
             each(_load_weights, block.halves, block, line, k, stage)
-            T.tma_copy(
-                args.a[row : row + rows, k : k + config.block_k],
-                block.a_tiles[stage, 0:rows, :],
-                barrier=block.filled[stage],
-                cluster_mask=0b11 if config.multicast == "a" else None,
-            )
-            if block.block_scaled:
+            if not block.gatherers:
+                T.tma_copy(
+                    args.a[row : row + rows, k : k + config.block_k],
+                    block.a_tiles[stage, 0:rows, :],
+                    barrier=block.filled[stage],
+                    cluster_mask=0b11 if config.multicast == "a" else None,
+                )
+            if block.block_scaled and not block.gatherers:
                 T.tma_copy(
                     args.a_scale[0, step, row : row + config.block_m],
                     block.row_scales[stage, :],
                     barrier=block.filled[stage],
                 )
+            if block.block_scaled:
                 T.tma_copy(
                     args.b_scale[0, step, slot : slot + slots],
                     block.column_scales[stage, 0:slots],
@@ -119,6 +143,29 @@ def _produce(block: Block) -> None:
             if T.shuffle_elect(32):
                 T.mbarrier_arrive(block.filled[stage])
             advance(ring, config.num_stages)
+
+
+@T.macro
+def _gather(block: Block) -> None:
+    config, args = block.config, block.args
+    gather = Gather(args.a, config.block_m, block.gatherers)
+    ring, cursor = T.alloc_local((2,), "int32"), T.alloc_local((3,), "int32")
+    ring[0] = 0
+    ring[1] = 1
+    T.clear(cursor)
+    for turn in T.serial(block.turns):
+        item = block.item(turn, cursor)
+        gather.find(args.tokens, item.row, item.end)
+        for step in T.serial(item.first_step, item.last_step):
+            stage = ring[0]
+            T.assume(0 <= stage < config.num_stages)
+            T.mbarrier_wait_parity(block.emptied[stage], ring[1])
+            gather.copy(block.a_tiles, stage, step, item.end - item.row)
+            if block.block_scaled:
+                gather.copy_scales(block.row_scales, stage, args.a_scale, step)
+            gather.arrive(block.filled[stage])
+            advance(ring, config.num_stages)
+    gather.finish()
 
 
 @T.macro

@@ -1,6 +1,7 @@
 """The persistent kernel's grid, workspace, compiler options and layout of scales."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -27,7 +28,6 @@ class Launcher(TileLangLauncher):
         self.reserve((splitting, config.block_m // 16, 16 * config.block_n), splitting * 12 * 8, used=shared)
         self._sizes = blocks, schedule.items, schedule.whole_tiles, schedule.parts
         self._no_scales = self._no_scale, self._no_scale.repeat(groups, 1, 1)
-        self._no_groups = [torch.zeros(1, dtype=torch.int32, device=device.id)] * 2
 
     @staticmethod
     def pass_configs(config: SpecializedConfig) -> dict[str, bool]:
@@ -54,23 +54,27 @@ class Launcher(TileLangLauncher):
         return replace(problem, m=rows, n=2, k=1, groups=problem.groups and Groups((rows,)))
 
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
-        (a_data, a_scale), (b_data, b_scale) = data_and_scale(a), data_and_scale(b)
-        routing = [a.starts, a.rows] if isinstance(a, Grouped) else []
-        scales: tuple[Any, Any] = (None, None)
-        if a_scale is not None and b_scale is not None:
-            b_scale = b_scale.mT.reshape(-1, *b_scale.mT.shape[-2:])  # [groups, N blocks, K blocks]
-            pitch = len(a_scale)
+        data, scale = data_and_scale(a)
+        if scale is not None:
+            multiple = self.config.block_m if self.problem.recipe.a_scaling == "block" else 1
+            scale = _dense(scales_by_step(scale, cdiv(len(scale), multiple) * multiple)[None])
+        return (data, scale, [a.starts, a.rows] if isinstance(a, Grouped) else []), self.pack_weights(b)
+
+    def pack_weights(self, b: Any) -> Any:
+        data, scale = data_and_scale(b)
+        if scale is not None:
+            scale = scale.mT.reshape(-1, *scale.mT.shape[-2:])  # [groups, N blocks, K blocks]
             if self.problem.recipe.b_scaling == "block":
-                pitch = cdiv(pitch, self.config.block_m) * self.config.block_m
-                b_scale = b_scale[:, self._scale_columns().to(b_scale.device)].flatten(0, 1).T[None]
-            scales = _dense(scales_by_step(a_scale, pitch)[None]), _dense(b_scale)
-        return (a_data, scales[0], routing), (b_data.mT.flatten(0, -2), scales[1], self.bias(b))
+                scale = scale[:, self._scale_columns().to(scale.device)].flatten(0, 1).T[None]
+            scale = _dense(scale)
+        return data.mT.flatten(0, -2), scale, self.bias(b)
 
     def __call__(self, a: Any, b: Any, out: torch.Tensor) -> None:
         (a_data, a_scale, routing), (b_data, b_scale, bias) = a, b
         scales = self._no_scales if a_scale is None else (a_scale, b_scale)
-        routing = routing or self._no_groups
-        self._kernel(a_data, b_data, *scales, out, *routing, *self.last_arguments(bias), *self._sizes)
+        self._kernel(
+            a_data, b_data, *scales, out, *self.tables(routing), *self.last_arguments(bias), *self._sizes
+        )
 
     def _scale_columns(self) -> torch.Tensor:
         """For each slot of each tile, the block of B whose scale it holds."""
@@ -79,6 +83,10 @@ class Launcher(TileLangLauncher):
         slots = config.scale_span(problem) * torch.arange(config.scale_slots(problem))
         columns = torch.arange(0, n, width)[:, None] + slots // width * n + slots % width
         return columns.flatten().clamp(max=problem.n - 1) // SCALE_BLOCK
+
+
+class GatheringLauncher(Launcher):
+    program = staticmethod(partial(specialized, gathers=True))
 
 
 def _dense(tensor: torch.Tensor) -> torch.Tensor:

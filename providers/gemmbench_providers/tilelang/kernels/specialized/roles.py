@@ -40,6 +40,7 @@ class Arguments(NamedTuple):
     out: Any
     group_starts: Any
     group_rows: Any
+    tokens: Any
     bias: Any
     partials: Any
     counters: Any
@@ -64,8 +65,11 @@ class Item(NamedTuple):
 
 
 class Block:
-    def __init__(self, problem: Problem, config: Build, arguments: Arguments, index: Any) -> None:
+    def __init__(
+        self, problem: Problem, config: Build, arguments: Arguments, index: Any, gatherers: int
+    ) -> None:
         self.problem, self.config, self.args, self.index = problem, config, arguments, index
+        self.gatherers = gatherers
         self.cluster = math.prod(config.pair)
         self.mode, self.splits = config.mode, config.split_k > 1
         self.thread = T.get_thread_binding()
@@ -84,7 +88,7 @@ class Block:
             self.row_scales = T.alloc_shared((stages, config.block_m), "float32")
             # TMA writes to multiples of 128 bytes.
             self.column_scales = T.alloc_shared((stages, 32), "float32")
-        self.filled = T.alloc_barrier([1] * stages)
+        self.filled = T.alloc_barrier([1 + gatherers] * stages)
         self.emptied = T.alloc_barrier([self.cluster * config.threads // 32] * stages)
         if config.cluster_parts > 1:
             self.received = T.alloc_barrier([1] * (config.threads // 32))

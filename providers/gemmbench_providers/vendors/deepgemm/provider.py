@@ -1,7 +1,7 @@
-"""The adapter. It uses only calls that both upstream and SGLang's build have."""
+"""The adapter."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -21,33 +21,17 @@ from gemmbench import (
     data_and_scale,
 )
 from gemmbench_providers.common.unfused import UnfusedProvider, gemm_of, unfused_violation
+from gemmbench_providers.vendors.deepgemm.moe import DeepGemmMoe
+from gemmbench_providers.vendors.deepgemm.pdl import with_pdl
 
 _FIX = "each build fits one torch release: with torch 2.11, pip install --no-deps sgl-deep-gemm==0.1.3"
 _SM120_KERNEL = "include/deep_gemm/impls/sm120_bf16_gemm.cuh"  # it ships its kernels as source
 
 
-def _with_pdl(gemm: Callable[..., None], pdl: bool, library: Any) -> Callable[..., None]:
-    """Programmatic dependent launch is one switch for the process, so each call sets it and puts it back."""
-    if not hasattr(library, "set_pdl"):
-        if pdl:
-            raise Unsupported("this DeepGEMM has no dependent launch")
-        return gemm
-    get_pdl, set_pdl = library.get_pdl, library.set_pdl
-
-    def call(*operands: Any) -> None:
-        before = get_pdl()
-        set_pdl(pdl)
-        try:
-            gemm(*operands)
-        finally:
-            set_pdl(before)
-
-    return call
-
-
 class DeepGemmProvider(UnfusedProvider):
     name = "deepgemm"
     features = ("bias", "activation", "quantize")
+    moe = DeepGemmMoe
     contenders = 2  # dependent launch off and on
 
     def unavailable(self, device: Device) -> str | None:
@@ -129,7 +113,7 @@ class DeepGemmProvider(UnfusedProvider):
             if GROUP_ALIGNMENT % (needed := deep_gemm.get_mk_alignment_for_contiguous_layout()):
                 raise Unsupported(f"this DeepGEMM needs groups to start at multiples of {needed} rows")
         gemm = functools.partial(getattr(deep_gemm, name), compiled_dims=config["compiled_dims"])
-        self._gemm = _with_pdl(gemm, bool(config.get("pdl")), deep_gemm._C)
+        self._gemm = with_pdl(gemm, bool(config.get("pdl")), deep_gemm._C)
 
     def pack_gemm(self, a: Any, b: Any) -> tuple[Any, Any]:
         (a_data, a_scale), (b_data, b_scale) = data_and_scale(a), data_and_scale(b)
