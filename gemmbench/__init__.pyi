@@ -43,6 +43,7 @@ from .core.operands import (
 from .core.problem import Problem as Problem
 from .core.provider import (
     Config as Config,
+    ConfigTable as ConfigTable,
     Provider as Provider,
     Unsupported as Unsupported,
     apply_pins as apply_pins,

@@ -17,6 +17,8 @@ from gemmbench.history.review import Review
 from gemmbench.render.exports import FORMATS
 from gemmbench.render.html.dashboard_site import write_site
 from gemmbench.render.status import Site, accepted_entry
+from gemmbench.render.text.terminal import plain_text
+from gemmbench.render.vllm_files import write_vllm_files
 from gemmbench.store.frames import returning_frame
 from gemmbench.store.merging import merge_runs
 from gemmbench.store.ownership import REPORT
@@ -100,10 +102,17 @@ def export(
     dtype: str | None = None,
     filter: str | Sequence[str] = (),
     peak_tflops: float | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
 ) -> str:
-    """The run as markdown, json, github-benchmark, infersim, best or steps."""
-    if format not in FORMATS:
-        raise InputError(unknown("format", format, FORMATS))
+    """The run as markdown, json, github-benchmark, infersim, best or steps.
+
+    The format vllm is files, which go into the folder `out`. The text then says what they gain.
+    """
+    if format not in (formats := [*FORMATS, "vllm"]):
+        raise InputError(unknown("format", format, formats))
+    if (format == "vllm") != (out is not None):
+        raise InputError("the format vllm, and only it, is written into a folder: give that with --out")
     run = load_run(run).filtered(filter)
     rows = run.rows
     for column, wanted in (("provider", provider), ("dtype", dtype and canonical_dtype(dtype))):
@@ -113,7 +122,8 @@ def export(
         rows = [row for row in rows if not wanted or row[column] == wanted]
     if peak := Settings(peak_tflops=peak_tflops).peak_tflops:
         rows = [{**row, "mfu": row["tflops"] and row["tflops"] / peak} for row in rows]
-    return FORMATS[format](replace(run, rows=rows))
+    run = replace(run, rows=rows)
+    return FORMATS[format](run) if out is None else plain_text(write_vllm_files(run, Path(out), overwrite))
 
 
 def totals(run: RunLike, providers: Sequence[str] | None = None) -> list[StepTotal]:

@@ -72,7 +72,7 @@ def _token_counts(text: str) -> list[int]:
     ),
     Flag("--train", "Add each layer's backward GEMMs, and pad nothing."),
     Flag("--inputs SHAPES", "A torch module's arguments, as in 8x3x224x224,8x77:int64."),
-    Flag("--fused", "Add the model's biases and activation."),
+    Flag("--fused", "Add the model's biases and activation, and take its expert layers whole."),
     *f.shared("overwrite"),
 )
 def import_file(

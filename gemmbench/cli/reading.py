@@ -105,15 +105,18 @@ def accept(
 
 
 @takes(
-    Flag("--format F", "markdown, json, github-benchmark, infersim, best or steps.", required=True),
+    Flag("--format F", "markdown, json, github-benchmark, infersim, best, steps or vllm.", required=True),
     Flag("--provider NAME", "Keep only this provider."),
     Flag("--dtype D", "Keep only this dtype."),
-    Flag("--out -o FILE", "Write this file, in place of standard output.", Path),
+    Flag("--out -o FILE", "Write this file, in place of standard output; for vllm, this folder.", Path),
     *f.shared("filter", "peak_tflops", "overwrite"),
 )
 def export(run: RunFolder, *, out: Path | None = None, overwrite: bool = False, **options: Any) -> None:
     """Print a run in another tool's format."""
-    deliver(gemmbench.export(run, **options), out, overwrite)
+    if options["format"] == "vllm":
+        print(gemmbench.export(run, out=out, overwrite=overwrite, **options), end="")
+    else:
+        deliver(gemmbench.export(run, **options), out, overwrite)
 
 
 @takes(

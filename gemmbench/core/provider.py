@@ -4,7 +4,7 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from gemmbench.core.device import Device
 from gemmbench.core.errors import InputError, unknown
@@ -25,6 +25,25 @@ BASE_FEATURES = frozenset(
 
 class Unsupported(Exception):
     """Raised by any hook to decline a problem or config. The message is the row's reason."""
+
+
+class ConfigTable(NamedTuple):
+    """A file from which a library takes the config that is listed for the nearest M."""
+
+    name: str
+    keys: Sequence[str]
+    """Of the config, those that the file holds."""
+    own: Sequence[tuple[int, Config]]
+    """What the library uses as it is: each config, after the first M that it holds for."""
+    usage: str
+    """The shell line that has the library read the files in `{folder}`."""
+
+    def own_at(self, m: int) -> Config:
+        return next((config for first, config in reversed(self.own) if first <= m), self.own[0][1])
+
+    def entry(self, config: Config) -> Config | None:
+        """None for a config of another kernel."""
+        return {key: config[key] for key in self.keys} if config.keys() >= set(self.keys) else None
 
 
 Pack = TypeVar("Pack", bound=Callable[..., Any])
@@ -111,6 +130,10 @@ class Provider(ABC):
         configs = self.configs(problem, device)
         whole = (config for config in configs if _reads_alike(config, pins))
         return next(whole, None) or apply_pins(configs[0], pins)
+
+    def config_table(self, problem: Problem, device: Device) -> ConfigTable | None:
+        """Where its library would read tuned configs from. `pin` must take the table's entries."""
+        return None
 
     def setup(self, problem: Problem, device: Device, config: Config) -> None:  # noqa: B027
         """Compile, and allocate workspace."""

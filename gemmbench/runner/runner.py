@@ -13,6 +13,7 @@ from gemmbench.core.provider import format_config
 from gemmbench.plugins.specs import Entry
 from gemmbench.runner.build_ahead import building_ahead
 from gemmbench.runner.compiling import compile_on_hosts
+from gemmbench.runner.config_tables import ConfigTables
 from gemmbench.runner.job import Job
 from gemmbench.runner.records import make_manifest, make_row, now, record
 from gemmbench.runner.tuner import tune, tuning_key
@@ -71,7 +72,7 @@ class Runner:
         with destination.open(manifest) as (writer, done):
             self._observer.folder(writer.folder)
             try:
-                due = self._with_winners(self._due(done))
+                due = self._with_winners(self._due(done), manifest)
                 work = _runnable(due)
                 if self._job.search:  # the search has just compiled every winner
                     work = [entry for entry in work if entry.tuned is None]
@@ -102,7 +103,9 @@ class Runner:
                         f"{self._places[worker]} has {name} {environment[name]}, not {first[name]}"
                     )
         workers = [{"device_id": self._places[w], "uuid": self._devices[w].uuid} for w in environments]
-        return make_manifest(job, self._device, first, workers)
+        self._tables = ConfigTables(job, pool)
+        tables = {"config_tables": self._tables.to_manifest()} if self._tables.tables else {}
+        return make_manifest(job, self._device, first, workers) | tables
 
     @contextlib.contextmanager
     def _timed(self, phase: str) -> Iterator[None]:
@@ -119,14 +122,14 @@ class Runner:
                 due[index] = missing
         return due
 
-    def _with_winners(self, due: dict[int, list[Entry]]) -> dict[int, list[Entry]]:
+    def _with_winners(self, due: dict[int, list[Entry]], manifest: dict[str, Any]) -> dict[int, list[Entry]]:
         job, name = self._job, self._device.name
         if job.tuning is None:
             return due
         store = TuningFile(job.tuning, self._observer.warn)
         if job.search:
             with self._timed("tuning"):
-                tune(job, self._pool, name, store, _runnable(due))
+                tune(job, self._pool, manifest, store, _runnable(due), self._tables)
 
         def with_winner(entry: Entry) -> Entry:
             if not (key := tuning_key(name, entry)):
@@ -134,7 +137,14 @@ class Runner:
             earlier = store.of_any_source.get(key._replace(source="")) if entry.plugin.installed else None
             return replace(entry, tuned=store.winners.get(key), once_tuned=earlier)
 
-        return {index: list(map(with_winner, entries)) for index, entries in due.items()}
+        keys = {subject: tuning_key(name, self._tables.entries[subject]) for subject in self._tables.tables}
+        listed = {
+            s: store.records[key].get("table_entry", {}) for s, key in keys.items() if key in store.records
+        }
+        return {
+            index: list(map(with_winner, self._tables.with_rivals(entries, listed)))
+            for index, entries in due.items()
+        }
 
     def _measure(self, due: dict[int, list[Entry]], writer: RunWriter) -> None:
         """All the providers of a problem stay on one card, so that their ratios hold."""

@@ -2,14 +2,17 @@
 
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-from gemmbench.core.provider import Config
+from gemmbench.core.dtypes import cdiv
+from gemmbench.core.provider import Config, ConfigTable
 from gemmbench.core.settings import Settings
 from gemmbench.measure.outcome import Outcome
 from gemmbench.plugins.specs import Entry
 from gemmbench.runner.compiling import compile_on_hosts
+from gemmbench.runner.config_tables import ConfigTables, subject
 from gemmbench.runner.job import Job
 from gemmbench.store.tuning import TuningFile, TuningKey
 from gemmbench.workers.pool import WorkerPool
@@ -25,6 +28,11 @@ class _Search:
     key: TuningKey
     entry: Entry
     configs: list[Config]
+    table: ConfigTable | None
+
+    def entry_for(self, config: Config) -> Config | None:
+        """With a table, the search is for the best config that it can hold."""
+        return self.table.entry(config) if self.table else config
 
 
 def tuning_key(device: str, entry: Entry) -> TuningKey | None:
@@ -35,16 +43,31 @@ def tuning_key(device: str, entry: Entry) -> TuningKey | None:
     return TuningKey(device, info.name.partition("#")[0], info.version, info.source_sha256, entry.problem)
 
 
-def tune(job: Job, pool: WorkerPool, device: str, store: TuningFile, work: Sequence[Entry]) -> None:
-    observer, settings = job.observer, job.settings
+def tune(
+    job: Job,
+    pool: WorkerPool,
+    run: Mapping[str, Any],
+    store: TuningFile,
+    work: Sequence[Entry],
+    tables: ConfigTables,
+) -> None:
+    """`run` is the manifest. A resumed run does not repeat the searches that it has finished."""
+    observer, settings, device = job.observer, job.settings, run["device"]["name"]
     for name in {entry.info.name for entry in work if not entry.info.source_sha256}:
         observer.warn(
             f"{name} is not tuned: it needs a file of its own, so that a change to it can be noticed"
         )
     keyed = {key: entry for entry in work if (key := tuning_key(device, entry))}
-    due = [key for key in keyed if job.search == "all" or key not in store.winners]
+    done = {
+        key for key, line in store.records.items() if job.search != "all" or line.get("run") == run["started"]
+    }
+    due = [key for key in keyed if key not in done]
     offers = pool.share(due, lambda worker, key: worker.list_of("configs", keyed[key]))
-    searches = [_Search(key, keyed[key], configs) for key, _, configs in offers if len(configs) > 1]
+    searches = [
+        _Search(key, keyed[key], configs, tables.tables.get(subject(keyed[key])))
+        for key, _, configs in offers
+        if len(configs) > 1
+    ]
     own = {key.provider for key in due if not keyed[key].plugin.installed}
     for name in sorted(own - {search.key.provider for search in searches}):
         observer.warn(f"{name} is not tuned: it has no configs to choose from, and no autotuned kernel")
@@ -75,14 +98,24 @@ def tune(job: Job, pool: WorkerPool, device: str, store: TuningFile, work: Seque
             )
         if ranking:
             latency, config = ranking[0]
-            store.add(search.key, config, latency_us=round(latency, 3))
+            entries = (search.entry_for(finalist) for _, finalist in ranking)
+            listed = {"table_entry": next(filter(None, entries), {})} if search.table else {}
+            store.add(search.key, config, latency_us=round(latency, 3), run=run["started"], **listed)
         observer.advance(f"{search.entry.info.name} {search.key.problem}")
+
+
+def _close(times: list[tuple[float, Config]]) -> list[Config]:
+    """Those near the fastest, in order."""
+    times.sort(key=lambda pair: pair[0])
+    return [config for latency, config in times if latency <= _CLOSE * times[0][0]]
 
 
 def _rank(
     worker: DeviceWorker, search: _Search, settings: Settings, seconds: float
 ) -> tuple[list[tuple[float, Config]], list[Outcome]]:
-    """Three samples of each, then a full measurement of the close ones beside the heuristic's choice.
+    """Three samples of each, and again of the faster half of the close ones, until a few are left.
+
+    Those are measured in full, beside the heuristic's choice.
 
     Returns the times and configs, fastest first, and the outcomes that were wrong.
     """
@@ -94,13 +127,15 @@ def _rank(
         pairs = zip(outcomes, configs, strict=True)
         return [(statistics.median(o.samples_us), config) for o, config in pairs if o.status == "ok"]
 
-    deadline, screened = time.monotonic() + seconds, []
+    deadline, brief, field = time.monotonic() + seconds, replace(settings, budget=1e-9), []
     for first in range(0, len(search.configs), _ROUND):
-        screened += ranking(search.configs[first : first + _ROUND], replace(settings, budget=1e-9))
+        field += ranking(search.configs[first : first + _ROUND], brief)
         if time.monotonic() > deadline:
             break
-    screened.sort(key=lambda pair: pair[0])
-    finalists = [config for latency, config in screened[:_FINALISTS] if latency <= _CLOSE * screened[0][0]]
+    finalists = _close([pair for pair in field if search.entry_for(pair[1]) is not None] or field)
+    while len(finalists) > 2 * _FINALISTS and time.monotonic() < deadline:
+        finalists = _close(ranking(finalists[: min(_ROUND, cdiv(len(finalists), 2))], brief))
+    del finalists[_FINALISTS:]
     if finalists and search.configs[0] not in finalists:
         finalists.append(search.configs[0])
     return sorted(ranking(finalists, settings), key=lambda pair: pair[0]), wrong

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from gemmbench.core.errors import InputError
 from gemmbench.core.files import decode, read_bytes
@@ -64,6 +64,15 @@ class _Provider(BaseModel):
     libraries: dict[str, str] = {}
 
 
+class _ConfigTable(BaseModel):
+    provider: str
+    name: Annotated[str, Field(pattern=r"^[^/\x00]+\.json$")]
+    keys: list[str]
+    own: Annotated[list[tuple[PositiveInt, dict[str, bool | int | float | str]]], Field(min_length=1)]
+    usage: str
+    cases: list[int]
+
+
 class _Manifest(BaseModel):
     """What readers rely on. The file holds more."""
 
@@ -77,6 +86,7 @@ class _Manifest(BaseModel):
     environment: dict[str, Any]
     providers: list[_Provider]
     plots: dict[str, str] = {}
+    config_tables: list[_ConfigTable] = []
 
 
 def now() -> str:

@@ -43,6 +43,8 @@ class TuningFile:
     def __init__(self, path: Path, warn: Callable[[str], None]) -> None:
         self.path = path
         self.winners: dict[TuningKey, Config] = {}
+        self.records: dict[TuningKey, dict[str, Any]] = {}
+        """Each winner's whole line."""
         try:
             lines = path.read_bytes().splitlines() if os.path.lexists(path) else []
         except OSError as error:
@@ -51,7 +53,9 @@ class TuningFile:
         faults = []
         for number, line in enumerate(lines, 1):
             try:
-                self.winners.update([_parse(json.loads(line))] if line.strip() else [])
+                if line.strip():
+                    key, config = _parse(record := json.loads(line))
+                    self.winners[key], self.records[key] = config, record
             except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
                 faults.append(f"{path}:{number}: {'lacks ' * isinstance(error, KeyError)}{error}")
         if faults:
@@ -65,7 +69,7 @@ class TuningFile:
     def add(self, key: TuningKey, config: Config, **evidence: Any) -> None:
         check_tuning_file(self.path)
         self.winners[key] = config
-        record = {
+        self.records[key] = record = {
             "format_version": TUNING_FORMAT,
             **key._asdict(),
             "problem": key.problem.to_dict(),
@@ -86,7 +90,8 @@ def _parse(record: dict[str, Any]) -> tuple[TuningKey, Config]:
     if record["format_version"] != TUNING_FORMAT:
         raise ValueError(f"tuning format {record['format_version']} needs a newer gemmbench")
     config = record["config"]
-    if not all(isinstance(value, bool | int | float | str) for value in config.values()):
+    values = [*config.values(), *record.get("table_entry", {}).values()]
+    if not all(isinstance(value, bool | int | float | str) for value in values):
         raise ValueError("a config holds more than plain values")
     names = {name: str(record[name]) for name in ("device", "provider", "version", "source")}
     return TuningKey(**names, problem=Problem.from_dict(record["problem"])), config

@@ -15,7 +15,7 @@ import torch
 
 from gemmbench.core.device import Device
 from gemmbench.core.errors import CompileError, GemmbenchError, InputError, one_line
-from gemmbench.core.provider import Config
+from gemmbench.core.provider import Config, ConfigTable, Provider
 from gemmbench.core.settings import Settings
 from gemmbench.measure.benchmarker import Benchmarker
 from gemmbench.measure.ceilings import Ceilings
@@ -48,6 +48,7 @@ _VARIABLES = (
     "TORCH_BLAS_PREFER_CUBLASLT",
     "TORCH_BLAS_PREFER_HIPBLASLT",
     "TRITON_INTERPRET",
+    "VLLM_TUNED_CONFIG_FOLDER",
     "XLA_FLAGS",
 )
 
@@ -146,6 +147,15 @@ class Service:
             return configs
         with contextlib.suppress(Exception), self._running(entry.plugin):  # measuring reports any error
             return Kernel(entry, self._device, {}).configs(entry, every=True)
+        return []
+
+    def config_tables(self, entry: Entry) -> list[ConfigTable]:
+        """The provider's, if it has one and takes the problem."""
+        with contextlib.suppress(Exception), self._running(entry.plugin):  # measuring reports any error
+            kernel = Kernel(entry, self._device, {})
+            if type(kernel.provider).config_table is not Provider.config_table and kernel.configs(entry):
+                with kernel.scope.active():
+                    return list(filter(None, [kernel.provider.config_table(entry.problem, self._device)]))
         return []
 
     def measure(self, entries: Sequence[Entry], settings: Settings, timed: bool, idle: int) -> list[Outcome]:

@@ -1,5 +1,6 @@
 """Lay text out for a terminal. It all goes into a `Text`, so that a user's label is never read as markup."""
 
+import io
 import math
 import os
 from collections.abc import Iterable, Sequence
@@ -28,6 +29,11 @@ def show(blocks: Iterable[Block], console: Console | None = None) -> None:
                 console.print(Text(text, style), soft_wrap=True)
             case Table():
                 _table(console, block)
+
+
+def plain_text(blocks: Iterable[Block]) -> str:
+    show(blocks, Console(file=(text := io.StringIO()), highlight=False))
+    return text.getvalue()
 
 
 def _room(console: Console) -> float:

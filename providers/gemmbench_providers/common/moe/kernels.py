@@ -37,7 +37,7 @@ def sort_pairs(
     BLOCK: tl.constexpr,
     PDL: tl.constexpr,
 ) -> None:
-    """A program for each expert. Unless `rows` is `COUNTED`, all pairs fit one block, and each counts them."""
+    """A program for each expert. Unless `rows` is `COUNTED`, the pairs fit a block, and each counts all."""
     follow(PDL)
     expert, lane, other = tl.program_id(0), tl.arange(0, BLOCK), tl.arange(0, LANES)
     chosen = tl.load(ids + lane, mask=lane < pairs, other=-1)

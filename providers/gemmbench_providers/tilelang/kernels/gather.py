@@ -36,13 +36,13 @@ __device__ __forceinline__ void gather(int *own, void *tile, const void *a, int 
   }
 }
 template <int Rows, int Threads>
-__device__ __forceinline__ void gather_scales(int *own, void *tile, const float *scales, int depth, int step) {
+__device__ __forceinline__ void gather_scales(int *own, void *tile, const float *all, int depth, int step) {
 #pragma unroll
   for (int i = 0; i * Threads < Rows; ++i) {
     const int row = gathered_row<Threads>(8 * i + threadIdx.x % 8);
     asm volatile("{.reg .pred p; setp.ge.s32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], 4;}"
                  :: "r"((unsigned)__cvta_generic_to_shared(tile) + 4 * row),
-                    "l"(scales + (long)own[i] * depth + step), "r"(own[i]) : "memory");
+                    "l"(all + (long)own[i] * depth + step), "r"(own[i]) : "memory");
   }
 }
 __device__ __forceinline__ void arrive_when_gathered(void *barrier) {

@@ -58,10 +58,10 @@ class TritonMoe(Provider):
 
     def run(self, a: Routed, b: Any, out: torch.Tensor) -> None:
         steps, (gate_up, down) = self._steps, self._launchers
-        places, tables = None, (a.ids, None, None)
+        places, tables = None, [a.ids, None, None]
         if self._sorts:
             routing = steps.sort(a.ids, tiles=True)
-            places, tables = routing.places, (routing.tile_experts, routing.tokens, routing.ends)
+            places, tables = routing.places, [routing.tile_experts, routing.tokens, routing.ends]
         hidden, results = (out.new_empty(steps.room, width) for width in (self._problem.n, self._problem.k))
         inputs = (a.tokens, None) if gate_up.config.quantize else steps.moved(a.tokens)
         gate_up((*inputs, *tables), b[0], hidden)

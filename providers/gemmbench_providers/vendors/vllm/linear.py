@@ -1,14 +1,30 @@
 """vLLM's kernels for a linear layer, each prepared and called as the layer itself does it."""
 
+import shlex
 from abc import ABC, abstractmethod
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
-from gemmbench import SCALE_BLOCK, Device, Packed, Problem, Scaled, Workspace, torch_dtype
-from gemmbench_providers.vendors.vllm.library import call, scalar_type
+from gemmbench import (
+    SCALE_BLOCK,
+    Config,
+    ConfigTable,
+    Device,
+    Packed,
+    Problem,
+    Scaled,
+    Workspace,
+    torch_dtype,
+)
+from gemmbench_providers.vendors.vllm.library import call, fitting, module, scalar_type
+from gemmbench_providers.vendors.vllm.tuning import Tiling, runs_of
+
+_DEFAULT_TILING = Tiling(64, SCALE_BLOCK, SCALE_BLOCK, 32, 4, 2)  # vLLM has no function that gives it
 
 
 class Linear(ABC):
@@ -69,9 +85,26 @@ class Cutlass(Linear):
 
 
 class TritonBlock(Cutlass):
-    """Its Triton kernel for block scales, with the config that it ships for the shape and card, if any."""
+    """Its Triton kernel for block scales. A `tiling` takes the place of the file that vLLM looks for."""
 
     column_major = False
+    tiling: Config
+
+    @staticmethod
+    def own_tiling(problem: Problem, m: int) -> Config:
+        """From a file for the shape and card, or else vLLM's default."""
+        sizes = {"N": problem.n, "K": problem.k, "block_n": SCALE_BLOCK, "block_k": SCALE_BLOCK}
+        listed = call("fp8.get_w8a8_block_fp8_configs", **sizes) or {1: _DEFAULT_TILING._asdict()}
+        return listed[min(listed, key=lambda size: abs(size - m))]
+
+    @classmethod
+    def table(cls, problem: Problem) -> ConfigTable:
+        """This kernel's files are read only from inside vLLM's package."""
+        card, blocks = call("platform.get_device_name_as_file_name"), f"[{SCALE_BLOCK},{SCALE_BLOCK}]"
+        name = f"N={problem.n},K={problem.k},device_name={card},dtype=fp8_w8a8,block_shape={blocks}.json"
+        home = shlex.quote(str(Path(module("fp8").__file__).with_name("configs")))
+        own = runs_of(partial(cls.own_tiling, problem))
+        return ConfigTable(name, Tiling._fields, own, f"cp {{folder}}/N=*.json {home}")
 
     @staticmethod
     def violation(problem: Problem, device: Device) -> str | None:
@@ -81,7 +114,11 @@ class TritonBlock(Cutlass):
         (data, scale), (weight, weight_scale, bias) = self.quantized(a), b
         operands = {"A": data, "B": weight.T, "As": scale, "Bs": weight_scale.T}
         formats = {"block_size": [SCALE_BLOCK] * 2, "output_dtype": self.out_type}
-        return _plus(call("fp8.w8a8_triton_block_scaled_mm", **operands, **formats), bias)
+        with (
+            fitting(),
+            patch.object(module("fp8"), "get_w8a8_block_fp8_configs", lambda *_: {1: self.tiling}),
+        ):
+            return _plus(call("fp8.w8a8_triton_block_scaled_mm", **operands, **formats), bias)
 
 
 class Machete(Linear):
@@ -121,23 +158,10 @@ class Marlin(Linear):
         return "Marlin needs K to be a multiple of 32" if problem.k % 32 else None
 
     def pack(self, a: torch.Tensor, b: Packed, bias: torch.Tensor | None) -> tuple[Any, Any]:
-        n, k, group = self.problem.n, self.problem.k, self.problem.scale_block
-        padded_n, padded_k = call("marlin.marlin_padded_nk", size_n=n, size_k=k, group_size=group)
-        padding = {"size_n": n, "size_k": k, "padded_n": padded_n, "padded_k": padded_k}
-        sizes = {"size_n": padded_n, "size_k": padded_k}
-
-        def padded(scales: torch.Tensor) -> torch.Tensor:
-            return call("marlin.marlin_pad_scales", scales=scales.contiguous(), **padding, group_size=group)
-
-        words = call("marlin.marlin_pad_qweight", qweight=gptq_words(b).contiguous(), **padding)
-        weight = call("ops.gptq_marlin_repack", b_q_weight=words, perm=self._nothing, **sizes, num_bits=4)
-        scale = call("marlin.marlin_permute_scales", s=padded(b.scale), **sizes, group_size=group)
-        zero = None
-        if b.zero is not None:
-            by_group = {"size_n": padded_n, "size_k": padded_k // group}
-            zero = call("marlin.marlin_zero_points", zp=padded(b.zero), **by_group, num_bits=4)
+        weight, scale, zero = marlin_weights(b)
         if bias is not None:
-            bias = call("marlin.marlin_permute_bias", s=torch.nn.functional.pad(bias, (0, padded_n - n)))
+            padded = torch.nn.functional.pad(bias, (0, scale.shape[1] - len(bias)))
+            bias = call("marlin.marlin_permute_bias", s=padded)
         self._type = scalar_type(b.element)
         return a, (weight, scale, zero, bias)
 
@@ -182,6 +206,25 @@ class MarlinFp4(Marlin):
         return call(
             "marlin_fp4.apply_fp4_marlin_linear", input=a, **weights, workspace=self._locks.get(), **sizes
         )
+
+
+def marlin_weights(b: Packed) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
+    """One int4 matrix, its scales and its zero points, padded to Marlin's tiles and in its order."""
+    n, k, group = b.data.shape[1], 2 * len(b.data), b.block[0]
+    padded_n, padded_k = call("marlin.marlin_padded_nk", size_n=n, size_k=k, group_size=group)
+    padding = {"size_n": n, "size_k": k, "padded_n": padded_n, "padded_k": padded_k}
+    sizes, in_order = {"size_n": padded_n, "size_k": padded_k}, b.data.new_empty(0, dtype=torch.int32)
+
+    def padded(scales: torch.Tensor) -> torch.Tensor:
+        return call("marlin.marlin_pad_scales", scales=scales.contiguous(), **padding, group_size=group)
+
+    words = call("marlin.marlin_pad_qweight", qweight=gptq_words(b).contiguous(), **padding)
+    weight = call("ops.gptq_marlin_repack", b_q_weight=words, perm=in_order, **sizes, num_bits=4)
+    scale = call("marlin.marlin_permute_scales", s=padded(b.scale), **sizes, group_size=group)
+    if b.zero is None:
+        return weight, scale, None
+    by_group = {"size_n": padded_n, "size_k": padded_k // group}
+    return weight, scale, call("marlin.marlin_zero_points", zp=padded(b.zero), **by_group, num_bits=4)
 
 
 def gptq_words(b: Packed) -> torch.Tensor:

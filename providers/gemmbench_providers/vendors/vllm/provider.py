@@ -8,11 +8,23 @@ from typing import Any
 import torch
 from packaging.version import Version
 
-from gemmbench import Config, Device, InputError, Problem, Provider, Unsupported, matrix_and_bias, reads_only
+from gemmbench import (
+    Config,
+    ConfigTable,
+    Device,
+    InputError,
+    Problem,
+    Provider,
+    Unsupported,
+    apply_pins,
+    matrix_and_bias,
+    reads_only,
+)
 from gemmbench_providers.common.elements import INT4_DTYPES
 from gemmbench_providers.vendors.vllm import library
 from gemmbench_providers.vendors.vllm.linear import Cutlass, Linear, Machete, Marlin, MarlinFp4, TritonBlock
 from gemmbench_providers.vendors.vllm.moe import VllmMoe
+from gemmbench_providers.vendors.vllm.tuning import candidates
 
 _KERNELS: dict[str, dict[str, type[Linear]]] = {
     **{dtype: {"cutlass": Cutlass} for dtype in ("fp8", "fp8_row", "int8_row")},
@@ -69,7 +81,23 @@ class VllmProvider(Provider):
         kernels = _KERNELS[problem.dtype]
         names = [name for name, kernel in kernels.items() if not kernel.violation(problem, device)]
         picks = _outside_kernel(problem, device) or names[0]
-        return [{"kernel": name, "vllm_picks": picks} for name in names]
+        configs: list[Config] = [{"kernel": name, "vllm_picks": picks} for name in names]
+        if "triton" in names:  # it is the last
+            triton, own = configs.pop(), TritonBlock.own_tiling(problem, problem.m)
+            configs += [{**triton, **tiling} for tiling in (own, *candidates([problem], device))]
+        return configs
+
+    def pin(self, problem: Problem, device: Device, pins: Config) -> Config:
+        configs = self.configs(problem, device)
+        named = pins.get("kernel", "triton" if pins.keys() - {"vllm_picks"} else None)
+        base = next((config for config in configs if config["kernel"] == named), configs[0])
+        return (
+            apply_pins(base, pins) if base["kernel"] == named else {**base, "kernel": named or base["kernel"]}
+        )
+
+    def config_table(self, problem: Problem, device: Device) -> ConfigTable | None:
+        tuned = problem.dtype == "fp8_block" and not TritonBlock.violation(problem, device)
+        return TritonBlock.table(problem) if tuned else None
 
     def setup(self, problem: Problem, device: Device, config: Config) -> None:
         kernels, name = _KERNELS[problem.dtype], str(config["kernel"])
@@ -81,6 +109,8 @@ class VllmProvider(Provider):
         if reason := kernels[name].violation(problem, device):
             raise Unsupported(reason)
         self._linear, self._activation = kernels[name](problem, device), problem.activation
+        if isinstance(self._linear, TritonBlock):
+            self._linear.tiling = {key: config[key] for key in config.keys() - {"kernel", "vllm_picks"}}
 
     @reads_only
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]:

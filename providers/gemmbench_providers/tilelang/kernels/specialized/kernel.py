@@ -31,7 +31,7 @@ _GATHERERS = 64  # the last threads of the producer's warpgroup
 def specialized(problem: Problem, device: Device, config: Build, gathers: bool = False) -> Any:
     """Of the problem's sizes only M counts here: it is the rows of A that a tile loads.
 
-    If it `gathers`, A is a layer's tokens with their scales [1, tokens, K blocks], and `tokens` has each row's.
+    If it `gathers`, A is a layer's tokens, with scales [1, tokens, K blocks]. `tokens` has each row's.
     """
     p = Buffers(problem, config)
     names = ("m", "n", "columns", "k", "lines", "depth", "rows", "slots", "groups", "splitting", "counted")
