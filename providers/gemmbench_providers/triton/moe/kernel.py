@@ -104,8 +104,9 @@ def expert_gemm(
 
     steps, across, depth = tl.cdiv(K, BLOCK_K), tl.arange(0, BLOCK_N), tl.arange(0, BLOCK_K)[None, :]
     first, last = part * steps // SPLIT_K, (part + 1) * steps // SPLIT_K
-    real, source, expert = token >= 0, (token if GATED else row).to(tl.int64), expert.to(tl.int64)
-    if FOUR_BIT_SCALE:
+    real, expert = token >= 0, expert.to(tl.int64)
+    source = tl.where(real, token if GATED else row, 0).to(tl.int64)
+    if FOUR_BIT_SCALE != "":
         WORDS: tl.constexpr = BLOCK_K // 32  # a thread's, of one column and step
         start, line = (
             (expert * tiles_n + tile_n) * steps,
@@ -139,7 +140,7 @@ def expert_gemm(
     for step in tl.range(first, last, num_stages=STAGES):
         inside = real[:, None] if EVEN_K else real[:, None] & (step * BLOCK_K + depth < K)
         inputs = tl.load(a + step * BLOCK_K, mask=inside, other=0.0)
-        if FOUR_BIT_SCALE:
+        if FOUR_BIT_SCALE != "":
             words = tl.load(b + step * (BLOCK_N * 4 * WORDS) + offsets)
             word_scales = tl.load(b_scale + step * (BLOCK_N * SCALE_WORDS))
             weights = unpack(words, word_scales, FOUR_BIT_SCALE, not PROMOTES, PTX)
@@ -162,13 +163,11 @@ def expert_gemm(
                     inputs = quantized(inputs.to(tl.float32), peak[:, None], LARGEST, weights.dtype)
                     of_rows = peak / LARGEST
                 else:
-                    of_rows = tl.load(
-                        a_scale + source * row_stride + step * block_stride, mask=real, other=0.0
-                    )
+                    of_rows = tl.load(a_scale + source * row_stride + step * block_stride)
                 of_columns, coming = tl.where(second, scales[1], scales[0]), tl.minimum(step + 1, last - 1)
                 scales = tl.load(b_scale + coming), tl.load(b_other + coming)
                 if SWAP:
-                    acc += tl.dot(weights, inputs.T) * (of_columns[:, None] * of_rows[None, :])
+                    acc += tl.dot(weights, inputs.T) * of_columns[:, None] * of_rows[None, :]
                 else:
                     acc += tl.dot(inputs, weights.T) * (of_rows[:, None] * of_columns[None, :])
 

@@ -45,14 +45,15 @@ def candidates(gemms: Iterable[Problem], device: Device) -> list[Config]:
     """The best pipeline of every tile comes before the second best of any, since the model is rough."""
     first, *_ = gemms = list(gemms)
     depths = (SCALE_BLOCK,) if first.recipe.scaled else (64, 128, 256)
-    space = itertools.product((16, 32, 64, 128, 256), (32, 64, 128, 256), depths, (1,), (4, 8), (2, 3, 4, 5))
+    share = first.m / first.matrices  # an expert's mean number of rows
+    heights = [rows for rows in (16, 32, 64, 128, 256) if rows <= max(4 * share, 16 if first.groups else 64)]
+    space = itertools.product(heights, (32, 64, 128, 256), depths, (1,), (4, 8), (2, 3, 4, 5))
     fitting = (tiling for tiling in itertools.starmap(Tiling, space) if tiling.resident(first, device))
     time = {tiling: sum(tiling.microseconds(gemm, device) for gemm in gemms) for tiling in fitting}
     ranked: dict[Tiling, float] = {}
     for tiling in sorted(time, key=time.__getitem__):
-        # The order of the tiles matters most where several share their weights.
-        shared = first.m > tiling.BLOCK_SIZE_M * first.matrices
-        for group in (16, 1, 64) if shared else (1, 16):
+        # The order of the tiles matters only where several share their weights.
+        for group in (16, 1, 64) if 2 * share > tiling.BLOCK_SIZE_M and share > 16 else (1,):
             ranked[tiling._replace(GROUP_SIZE_M=group)] = time[tiling] * 1.03 ** sum(
                 other[:2] == tiling[:2] for other in ranked
             )
