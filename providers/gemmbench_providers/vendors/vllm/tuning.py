@@ -8,6 +8,7 @@ from gemmbench import SCALE_BLOCK, Config, Device, Problem, cdiv
 from gemmbench_providers.common.cost import expected_tile_rows, memory_us, overlapped
 
 _TRIED = 36
+_SIZES = (*range(1, 8192), *range(8192, 2**18, 256))  # at which vLLM's own look-up is read
 _FLOPS_PER_SM_US, _L2_BYTES_PER_SM_US = 6e6, 4.5e4  # in 16 bits
 _LATENCY_US = 0.8
 
@@ -62,5 +63,4 @@ def candidates(gemms: Iterable[Problem], device: Device) -> list[Config]:
 
 def runs_of(config_at: Callable[[int], Config]) -> list[tuple[int, Config]]:
     """A look-up as the first M of each run of one config."""
-    sizes = itertools.chain(range(1, 8192), range(8192, 2**18, 256))
-    return [(next(run), config) for config, run in itertools.groupby(sizes, config_at)]
+    return [(next(run), config) for config, run in itertools.groupby(_SIZES, config_at)]
