@@ -35,6 +35,8 @@ def stand_in(name, parameters, called, results):
     def function(**arguments):
         signature.bind(**arguments)
         called.add(name)
+        if "moe_sum" in arguments:
+            arguments["moe_sum"]("results", "output", "topk_ids", "expert_map")
         pair = "quant" in name or name.endswith("padded_nk")
         return results.get(name.partition(".")[2], (128, 256) if pair else MagicMock())
 
