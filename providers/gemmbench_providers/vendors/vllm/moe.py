@@ -1,8 +1,7 @@
 """An MoE layer as a vLLM server runs it: by `TritonExperts`, or by Marlin for 4-bit weights."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -153,7 +152,11 @@ class VllmMoe(Provider):
         return {"kernel": "triton", **pins} if whole else apply_pins(own, pins)
 
     def config_table(self, problem: Problem, device: Device) -> ConfigTable | None:
-        return None if problem.dtype in INT4_DTYPES else _table(replace(problem, m=1))
+        if problem.dtype in INT4_DTYPES:
+            return None
+        name = call("moe.get_config_file_name", E=problem.experts, N=problem.n, **_kind(problem))
+        usage = "export VLLM_TUNED_CONFIG_FOLDER={folder}"
+        return ConfigTable(name, Tiling._fields, runs_of(partial(_own_config, problem)), usage)
 
     def setup(self, problem: Problem, device: Device, config: Config) -> None:
         kind, tiling = "marlin" if problem.dtype in INT4_DTYPES else "triton", dict(config)
@@ -168,10 +171,3 @@ class VllmMoe(Provider):
     def run(self, a: Routed, b: Any, out: torch.Tensor) -> None:
         with fitting():
             self._experts(a, b[0], b[1], out)
-
-
-@cache
-def _table(layer: Problem) -> ConfigTable:
-    name = call("moe.get_config_file_name", E=layer.experts, N=layer.n, **_kind(layer))
-    usage = "export VLLM_TUNED_CONFIG_FOLDER={folder}"
-    return ConfigTable(name, Tiling._fields, runs_of(partial(_own_config, layer)), usage)
