@@ -9,6 +9,7 @@ import re
 import sys
 import zipfile
 from pathlib import Path
+from typing import Any
 
 from gemmbench_providers.vendors.vllm import library
 
@@ -18,6 +19,7 @@ def parameters(wheel: zipfile.ZipFile, name: str) -> str:
     place, function, method = [*name.split("."), ""][:3]
     path = library.MODULES[place].replace(".", "/")
     source = wheel.read(f"{path}.py" if f"{path}.py" in wheel.namelist() else f"{path}/__init__.py")
+    found: Any
     (found,) = (n for n in ast.parse(source).body if getattr(n, "name", "") == function)
     if isinstance(found, ast.ClassDef):
         method = method or "__init__"

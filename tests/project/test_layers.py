@@ -22,7 +22,7 @@ LAYERS = [
     {"__main__"},
 ]
 BACKENDS = {
-    "triton": {"triton", "common.unfused"},
+    "triton": {"triton", "common.unfused", "common.moe", "vendors.vllm"},
     "tilelang": {"tilelang"},
     "deep_gemm": {"vendors.deepgemm"},
     "nvmath": {"vendors.cublaslt"},

@@ -28,5 +28,5 @@ for m, dtype in ((256, "bf16"), (256, "fp8_block"), (4, "bf16_int4")):
     problem, provider = Problem(m, 256, 512, dtype, op="moe", experts=4, top_k=2), TritonMoe()
     provider.setup(problem, device, provider.configs(problem, device)[0])
     values = make_values(problem, device, 0)
-    provider.run(values.a, values.b, empty_output(problem, device))
+    provider.run(*provider.pack(values.a, values.b), empty_output(problem, device))
 print(json.dumps(shared))

@@ -7,7 +7,6 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from gemmbench_providers.common.unfused.kernels import quantized
 from gemmbench_providers.triton.kernels.dequant.unpack import int4_scale, unpack
 from gemmbench_providers.triton.kernels.parts import SCALE_BLOCK
 from gemmbench_providers.triton.kernels.scheduler import locate_tile, store_partial, sum_partials
@@ -37,15 +36,7 @@ def _unsorted_rows(
     return expert, works, tl.where(row < _NOWHERE, tl.arange(0, BLOCK_M), -1), row
 
 
-@triton.jit
-def _prefetch(start: tl.tensor, size: tl.tensor) -> None:
-    """One thread asks for so many bytes to be brought into L2."""
-    code: tl.constexpr = """{.reg .pred p; mov.u32 $0, %tid.x; setp.eq.u32 p, $0, 0;
-        @p cp.async.bulk.prefetch.L2.global [$1], $2;}"""
-    tl.inline_asm_elementwise(code, "=&r,l,r", [start, size], tl.int32, is_pure=False, pack=1)
-
-
-@triton.jit(do_not_specialize=["m", "top_k", "experts", "tiles_m", "group_m", "block_stride", "prefetch"])
+@triton.jit(do_not_specialize=["m", "top_k", "experts", "tiles_m", "group_m", "block_stride", "early"])
 def expert_gemm(
     a: tl.tensor,
     a_scale: tl.tensor,
@@ -65,7 +56,7 @@ def expert_gemm(
     group_m: tl.tensor,
     row_stride: tl.tensor,
     block_stride: tl.tensor,
-    prefetch: tl.tensor,
+    early: tl.tensor,
     width: tl.tensor,
     K: tl.tensor,
     GATED: tl.constexpr,
@@ -75,22 +66,22 @@ def expert_gemm(
     BLOCK_K: tl.constexpr,
     SPLIT_K: tl.constexpr,
     STAGES: tl.constexpr,
-    SWAP: tl.constexpr,
     EVEN_K: tl.constexpr,
     FOUR_BIT_SCALE: tl.constexpr,
     SCALE_WORDS: tl.constexpr,
     PROMOTES: tl.constexpr,
-    LARGEST: tl.constexpr,
     PTX: tl.constexpr,
     PDL: tl.constexpr,
 ) -> None:
     """`ids` has each pair's expert; or, where `tokens` are sorted, each tile's. B is K-major."""
+    # Swapped, it computes the transpose, so that N fills the MMA's long, fixed side.
+    SWAP: tl.constexpr = BLOCK_M < 64 or FOUR_BIT_SCALE != ""
     N = 2 * width if GATED else width
     tile, part, tiles_n = tl.program_id(0) // SPLIT_K, tl.program_id(0) % SPLIT_K, tl.cdiv(N, BLOCK_N)
     tile_m, tile_n = locate_tile(tile, tiles_m, tiles_n, group_m)
     if PDL and GATED:  # the later kernels start after this wait, so they can read the routing before theirs
         gdc_wait()
-    if PDL:
+    if PDL and early:
         gdc_launch_dependents()
     if tokens is None:
         expert, works, token, row = _unsorted_rows(ids, tile_m, m, top_k, experts, BLOCK_M, CHOICES)
@@ -113,7 +104,7 @@ def expert_gemm(
             across[:, None, None] * 4 + tl.arange(0, 4)[None, :, None],
         )
         b += start * (BLOCK_N * 4 * WORDS)
-        offsets, size = line * WORDS + tl.arange(0, WORDS), BLOCK_N * (BLOCK_K // 2) * steps
+        offsets = line * WORDS + tl.arange(0, WORDS)
         b_scale += start * (BLOCK_N * SCALE_WORDS) + across[:, None] * SCALE_WORDS + tl.arange(0, SCALE_WORDS)
     else:
         # Each gate lies beside its value. Past the edge the last line is read again, which needs no mask.
@@ -122,7 +113,6 @@ def expert_gemm(
         line = (line // 2 + line % 2 * width if GATED else line) - top
         b += (expert * N + top) * K
         offsets = line[:, None] * K + depth
-        size = tl.minimum(N - top, BLOCK_N) * K * (b.dtype.element_ty.primitive_bitwidth // 8)
         if b_scale is not None:  # a tile has two scales at most
             second = across % 2 == 1 if GATED else across >= SCALE_BLOCK
             other = width if GATED else tl.minimum(BLOCK_N, N - top) - 1
@@ -130,9 +120,6 @@ def expert_gemm(
             b_other = b_scale + other // SCALE_BLOCK * steps
             scales = tl.load(b_scale + first), tl.load(b_other + first)
     if PDL and not GATED:
-        share = size // (16 * SPLIT_K) * 16
-        if tl.minimum(share, prefetch) > 0:
-            _prefetch(b.to(tl.int64) + part * share, tl.minimum(share, prefetch))
         gdc_wait()
 
     a += source[:, None] * K + depth
@@ -158,12 +145,7 @@ def expert_gemm(
             if b_scale is None:
                 acc = tl.dot(weights, inputs.T, acc) if SWAP else tl.dot(inputs, weights.T, acc)
             else:
-                if a_scale is None:
-                    peak = tl.max(tl.abs(inputs), 1).to(tl.float32)
-                    inputs = quantized(inputs.to(tl.float32), peak[:, None], LARGEST, weights.dtype)
-                    of_rows = peak / LARGEST
-                else:
-                    of_rows = tl.load(a_scale + source * row_stride + step * block_stride)
+                of_rows = tl.load(a_scale + source * row_stride + step * block_stride)
                 of_columns, coming = tl.where(second, scales[1], scales[0]), tl.minimum(step + 1, last - 1)
                 scales = tl.load(b_scale + coming), tl.load(b_other + coming)
                 if SWAP:
@@ -171,6 +153,8 @@ def expert_gemm(
                 else:
                     acc += tl.dot(inputs, weights.T) * (of_rows[:, None] * of_columns[None, :])
 
+    if PDL:
+        gdc_launch_dependents()
     acc = acc.T if SWAP else acc
     if global_scale is not None:
         acc *= tl.load(global_scale + expert)

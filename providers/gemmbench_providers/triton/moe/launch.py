@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 
-from gemmbench import Device, Problem, cdiv, data_and_scale, torch_dtype
+from gemmbench import Device, Problem, cdiv, data_and_scale
+from gemmbench_providers.common.schedule import BAND_ROWS
 from gemmbench_providers.common.unfused.launch import overlap_arguments
 from gemmbench_providers.common.weights import laid_out, narrow_weights, scale_word_depth, scales_int4_product
 from gemmbench_providers.triton.config import next_power_of_2
@@ -12,16 +13,13 @@ from gemmbench_providers.triton.launch import TritonLauncher, tile_arguments
 from gemmbench_providers.triton.moe.config import ExpertConfig
 from gemmbench_providers.triton.moe.kernel import expert_gemm
 
-_BAND_ROWS = 2048
-_PREFETCH_BYTES = 32768
-
 
 class Launcher(TritonLauncher):
     kernel = expert_gemm
 
     def __init__(self, problem: Problem, device: Device, config: ExpertConfig, layer: Problem) -> None:
         super().__init__(problem, device, config)
-        self.config, narrow, even = config, narrow_weights(problem), problem.k % config.block_k == 0
+        self.config, narrow = config, narrow_weights(problem)
         self.fixed = {
             **tile_arguments(device, config),
             **overlap_arguments(device),
@@ -29,19 +27,17 @@ class Launcher(TritonLauncher):
             "top_k": layer.top_k,
             "experts": layer.experts,
             "tiles_m": config.tile_rows(problem),
-            "group_m": min(cdiv(problem.m, layer.experts * config.block_m), _BAND_ROWS // config.block_m),
-            "prefetch": _PREFETCH_BYTES * even,
+            "group_m": min(cdiv(problem.m, layer.experts * config.block_m), BAND_ROWS // config.block_m),
+            "early": int(config.early),
             "width": problem.out_columns,
             "K": problem.k,
             "GATED": problem.activation == "swiglu",
             "CHOICES": 0 if config.sort else next_power_of_2(layer.top_k, least=8),
             "STAGES": config.num_stages,
-            "SWAP": config.swap,
-            "EVEN_K": even,
+            "EVEN_K": problem.k % config.block_k == 0,
             "FOUR_BIT_SCALE": problem.recipe.b_format.scale if narrow else "",
             "SCALE_WORDS": config.block_k // scale_word_depth(problem) if narrow else 0,
             "PROMOTES": scales_int4_product(problem, config.block_m, config.block_k),
-            "LARGEST": torch.finfo(torch_dtype(problem.recipe.a, device)).max,
             "PTX": device.vendor == "nvidia",
             "enable_fp_fusion": True,
         }

@@ -1,6 +1,7 @@
 """The adapter."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,11 +11,13 @@ from gemmbench_providers.common.moe.config import grouped_gemms, joined, parted,
 from gemmbench_providers.common.provider import FEATURES, launcher_of
 from gemmbench_providers.triton.moe.config import ExpertConfig
 
-_SHARED = ("block_m", "sort")
+_SHARED = ("block_m", "sort", "early")
+_LOWEST = 16  # rows of a tile
 
 
 class TritonMoe(Provider):
     features = ("moe", *FEATURES)
+    contenders = 3
 
     def unsupported(self, problem: Problem, device: Device) -> str | None:
         recipe = problem.recipe
@@ -29,13 +32,20 @@ class TritonMoe(Provider):
         return too_many_experts(problem)
 
     def configs(self, problem: Problem, device: Device) -> Sequence[Config]:
-        gate_up, down = (
-            ExpertConfig.best_guess(gemm, device).as_config(device) for gemm in grouped_gemms(problem)
-        )
-        del gate_up["kernel"]
-        return [
-            joined(gate_up, {key: value for key, value in down.items() if key not in ("kernel", *_SHARED)})
-        ]
+        """The heuristic's, then with another `early`, then another `sort` or `block_m`, then near ones."""
+        gemms = grouped_gemms(problem)
+        rows = ExpertConfig.heuristic(gemms[0], device).block_m
+        kinds = [(rows, problem.m > _LOWEST), (rows // 2 if rows > _LOWEST else rows, True)]
+        best, other = ([ExpertConfig.of_height(gemm, device, *kind) for gemm in gemms] for kind in kinds)
+        pairs = [best, [replace(config, early=not config.early) for config in best], other]
+        pairs += [[near, best[1]] for near in best[0].tuning_candidates(gemms[0], device)]
+        pairs += [[best[0], near] for near in best[1].tuning_candidates(gemms[1], device)]
+        configs = []
+        for gate_up, down in dict.fromkeys(map(tuple, pairs)):
+            first, second = gate_up.as_config(device), down.as_config(device)
+            del first["kernel"]
+            configs.append(joined(first, {key: second[key] for key in first if key not in _SHARED}))
+        return configs
 
     def setup(self, problem: Problem, device: Device, config: Config) -> None:
         from gemmbench_providers.common.moe.steps import Steps
@@ -63,8 +73,6 @@ class TritonMoe(Provider):
             routing = steps.sort(a.ids, tiles=True)
             places, tables = routing.places, [routing.tile_experts, routing.tokens, routing.ends]
         hidden, results = (out.new_empty(steps.room, width) for width in (self._problem.n, self._problem.k))
-        inputs = (a.tokens, None) if gate_up.config.quantize else steps.moved(a.tokens)
-        gate_up((*inputs, *tables), b[0], hidden)
-        inputs = (hidden, None) if down.config.quantize else steps.moved(hidden, places)
-        down((*inputs, *tables), b[1], results)
+        gate_up((*steps.moved(a.tokens), *tables), b[0], hidden)
+        down((*steps.moved(hidden, places), *tables), b[1], results)
         steps.combine(results, places, a, out)
