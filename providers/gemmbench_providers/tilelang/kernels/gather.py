@@ -24,15 +24,24 @@ __device__ __forceinline__ void find_tokens(int *own, const int *tokens, int fir
 }
 template <int Rows, int Threads>
 __device__ __forceinline__ void gather(int *own, void *tile, const void *a, int pitch, int line, int rows) {
-  const int piece = threadIdx.x % 8, at = 128 * line + 16 * piece;
+  constexpr int Passes = Rows * 8 / Threads;
+  const int piece = threadIdx.x % 8, at = 128 * line + 16 * piece, size = at < pitch ? 16 : 0;
+  const char *column = (const char *)a + (at < pitch ? at : 0);
 #pragma unroll
-  for (int pass = 0; pass * (Threads / 8) < Rows; ++pass) {
-    if (pass % 4 == 0 && pass * (Threads / 8) >= rows) break;
-    const int row = gathered_row<Threads>(pass), token = __shfl_sync(~0u, own[pass / 8], pass % 8, 8);
-    const unsigned to = (unsigned)__cvta_generic_to_shared(tile) + 128 * row + 16 * (piece ^ row % 8);
-    const char *from = (const char *)a + (at < pitch ? at : 0) + (long)token * pitch;
-    asm volatile("{.reg .pred p; setp.ge.s32 p, %3, 0; @p cp.async.cg.shared.global [%0], [%1], 16, %2;}"
-                 :: "r"(to), "l"(from), "r"(at < pitch ? 16 : 0), "r"(token) : "memory");
+  for (int first = 0; first < Passes; first += 8) {
+    if (first * (Threads / 8) >= rows) break;
+    int token[8];  // shuffled together, or each copy would wait for its own
+#pragma unroll
+    for (int i = 0; i < 8 && first + i < Passes; ++i) token[i] = __shfl_sync(~0u, own[first / 8], i, 8);
+#pragma unroll
+    for (int i = 0; i < 8 && first + i < Passes; ++i) {
+      const int row = gathered_row<Threads>(first + i);
+      const unsigned to = (unsigned)__cvta_generic_to_shared(tile) + 128 * row + 16 * (piece ^ row % 8);
+      // In C++, the address would take seven instructions.
+      asm volatile("{.reg .pred p; .reg .b64 from; setp.ge.s32 p, %3, 0; mad.wide.u32 from, %3, %4, %1;"
+                   "@p cp.async.cg.shared.global [%0], [from], 16, %2;}"
+                   :: "r"(to), "l"(column), "r"(size), "r"(token[i]), "r"(pitch) : "memory");
+    }
   }
 }
 template <int Rows, int Threads>
