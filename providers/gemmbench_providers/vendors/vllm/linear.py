@@ -28,6 +28,8 @@ _DEFAULT_TILING = Tiling(64, SCALE_BLOCK, SCALE_BLOCK, 32, 4, 2)  # vLLM has no 
 
 
 class Linear(ABC):
+    roundings: float = 1
+
     def __init__(self, problem: Problem, device: Device) -> None:
         self.problem, self.out_type = problem, torch_dtype(problem.out_dtype, device)
 
@@ -123,6 +125,15 @@ class TritonBlock(Cutlass):
 
 class Machete(Linear):
     """With the schedule that its own heuristic picks."""
+
+    def __init__(self, problem: Problem, device: Device) -> None:
+        """With zero points it rounds code * scale, zero * scale and their difference.
+
+        A code's mean square is 1.8 times a difference's. So those count as 4.6 roundings of a weight, where
+        the bounds allow 2.
+        """
+        super().__init__(problem, device)
+        self.roundings += 2.6 * (problem.recipe.b == "uint4")
 
     @staticmethod
     def violation(problem: Problem, device: Device) -> str | None:

@@ -109,6 +109,7 @@ class VllmProvider(Provider):
         if reason := kernels[name].violation(problem, device):
             raise Unsupported(reason)
         self._linear, self._activation = kernels[name](problem, device), problem.activation
+        self.output_roundings = self._linear.roundings
         if isinstance(self._linear, TritonBlock):
             self._linear.tiling = {key: config[key] for key in config.keys() - {"kernel", "vllm_picks"}}
 
