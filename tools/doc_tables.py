@@ -21,14 +21,14 @@ from gemmbench.render.step_text import step_blocks
 from gemmbench.render.text.run import run_blocks
 from gemmbench.render.text.terminal import show
 from gemmbench.render.wording import winners_text
-from gemmbench.store.table import row_key
+from gemmbench.store.table import FAILURES, row_key
 
 ROOT = Path(__file__).parent.parent
 OPPONENTS, OURS = (
     ("torch", "cublaslt", "deepgemm", "flashinfer", "humming", "vllm", "inductor"),
     ("triton", "tilelang"),
 )
-RACES = ("decode", "qwen3-8b-dtypes")
+RACES = ("decode", "quant")
 """Spaced, and against every opponent."""
 BACK_TO_BACK = (
     *((suite, "h200") for suite in ("serving", "drawn", "prefill", "moe")),
@@ -116,18 +116,26 @@ def mean(values: Iterable[float | None]) -> str:
 def _grouped(results: Iterable[CaseResult], title: Callable[[Problem], str]) -> list[Part]:
     parts = defaultdict(list)
     for result in results:
-        if speed(result, OURS, OPPONENTS):
+        # An opponent that failed a check has no time, and the race without it would flatter us.
+        failed = any(row["status"] in FAILURES or "was wrong" in row["note"] for row in result.rows.values())
+        if speed(result, OURS, OPPONENTS) and not failed:
             parts[title(result.case.problem)].append(result)
     return list(parts.items())
 
 
-def _races() -> list[Part]:
+def _band(problem: Problem) -> str:
+    if problem.m <= 64:
+        return "up to 64"
+    return "above 64" if problem.experts else "65 to 1024" if problem.m <= 1024 else "above 1024"
+
+
+def _races(suites: Sequence[str] = RACES) -> list[Part]:
     def title(problem: Problem) -> str:
-        return f"{problem.dtype}, M {'up to 64' if problem.m <= 64 else f'= {problem.m}'}"
+        return f"{problem.dtype}, M {_band(problem)}"
 
     return [
         (f"{suite}, {name} ({gpu(suite)})", results)
-        for suite in RACES
+        for suite in suites
         for name, results in sorted(_grouped(case_results(reference(suite).rows), title), key=_dtype_order)
     ]
 
@@ -157,6 +165,10 @@ def against_opponents() -> str:
     return _against_opponents("suite, dtype, M", _races())
 
 
+def moe_layers() -> str:
+    return _against_opponents("suite, dtype, M", _races(["moe-layer"]))
+
+
 def long_calls() -> str:
     parts = []
     for suite, card in BACK_TO_BACK:
@@ -168,8 +180,19 @@ def long_calls() -> str:
 
 
 def headline() -> str:
-    rows = ([title, *_ours(results)] for title, results in _races())
-    return markdown(["suite, dtype, M (GPU)", "Triton", "TileLang"], rows)
+    """The better of ours, with few rows and with many."""
+    rows = []
+    for suite in ("quant", "moe-layer"):
+        results = case_results(reference(suite).filtered("dtype=bf16,fp8_row,fp8_block,bf16_int4_sym").rows)
+        for dtype, part in sorted(_grouped(results, lambda problem: problem.dtype), key=_dtype_order):
+            sides = ([r for r in part if (r.case.problem.m > 64) == many] for many in (False, True))
+            rows.append(
+                [
+                    f"{suite}, {dtype} ({gpu(suite)})",
+                    *(mean(speed(r, OURS, OPPONENTS) for r in side) for side in sides),
+                ]
+            )
+    return markdown(["suite, dtype (GPU)", "M up to 64", "above 64"], rows)
 
 
 def first_rows() -> str:
@@ -193,7 +216,9 @@ def each_opponent() -> str:
         return mean(speeds) + (f" ({len(speeds)})" if 0 < len(speeds) < len(results) else "")
 
     names = [name for name in OPPONENTS if name != "inductor"]
-    rows = ([title, *(cell(name, results) for name in names)] for title, results in _races())
+    rows = (
+        [title, *(cell(name, results) for name in names)] for title, results in _races([*RACES, "moe-layer"])
+    )
     return markdown(["suite, dtype, M (GPU)", *names], rows)
 
 
@@ -212,7 +237,7 @@ def same_launch_gaps(run: Run, quantize: Collection[bool] = (False, True)) -> li
 def same_launches() -> str:
     rows = (
         [f"{suite} ({gpu(suite, card)})", len(gaps), sum(gap > 0.01 for gap in gaps), f"{max(gaps):.1%}"]
-        for suite, card in (*((suite, "h200") for suite in RACES), *BACK_TO_BACK)
+        for suite, card in (*((suite, "h200") for suite in (*RACES, "qwen3-8b-dtypes")), *BACK_TO_BACK)
         if (gaps := same_launch_gaps(reference(suite, card)))
     )
     return markdown(["suite (GPU)", "problems", "over 1% apart", "largest gap"], rows)
@@ -308,6 +333,7 @@ TABLES: dict[str, Callable[[], str]] = {
     for table in (
         features,
         against_opponents,
+        moe_layers,
         long_calls,
         headline,
         first_rows,

@@ -9,7 +9,7 @@ out=$1
 export GEMMBENCH_TUNING=/dev/null  # the reference is what a user gets without tuning
 shift
 [ $# -gt 0 ] || set -- decode qwen3-8b-dtypes inductor repeat method unseen tune-one \
-    serving drawn prefill deepseek dtypes sparse moe quant
+    serving drawn prefill deepseek dtypes sparse moe quant moe-layer
 everyone=torch,cublaslt,deepgemm,flashinfer,humming,vllm,tilelang,triton
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

@@ -8,7 +8,7 @@ from gemmbench.core.dtypes import cdiv
 from gemmbench.core.operands import as_bits, map_tensors
 from gemmbench.measure.hardware import synchronize
 from gemmbench.measure.outcome import Diagnosis
-from gemmbench.measure.rotation import GUARD, POISON, Inputs, pack_privately
+from gemmbench.measure.rotation import GUARD, POISON, Inputs, RotationPlan, pack_privately
 from gemmbench.measure.workload import Workload
 from gemmbench.plugins.kernel import Kernel
 from gemmbench.verify.bounds import Tolerance
@@ -23,7 +23,9 @@ _MOST_PADDING = 2**27
 def diagnose(kernel: Kernel, workload: Workload) -> Diagnosis | None:
     """None where a plain call is right, or gives no output: the reason then says all that is known."""
     reference, problem, outputs = workload.reference, workload.problem, workload.outputs
-    inputs = Inputs(*pack_privately(kernel.pack, workload.values), 1, workload.inputs)
+    inputs = Inputs(
+        *pack_privately(kernel.pack, workload.values), RotationPlan(1, cold=False), workload.inputs
+    )
 
     def call(zeroed: bool = False, operands: tuple[Any, Any] = inputs.copies[0]) -> torch.Tensor:
         inputs.restore()

@@ -12,20 +12,20 @@ from gemmbench.core.problem import ACTIVATIONS, Problem
 from gemmbench.core.settings import Settings
 from gemmbench.measure.hardware import free_memory
 from gemmbench.measure.outcome import Outcome
-from gemmbench.measure.rotation import SPREAD_BYTES, RotationPlan, routings
+from gemmbench.measure.rotation import SPREAD_BYTES, RotationPlan
 
 _CALLS_AT_LEAST = 14  # checks, warm-up and the fewest samples, over two copies
 
 
-def memory_needed(problem: Problem, copies: int) -> int:
-    recipe, rows = problem.recipe, problem.batch * problem.stored_rows
+def memory_needed(problem: Problem, plan: RotationPlan) -> int:
+    copies, recipe, rows = plan.copies, problem.recipe, problem.batch * problem.stored_rows
     weights = sum(gemm.n * gemm.k for gemm in problem.gemms)
     inputs = (
         problem.a_format.data_bytes(rows, problem.k) + problem.matrices * weights * recipe.b_format.bits // 8
     )
     out_size = ELEMENTS[problem.out_dtype].size
     reference = 4 if recipe.exact else 12 if out_size == 4 else 8
-    reference *= routings(problem, max(1, copies))
+    reference *= max(1, plan.routings(problem))
     columns = min(problem.out_columns, 4096) * ACTIVATIONS[problem.activation]
     if problem.op == "moe":  # one expert at a time
         columns = 3 * problem.n
@@ -36,16 +36,16 @@ def memory_needed(problem: Problem, copies: int) -> int:
     )
     # Beside the rotation stand two sets of original inputs, and a snapshot of the output or an addend.
     outputs = rows * problem.out_columns * ((copies + 1 + problem.accumulate) * out_size + reference)
-    return (copies + 2) * inputs + outputs + panels + drawing
+    return (copies // plan.sharing + 2) * inputs + outputs + panels + drawing
 
 
 def _planned_memory(problem: Problem, plan: RotationPlan) -> int:
-    return memory_needed(problem, plan.copies) + (3 * SPREAD_BYTES if plan.cold else 0)
+    return memory_needed(problem, plan) + (3 * SPREAD_BYTES if plan.cold else 0)
 
 
 def spare_copies(problem: Problem, device: Device, plan: RotationPlan) -> int:
     """How many more copies fit in an eighth of the memory left; providers that repack need the rest."""
-    each = memory_needed(problem, 2) - memory_needed(problem, 1)
+    each = memory_needed(problem, RotationPlan(2, True)) - memory_needed(problem, RotationPlan(1, True))
     return (free_memory(device) - _planned_memory(problem, plan)) // (8 * each)
 
 

@@ -21,7 +21,7 @@ class Loop:
 
     def __init__(self, kernel: Kernel, workload: Workload) -> None:
         self.provider, self.workload = kernel.provider, workload
-        self.inputs = Inputs(*self._pack(), workload.plan.copies, workload.inputs, workload.laps)
+        self.inputs = Inputs(*self._pack(), workload.plan, workload.inputs, workload.laps)
         if workload.problem.op == "moe":
             self._route()
         self.calls = workload.calls

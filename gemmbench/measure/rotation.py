@@ -11,6 +11,7 @@ from gemmbench.core.device import Device
 from gemmbench.core.dtypes import cdiv
 from gemmbench.core.operands import map_tensors
 from gemmbench.core.problem import Problem
+from gemmbench.core.routing import experts_touched
 from gemmbench.core.settings import Settings
 from gemmbench.verify.values import Values, empty_output
 
@@ -35,6 +36,8 @@ class RotationPlan:
     copies: int
     cold: bool
     """Whether the rotation alone keeps the operands out of the cache."""
+    sharing: int = 1
+    """So many copies in a row have one B. Those of an MoE layer can, if they use different experts of it."""
 
     @classmethod
     def of(cls, problem: Problem, device: Device, settings: Settings) -> "RotationPlan":
@@ -42,7 +45,11 @@ class RotationPlan:
             return cls(1, cold=False)
         target = max(settings.rotation_mib * 2**20, 4 * device.cache_bytes)
         needed = max(2, cdiv(target, problem.input_bytes + problem.output_bytes))
-        return cls(min(needed, MAX_COPIES), cold=needed <= MAX_COPIES)
+        copies, sharing = min(needed, MAX_COPIES), 1
+        if problem.experts:
+            used = experts_touched(problem.m, problem.experts, problem.top_k, problem.routing)
+            sharing = min(problem.experts // used, _MOST_ROUTINGS, max(copies, _WIDE_COPIES))
+        return cls(cdiv(copies, sharing) * sharing, needed <= MAX_COPIES, sharing)
 
     def widened(self, problem: Problem, spare: int) -> "RotationPlan":
         """With up to ten copies, as far as a short sample visits them, adding no more than `spare`.
@@ -53,12 +60,11 @@ class RotationPlan:
         if not self.cold:
             return self
         wanted = min(_WIDE_COPIES, self.copies + spare, int(_WIDE_SECONDS / rough_seconds(problem)))
-        return dataclasses.replace(self, copies=max(self.copies, wanted))
+        return dataclasses.replace(self, copies=max(self.copies, wanted // self.sharing * self.sharing))
 
-
-def routings(problem: Problem, copies: int) -> int:
-    """Each copy of an MoE layer has its own routing, and so its own reference. Many copies share them."""
-    return min(copies, _MOST_ROUTINGS) if problem.op == "moe" else 1
+    def routings(self, problem: Problem) -> int:
+        """Each copy of an MoE layer has its own routing, and so its own reference. Many copies share them."""
+        return min(self.copies, _MOST_ROUTINGS) // self.sharing * self.sharing if problem.experts else 1
 
 
 def spread(size: int, copies: int, laps: int) -> int:
@@ -153,15 +159,20 @@ class Inputs:
     addresses wherever they have not repacked. Small tensors are spread over up to `laps` times `copies`.
     """
 
-    def __init__(self, a: Any, b: Any, copies: int, shared: "Inputs | None" = None, laps: int = 1) -> None:
+    def __init__(
+        self, a: Any, b: Any, plan: RotationPlan, shared: "Inputs | None" = None, laps: int = 1
+    ) -> None:
         self._originals = _tensors(a, b)
         self._arenas: dict[str, Arena] = {}
         self.repacked: list[str] = []
+        repeats = {path: plan.sharing if path.startswith("b") else 1 for path in self._originals}
         known = shared._by_address() if shared else {}
         for path, tensor in self._originals.items():
             storage = _storage(tensor)
             if storage.data_ptr() not in known:
-                arena = Arena(len(storage), spread(len(storage), copies, laps), tensor.device)
+                arena = Arena(
+                    len(storage), spread(len(storage), plan.copies // repeats[path], laps), tensor.device
+                )
                 known[storage.data_ptr()] = arena
                 arena.fill(storage)
                 self.repacked.append(path)
@@ -169,10 +180,12 @@ class Inputs:
         views = {path: self._arenas[path].stack(like).unbind() for path, like in self._originals.items()}
 
         def copy(index: int) -> tuple[Any, Any]:
-            tree = map_tensors({"a": a, "b": b}, lambda _, path: views[path][index % len(views[path])])
+            tree = map_tensors(
+                {"a": a, "b": b}, lambda _, path: views[path][index // repeats[path] % len(views[path])]
+            )
             return tree["a"], tree["b"]
 
-        self.copies = [copy(index) for index in range(copies * laps)]
+        self.copies = [copy(index) for index in range(plan.copies * laps)]
 
     def _by_address(self) -> dict[int, Arena]:
         return {t.untyped_storage().data_ptr(): self._arenas[path] for path, t in self._originals.items()}

@@ -6,7 +6,7 @@ from gemmbench.core.device import Device
 from gemmbench.core.problem import Problem
 from gemmbench.core.settings import Settings
 from gemmbench.measure.feasibility import spare_copies
-from gemmbench.measure.rotation import MAX_COPIES, Inputs, Outputs, RotationPlan, rough_seconds, routings
+from gemmbench.measure.rotation import MAX_COPIES, Inputs, Outputs, RotationPlan, rough_seconds
 from gemmbench.verify.reference import Reference, compute_references
 from gemmbench.verify.values import make_values
 
@@ -31,9 +31,9 @@ class Workload:
         self._seed = settings.seed
         self.generator = torch.Generator().manual_seed(settings.seed)
         """For the checks that change a few values."""
-        self.routings = routings(problem, plan.copies)
+        self.routings = plan.routings(problem)
         self._draw()
-        self.inputs = Inputs(self.values.a, self.values.b, plan.copies, laps=self.laps)
+        self.inputs = Inputs(self.values.a, self.values.b, plan, laps=self.laps)
         # An accumulating call can be checked only if no other call of its sample has the same output.
         copies, laps = (self.calls, 1) if problem.accumulate else (plan.copies, self.laps)
         self.outputs = Outputs(problem, device, copies, laps)

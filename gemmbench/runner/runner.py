@@ -13,7 +13,7 @@ from gemmbench.core.provider import format_config
 from gemmbench.plugins.specs import Entry
 from gemmbench.runner.build_ahead import building_ahead
 from gemmbench.runner.compiling import compile_on_hosts
-from gemmbench.runner.config_tables import ConfigTables
+from gemmbench.runner.config_tables import ConfigTables, Subject, subject
 from gemmbench.runner.job import Job
 from gemmbench.runner.records import make_manifest, make_row, now, record
 from gemmbench.runner.tuner import tune, tuning_key
@@ -65,6 +65,7 @@ class Runner:
         self._device = next(iter(devices.values()))
         self._pool = WorkerPool(list(devices), job.observer.warn)
         self._seconds: dict[str, float] = {}
+        self._compiled: set[Subject] = set()
 
     def run(self, destination: Destination) -> Run:
         manifest = self._introduce()
@@ -73,9 +74,7 @@ class Runner:
             self._observer.folder(writer.folder)
             try:
                 due = self._with_winners(self._due(done), manifest)
-                work = _runnable(due)
-                if self._job.search:  # the search has just compiled every winner
-                    work = [entry for entry in work if entry.tuned is None]
+                work = [entry for entry in _runnable(due) if subject(entry) not in self._compiled]
                 with self._timed("compiling"):
                     compile_on_hosts(self._job, self._pool, work)
                 with self._timed("measuring"):
@@ -129,7 +128,7 @@ class Runner:
         store = TuningFile(job.tuning, self._observer.warn)
         if job.search:
             with self._timed("tuning"):
-                tune(job, self._pool, manifest, store, _runnable(due), self._tables)
+                self._compiled = tune(job, self._pool, manifest, store, _runnable(due), self._tables)
 
         def with_winner(entry: Entry) -> Entry:
             if not (key := tuning_key(name, entry)):
@@ -137,7 +136,7 @@ class Runner:
             earlier = store.of_any_source.get(key._replace(source="")) if entry.plugin.installed else None
             return replace(entry, tuned=store.winners.get(key), once_tuned=earlier)
 
-        keys = {subject: tuning_key(name, self._tables.entries[subject]) for subject in self._tables.tables}
+        keys = {s: tuning_key(name, self._tables.entries[s]) for s in self._tables.tables}
         listed = {
             s: store.records[key].get("table_entry", {}) for s, key in keys.items() if key in store.records
         }

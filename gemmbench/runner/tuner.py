@@ -12,7 +12,7 @@ from gemmbench.core.settings import Settings
 from gemmbench.measure.outcome import Outcome
 from gemmbench.plugins.specs import Entry
 from gemmbench.runner.compiling import compile_on_hosts
-from gemmbench.runner.config_tables import ConfigTables, subject
+from gemmbench.runner.config_tables import ConfigTables, Subject, subject
 from gemmbench.runner.job import Job
 from gemmbench.store.tuning import TuningFile, TuningKey
 from gemmbench.workers.pool import WorkerPool
@@ -50,8 +50,11 @@ def tune(
     store: TuningFile,
     work: Sequence[Entry],
     tables: ConfigTables,
-) -> None:
-    """`run` is the manifest. A resumed run does not repeat the searches that it has finished."""
+) -> set[Subject]:
+    """Returns what needs no more compiling: all that was searched or declined.
+
+    `run` is the manifest. A resumed run does not repeat the searches that it has finished.
+    """
     observer, settings, device = job.observer, job.settings, run["device"]["name"]
     for name in {entry.info.name for entry in work if not entry.info.source_sha256}:
         observer.warn(
@@ -62,12 +65,13 @@ def tune(
         key for key, line in store.records.items() if job.search != "all" or line.get("run") == run["started"]
     }
     due = [key for key in keyed if key not in done]
-    offers = pool.share(due, lambda worker, key: worker.list_of("configs", keyed[key]))
+    offers = list(pool.share(due, lambda worker, key: worker.list_of("configs", keyed[key])))
     searches = [
         _Search(key, keyed[key], configs, tables.tables.get(subject(keyed[key])))
         for key, _, configs in offers
         if len(configs) > 1
     ]
+    settled = {subject(keyed[key]) for key, _, configs in offers if len(configs) != 1}
     own = {key.provider for key in due if not keyed[key].plugin.installed}
     for name in sorted(own - {search.key.provider for search in searches}):
         observer.warn(f"{name} is not tuned: it has no configs to choose from, and no autotuned kernel")
@@ -102,6 +106,7 @@ def tune(
             listed = {"table_entry": next(filter(None, entries), {})} if search.table else {}
             store.add(search.key, config, latency_us=round(latency, 3), run=run["started"], **listed)
         observer.advance(f"{search.entry.info.name} {search.key.problem}")
+    return settled
 
 
 def _close(times: list[tuple[float, Config]]) -> list[Config]:

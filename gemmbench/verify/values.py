@@ -94,12 +94,17 @@ def _layer_values(problem: Problem, device: Device, seed: int, routings: int) ->
     tokens /= 2 ** round(math.log2(problem.k) / 2)  # the gates are then of order 1, where silu is no ReLU
 
     generator = torch.Generator().manual_seed(seed)
-    typical = torch.from_numpy(typical_routing(m, experts, top_k, problem.routing))
+    used, typical = torch.from_numpy(typical_routing(m, experts, top_k, problem.routing)).unique(
+        return_inverse=True
+    )
+    names = used[:0]
     ids = torch.zeros(routings, cdiv(m * top_k, _ROUTING_ALIGNMENT) * _ROUTING_ALIGNMENT, dtype=torch.int32)
     weights = torch.zeros(ids.shape, dtype=torch.float32)
     for index in range(routings):
-        names, order = (torch.randperm(count, generator=generator) for count in (experts, m))
-        ids[index, : m * top_k] = names[typical[order]].flatten()
+        if len(names) < len(used):  # until then, routings have no expert in common
+            names = torch.randperm(experts, generator=generator)
+        ids[index, : m * top_k] = names[typical[torch.randperm(m, generator=generator)]].flatten()
+        names = names[len(used) :]
         # At most four times apart, so that no expert's part is lost in the others' rounding.
         shares = 4 ** torch.rand(m, top_k, generator=generator, dtype=torch.float32)
         weights[index, : m * top_k] = (shares / shares.sum(1, keepdim=True)).flatten()

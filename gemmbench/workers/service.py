@@ -25,6 +25,7 @@ from gemmbench.measure.feasibility import memory_needed
 from gemmbench.measure.hardware import free_memory, open_device, synchronize
 from gemmbench.measure.outcome import DeviceLost, Outcome
 from gemmbench.measure.race import Race
+from gemmbench.measure.rotation import RotationPlan
 from gemmbench.measure.sensors import Sensors
 from gemmbench.measure.tracing import autotuned_configs, trace
 from gemmbench.plugins.frameworks import sharing_variables
@@ -180,7 +181,7 @@ class Service:
         problem, device = entry.problem, self._device
         with contextlib.suppress(Exception), self._running(entry.plugin):  # the real run reports any error
             kernels = contenders(entry, device)
-            fits = memory_needed(problem, 0) // 2 <= share * free_memory(device)
+            fits = memory_needed(problem, RotationPlan(0, cold=False)) // 2 <= share * free_memory(device)
             values = make_values(problem, device, 0) if fits else None
             while kernels:
                 with contextlib.suppress(Exception):

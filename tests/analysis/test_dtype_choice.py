@@ -145,7 +145,7 @@ def test_a_dtype_that_wins_later_is_not_called_the_fastest_where_it_ties(tmp_pat
 
 
 def test_the_head_of_each_real_table_is_among_the_dtypes_named():
-    for choice in choices(load_run(ROOT / "results/reference/h100/quant")):
+    for choice in choices(load_run(ROOT / "results/reference/h200/quant")):
         for m in choice.sizes:
             assert min(choice.results, key=lambda d: choice.best(d, m)["latency_us"]) in choice.fastest(m)
 

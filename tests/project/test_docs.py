@@ -23,11 +23,12 @@ RUNS = sorted(
 )
 # By run and `quantize`: where torch and cuBLASLt are over 1% apart, and the limit that results.md states.
 KNOWN_GAPS = {
-    ("h100/quant", True): 0.08,
     ("h200/qwen3-8b-dtypes", True): 0.04,
     ("h100/serving", False): 0.015,
     ("h100/deepseek", False): 0.015,
 }
+# Measured before vLLM's provider declared Machete's roundings; see results.md.
+KNOWN_FAILURES = {"h200/quant": [("vllm", 512, "bf16_int4")]}
 
 
 def stored(name):
@@ -91,16 +92,16 @@ def test_a_reference_run_is_whole_and_clean(name):
     run = stored(name)
     ok = [row for row in run.rows if row["status"] == "ok"]
     assert run.manifest["finished"]
-    assert not any(row["status"] in FAILURES for row in run.rows)
+    failed = [(row["provider"], row["m"], row["dtype"]) for row in run.rows if row["status"] in FAILURES]
+    assert failed == KNOWN_FAILURES.get(name, [])
     assert {row["case"] for row in ok} == set(range(len(run.manifest["suite"]["cases"])))
     assert len(run.samples) == len(ok)
     cases = tuple(map(gemmbench.Case.from_dict, run.manifest["suite"]["cases"]))
     suite = gemmbench.load_suite(run.manifest["suite"]["name"])
     shipped = suite.filtered(re.findall(r"--filter (\S+)", run.manifest["command"])).cases
-    if suite.name in ("quant", "serving") and run.manifest["settings"]["spacing"] == "none":
+    if suite.name == "serving" and run.manifest["settings"]["spacing"] == "none":
         # As release 0.2.0 shipped them.
-        kept = (case for case in shipped if not case.problem.dtype.endswith("_sym"))
-        shipped = tuple(replace(case, problem=replace(case.problem, fast_accum=False)) for case in kept)
+        shipped = tuple(replace(case, problem=replace(case.problem, fast_accum=False)) for case in shipped)
     assert cases == shipped
 
 

@@ -8,9 +8,11 @@ from torch.nn.functional import silu
 
 import gemmbench
 from devices import CPU
-from gemmbench import InputError, Problem, Provider, Scaled
+from gemmbench import InputError, Problem, Provider, Scaled, Settings
+from gemmbench.measure.loop import Loop
+from gemmbench.measure.workload import Workload
 from gemmbench.verify.values import make_values, nth_routing
-from helpers import cli, measure
+from helpers import cli, kernel_of, measure
 
 
 def layer(m=12, n=128, k=256, dtype="bf16", **fields):
@@ -143,6 +145,16 @@ def test_every_routing_is_its_own_and_touches_as_many_experts_as_the_floor_count
             assert problem.input_bytes == sum(t.nbytes for t in (a.tokens, a.ids, a.weights, *used))
             seen.add(str(a.ids.tolist()))
     assert len(seen) == 6
+
+
+@pytest.mark.parametrize(("m", "experts", "weights"), [(1, 64, 3), (1, 22, 9), (90, 8, 17)])
+def test_a_rotation_reads_no_experts_weights_twice_and_keeps_few_copies_of_them(m, experts, weights):
+    problem = layer(m, 32, 32, experts=experts, top_k=4)
+    workload = Workload(problem, replace(CPU, cache_bytes=0), Settings(rotation_mib=1), 0)
+    copies = Loop(kernel_of("torch", problem, CPU).setup(), workload).inputs.copies[: workload.plan.copies]
+    read = [b.down[expert].data_ptr() for a, b in copies for expert in a.ids.unique()]
+    assert len(set(read)) == len(read) and len(copies) * problem.bytes_moved >= 2**20
+    assert len({b.down.data_ptr() for _, b in copies}) == weights
 
 
 def test_a_skewed_routing_has_favourites():

@@ -49,7 +49,12 @@ def candidates(gemms: Iterable[Problem], device: Device) -> list[Config]:
     share = first.m / first.matrices  # an expert's mean number of rows
     heights = [rows for rows in (16, 32, 64, 128, 256) if rows <= max(4 * share, 16 if first.groups else 64)]
     space = itertools.product(heights, (32, 64, 128, 256), depths, (1,), (4, 8), (2, 3, 4, 5))
-    fitting = (tiling for tiling in itertools.starmap(Tiling, space) if tiling.resident(first, device))
+    fitting = (
+        tiling
+        for tiling in itertools.starmap(Tiling, space)
+        if tiling.resident(first, device)
+        and 512 * (tiling.num_warps - 4) <= tiling.BLOCK_SIZE_M * tiling.BLOCK_SIZE_N
+    )
     time = {tiling: sum(tiling.microseconds(gemm, device) for gemm in gemms) for tiling in fitting}
     ranked: dict[Tiling, float] = {}
     for tiling in sorted(time, key=time.__getitem__):
