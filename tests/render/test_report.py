@@ -89,7 +89,7 @@ def test_compare_leads_with_the_answer_and_fits_two_screens(name, monkeypatch):
     short, whole = (cli("compare", f"results/reference/{name}", *flags).stdout for flags in ([], ["--all"]))
     assert short.splitlines()[1].startswith("Fastest, of ")
     assert len(short.splitlines()) <= 50 and max(map(len, (short + whole).splitlines())) <= 80
-    assert "--all adds the times of" in short and "--all" not in whole
+    assert re.search("--all adds .*the times of", " ".join(short.split())) and "--all" not in whole
     compared = gemmbench.compare(f"results/reference/{name}").dropna(subset="speedup")
     assert all(f"{speedup:.3f}x" in whole for speedup in compared["speedup"])
 

@@ -22,7 +22,7 @@ from gemmbench.render.text.run import (
 )
 from gemmbench.render.wording import COLOURS, ratio_text
 
-_MOST_PROBLEMS, _MOST_REASONS = 12, 4
+_MOST_MEANS, _MOST_PROBLEMS, _MOST_REASONS = 20, 12, 4
 
 
 def comparison_blocks(
@@ -36,6 +36,9 @@ def comparison_blocks(
     yield from _findings(comparison)
     if (means := _means(comparison)).rows:
         yield Heading("Geometric means, on the problems that both ran")
+        if len(means.rows) > _MOST_MEANS and not (everything or every_problem):
+            hidden.append("each mean's worst, best and number of problems")
+            means = _grid(means)
         yield means
     times, flags = _times(comparison)
     if len(times.rows) > _MOST_PROBLEMS and not (everything or every_problem):
@@ -104,6 +107,14 @@ def _means(comparison: Comparison) -> Table:
         if mean["problems"]
     ]
     return Table(["dtype", "provider", "speed-up", "worst", "best", "problems", "left out"], rows, 2, 2)
+
+
+def _grid(means: Table) -> Table:
+    """Only the speed-ups, with a column for each provider."""
+    cells = {(str(dtype), str(provider)): speedup for dtype, provider, speedup, *_ in means.rows}
+    dtypes, providers = (dict.fromkeys(side) for side in zip(*cells, strict=True))
+    rows = [[dtype, *(cells.get((dtype, provider), "-") for provider in providers)] for dtype in dtypes]
+    return Table(["dtype", *providers], rows)
 
 
 def _times(comparison: Comparison) -> tuple[Table, list[str]]:
