@@ -18,9 +18,9 @@ FEATURES = (
 )
 
 
-def missing_library(name: str, oldest: str) -> str | None:
+def missing_library(name: str, oldest: str, package: str = "") -> str | None:
     """Why a library counts as absent, and the fix. If it is there but fails to import, that is raised."""
-    fix = f"pip install '{name}>={oldest}'"
+    fix = f"pip install '{package or name}>={oldest}'"
     try:
         version = importlib.import_module(name).__version__
     except ModuleNotFoundError as error:

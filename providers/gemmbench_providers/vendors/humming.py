@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -21,9 +20,11 @@ from gemmbench import (
     torch_dtype,
 )
 from gemmbench_providers.common.elements import INT4_DTYPES
+from gemmbench_providers.common.provider import missing_library
 from gemmbench_providers.common.unfused import UnfusedProvider, unfused_violation
 
-_FIX = "pip install 'humming-kernels>=0.1.21'"
+_OLDEST = "0.1.21"
+_FIX = f"pip install 'humming-kernels>={_OLDEST}'"
 _TYPES = {
     "uint4": "uint4",
     "uint4b8": "uint4",
@@ -54,9 +55,9 @@ class HummingProvider(UnfusedProvider):
     def unavailable(self, device: Device) -> str | None:
         if device.capability < 80:
             return f"needs an NVIDIA GPU from sm_80 on, not {device.name}"
-        if not find_spec("humming"):
-            return f"humming-kernels is not installed: {_FIX}"
         try:
+            if reason := missing_library("humming", _OLDEST, "humming-kernels"):  # vLLM pins an older one
+                return reason
             from humming.ops import get_stream_k_locks_numel
 
             get_stream_k_locks_numel(device.index)

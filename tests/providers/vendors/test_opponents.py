@@ -52,6 +52,11 @@ def test_an_absent_backend_is_unavailable_with_the_fix(monkeypatch, provider, mo
     assert package in provider().unavailable(H100)
 
 
+def test_the_humming_that_vllm_pins_is_too_old_and_no_failure(monkeypatch):
+    install(monkeypatch, "humming", __version__="0.1.10")
+    assert "0.1.10 is too old" in HummingProvider().unavailable(H100)
+
+
 @pytest.mark.parametrize(("provider", "module", "package"), LIBRARIES)
 def test_a_broken_backend_raises_with_the_fix(monkeypatch, tmp_path, provider, module, package):
     (tmp_path / "bin").mkdir()
