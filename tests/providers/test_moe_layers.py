@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from devices import A100, H100
+from devices import A100, B200, H100
 from gemmbench import Problem, Unsupported, load_suite
 from gemmbench.testing import check_call
 from gemmbench_providers.triton.moe.provider import TritonMoe
@@ -122,6 +122,8 @@ def test_our_kernels_take_the_shipped_suite_and_torch_says_where_it_would_loop()
         assert heights[1] < heights[4096]
     with pytest.raises(Unsupported, match="reads the row counts on the host"):
         chosen_config("torch", problems[0], A100)
+    with pytest.raises(Unsupported, match="on sm_100"):
+        chosen_config("triton", layer(9, 128, 256, "bf16_int4", 3, 2), B200)
     with pytest.raises(Unsupported, match="multiple of 128"):
         chosen_config("tilelang", layer(9, 200, 256, "fp8_block", 3, 2), H100)
 

@@ -19,13 +19,13 @@ from helpers import SIZES, assert_right_and_repeatable, chosen_config
 PERSISTENT = {"kernel": "persistent", "block_m": 128, "block_n": 128}
 
 
-def lowered(problem, device, pins):
+def lowered(problem, device, pins, name="Launcher"):
     """The CUDA source, once it is seen to take no more shared memory than its config says."""
     tilelang = pytest.importorskip("tilelang")
     from gemmbench_providers.tilelang import launch
 
     config = TileLangProvider().parse(chosen_config(TileLangProvider, problem, device, pins))
-    launcher = launcher_of(config)
+    launcher = launcher_of(config, name)
     assert config.invalid(problem, device) is None
     target = tilelang.tvm.target.Target(launch.target(device))
     with tilelang.transform.PassContext(config=launcher.pass_configs(config)), target:
@@ -37,6 +37,16 @@ def lowered(problem, device, pins):
     barriers = 1024  # they are static, and the dynamic memory is aligned after them
     assert int(kernel.attrs["dyn_shared_memory_buf"]) + barriers <= config.shared_bytes(problem)
     return artifact.kernel_source
+
+
+@pytest.mark.parametrize("dtype", ["fp8_block", "bf16_int4"])
+def test_a_stage_is_full_once_the_producer_and_every_gathering_thread_have_arrived(dtype):
+    problem = Problem(24, 256, 256, dtype, activation="swiglu", groups=Groups((3, 0, 21)))
+    source = lowered(problem, H100, {"block_m": 64, "block_n": 64}, "GatheringLauncher")
+    (threads,) = set(re.findall(r"gather<64, (\d+)>\(", source))
+    (barrier,) = re.findall(r"arrive_when_gathered\(\(&\((\w+)\[", source)
+    assert set(re.findall(rf"{barrier}\[\d+\]\.init\((\d+)\)", source)) == {str(1 + int(threads))}
+    assert source.count(".arrive_and_expect_tx(") == 1 and "a_desc" not in source
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import torch
 from gemmbench import SCALE_BLOCK, Config, Device, Experts, Problem, Provider, Routed, Unsupported, reads_only
 from gemmbench_providers.common.moe.config import grouped_gemms, joined, parted, too_many_experts
 from gemmbench_providers.common.provider import FEATURES, launcher_of
+from gemmbench_providers.triton.kernels.dequant.config import has_tensor_memory
 from gemmbench_providers.triton.moe.config import ExpertConfig
 
 _SHARED = ("block_m", "sort", "early")
@@ -23,6 +24,8 @@ class TritonMoe(Provider):
         recipe = problem.recipe
         if recipe.a != recipe.b and recipe.b_format.bits > 4:
             return f"its MoE kernel does not take {problem.dtype}"
+        if recipe.b_format.bits == 4 and has_tensor_memory(device):
+            return f"on {device.arch}, Triton does not compile its MoE kernel for 4-bit weights"
         if not device.is_gpu and (recipe.math == "bf16" or problem.requantizes):
             return "Triton's interpreter gets bf16 products and rounding to fp8 wrong"
         if problem.requantizes and not device.has_fp8:

@@ -10,7 +10,7 @@ from gemmbench_providers.triton.config import SplitKConfig, next_power_of_2
 _LEAST_BLOCK_K = 128  # a thread then reads its weights 16 bytes at a time
 
 
-def _has_tensor_memory(device: Device) -> bool:
+def has_tensor_memory(device: Device) -> bool:
     return device.capability // 10 in (10, 11)
 
 
@@ -39,7 +39,7 @@ class DequantConfig(SplitKConfig):
         return None
 
     def invalid(self, problem: Problem, device: Device) -> str | None:
-        if _has_tensor_memory(device) and self.block_k < 256:
+        if has_tensor_memory(device) and self.block_k < 256:
             return f"on {device.arch}, Triton compiles the dequant kernel only with block_k of at least 256"
         return super().invalid(problem, device) or self.not_positive("group_m")
 
@@ -53,7 +53,7 @@ class DequantConfig(SplitKConfig):
         rows = cdiv(2 * problem.m, problem.groups.count) if problem.groups else problem.m
         # A program unpacks and multiplies in turn, so an SM needs several to keep its tensor cores busy.
         config = cls(min(128, next_power_of_2(rows)), 64, _LEAST_BLOCK_K, num_stages=4 if rows <= 32 else 3)
-        if _has_tensor_memory(device):
+        if has_tensor_memory(device):
             config = replace(config, block_m=min(config.block_m, 64), block_k=256, num_stages=3)
         resident = 2 if config.block_m == 128 else 3
         # A wider tile reads the activations less often. With fp8, two accumulators leave no room.
