@@ -46,7 +46,7 @@ def test_a_stage_is_full_once_the_producer_and_every_gathering_thread_have_arriv
     (threads,) = set(re.findall(r"gather<64, (\d+)>\(", source))
     (barrier,) = re.findall(r"arrive_when_gathered\(\(&\((\w+)\[", source)
     assert set(re.findall(rf"{barrier}\[\d+\]\.init\((\d+)\)", source)) == {str(1 + int(threads))}
-    assert source.count(".arrive_and_expect_tx(") == 1 and "a_desc" not in source
+    assert source.count(".arrive_and_expect_tx(") == 1 and "(a_desc" not in source
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from devices import A100, CPU, H100, Absent
 from gemmbench import Problem
 from gemmbench.verify.values import empty_output, make_values
 from gemmbench_providers.vendors.vllm import VllmProvider, library
+from gemmbench_providers.vendors.vllm.linear import Machete
 from gemmbench_providers.vendors.vllm.tuning import Tiling
 from helpers import ROOT
 
@@ -109,3 +110,15 @@ def test_fp8_that_must_accumulate_slowly_is_declined_and_an_absent_vllm_is_no_fa
     assert "set fast_accum" in VllmProvider().unsupported(Problem(16, 64, 64, "fp8_row"), H100)
     if not torch.cuda.is_available():
         assert "not installed" in VllmProvider().unavailable(H100)
+
+
+def test_machete_declares_the_roundings_that_its_zero_points_cost():
+    problem = Problem(4, 512, 1024, "bf16_int4")
+    b = make_values(problem, CPU, 0).b
+    scale, zero = (part.repeat_interleave(128, 0).bfloat16() for part in (b.scale, b.zero))
+    exact = b.dense(torch.float64)
+    its, once = b.codes().bfloat16() * scale - zero * scale, exact.bfloat16()
+    roundings = (its - exact).square().sum() / (once - exact).square().sum()
+    allowed = 2  # for any int4 kernel with zero points
+    assert allowed < roundings <= allowed + Machete(problem, H100).roundings - 1
+    assert Machete(Problem(4, 512, 1024, "bf16_int4_sym"), H100).roundings == 1

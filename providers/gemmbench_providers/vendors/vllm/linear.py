@@ -129,11 +129,11 @@ class Machete(Linear):
     def __init__(self, problem: Problem, device: Device) -> None:
         """With zero points it rounds code * scale, zero * scale and their difference.
 
-        A code's mean square is 1.8 times a difference's. So those count as 4.6 roundings of a weight, where
+        A code's mean square is 1.82 times a difference's. So those count as 4.7 roundings of a weight, where
         the bounds allow 2.
         """
         super().__init__(problem, device)
-        self.roundings += 2.6 * (problem.recipe.b == "uint4")
+        self.roundings += 2.7 * (problem.recipe.b == "uint4")
 
     @staticmethod
     def violation(problem: Problem, device: Device) -> str | None:
