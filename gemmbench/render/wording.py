@@ -14,7 +14,7 @@ FLAGS = {
     "above_roofline": "over 10% faster than the measured floor, although the cache was cold",
     "busy": "delayed by other work on the host's CPUs",
     "fallback": "could not be captured, so the time includes the launch cost",
-    "inexact": "less accurate than one rounding of the exact result",
+    "inexact": "less accurate than the usual roundings would make it",
     "noisy": "the confidence interval is wide",
     "overlap": "calls overlap, by programmatic dependent launch",
     "shared": "measured while another process used the GPU",

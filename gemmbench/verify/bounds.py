@@ -37,7 +37,7 @@ class Tolerance:
         unit, of_sum = 2.0**-bits, min(max(1, of_sum), _MOST_ROUNDINGS)
         if problem.op == "moe":
             accumulation += _inside_a_layer(problem, unit)
-        roundings = of_sum + _weight_roundings(problem.recipe.b_format)
+        roundings = of_sum + weight_roundings(problem.recipe.b_format)
         # A rounding's root mean square is under half its worst case, and independent ones add as squares.
         partials = 2.0 ** -max(bits, 8) * math.sqrt(max(1, roundings / 2))
         typical = unit * max(1, math.sqrt(roundings) / 2)
@@ -85,7 +85,7 @@ def _inside_a_layer(problem: Problem, unit: float) -> float:
     return math.sqrt(5) * unit / 2 + problem.requantizes * 2.0**-5
 
 
-def _weight_roundings(weights: Format) -> int:
+def weight_roundings(weights: Format) -> int:
     """Kernels round each scaled 4-bit weight to 16 bits; some first round zero * scale, or two scales."""
     if weights.bits >= 8:
         return 0

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from gemmbench.core.problem import Problem
-from gemmbench.verify.bounds import Tolerance
+from gemmbench.verify.bounds import Tolerance, weight_roundings
 from gemmbench.verify.reference import Reference
 
 _CHUNK = 2**25
@@ -35,7 +35,7 @@ def stage(name: str) -> Iterator[None]:
 
 class Accuracy(NamedTuple):
     inexact: bool
-    """Whether it is less accurate than one rounding of the exact result."""
+    """Whether it is less accurate than one rounding of the exact result, and of each scaled 4-bit weight."""
     rel_error: float
     """||out - ref|| / ||ref||"""
 
@@ -45,9 +45,12 @@ def verify(outputs: torch.Tensor, reference: Reference, declared_roundings: floa
     problem, tolerance = reference.problem, Tolerance.of(reference.problem, declared_roundings)
     outputs, elements = outputs.flatten(1, -2), problem.batch * problem.m * problem.out_columns
     errors, limit = _compare(outputs, reference, tolerance), tolerance.overall(elements)
-    inexact = errors.overall > _INEXACT * math.hypot(errors.of_rounding, tolerance.accumulation)
+    once = math.hypot(errors.of_rounding, tolerance.accumulation)
+    # Nearly every kernel rounds a scaled 4-bit weight once, so that is no news.
+    usual = math.hypot(once, errors.of_rounding * bool(weight_roundings(problem.recipe.b_format)))
+    rounds_again, inexact = (errors.overall > _INEXACT * error for error in (once, usual))
     # An output is allowed only as many roundings in any one place as it shows all over.
-    doubtful = errors.fault and inexact and errors.overall <= limit and outputs.element_size() == 2
+    doubtful = errors.fault and rounds_again and errors.overall <= limit and outputs.element_size() == 2
     if doubtful and declared_roundings <= 1 and _grows_with_the_result(outputs, reference):
         roundings = (errors.overall / max(errors.of_rounding, tolerance.typical / 3)) ** 2
         errors = _compare(outputs, reference, tolerance.with_running_sums(max(1, roundings)))

@@ -95,6 +95,13 @@ def test_the_roundings_of_real_kernels_pass(dtype, multiply, epilogue):
     )
 
 
+@pytest.mark.parametrize("dtype", ["bf16_int4", "fp16_int4_sym"])
+def test_rounding_each_weight_is_not_flagged_but_summing_in_the_output_is(dtype):
+    problem = Problem(128, 512, 640, dtype)
+    assert not check(problem, lambda a, b: layer(problem, a, b, rounded_weights)).inexact
+    assert check(problem, lambda a, b: layer(problem, a, b, summed_in_the_output), 6.4).inexact
+
+
 @pytest.mark.parametrize("dtype", ["bf16", "fp16"])
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_an_epilogue_that_rounds_after_each_step_passes(dtype, activation):
