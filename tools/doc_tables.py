@@ -17,6 +17,7 @@ from gemmbench.analysis.winners import CaseResult, case_results, sparse_beside_d
 from gemmbench.core.provider import BASE_FEATURES
 from gemmbench.plugins.loading import load
 from gemmbench.plugins.specs import installed
+from gemmbench.render.blocks import Blocks
 from gemmbench.render.step_text import step_blocks
 from gemmbench.render.text.run import run_blocks
 from gemmbench.render.text.terminal import show
@@ -195,19 +196,21 @@ def headline() -> str:
     return markdown(["suite, dtype (GPU)", "M up to 64", "above 64"], rows)
 
 
+def _printed(blocks: Blocks) -> str:
+    show(blocks, Console(file=(text := io.StringIO()), force_terminal=False, width=120))
+    return text.getvalue()
+
+
 def first_rows() -> str:
     run = reference("decode").filtered(["m=1", "dtype=bf16"])
-    console = Console(file=(text := io.StringIO()), force_terminal=False, width=120)
-    show(run_blocks(replace(run, rows=[row for row in run.rows if row["status"] == "ok"])), console)
-    table = text.getvalue().partition("\n\n")[0]
+    text = _printed(run_blocks(replace(run, rows=[row for row in run.rows if row["status"] == "ok"])))
+    table = text.partition("\n\n")[0]
     return f"```text\n{table}\n```"
 
 
 def model_steps() -> str:
     run = reference("qwen3-8b-dtypes")
-    console = Console(file=(text := io.StringIO()), force_terminal=False, width=120)
-    show(step_blocks(step_choices(run), run.device), console)
-    return f"```text\n{text.getvalue()}```"
+    return f"```text\n{_printed(step_blocks(step_choices(run), run.device))}```"
 
 
 def each_opponent() -> str:

@@ -35,6 +35,9 @@ class ConfigTables:
             self.entries, lambda worker, key: worker.list_of("config_tables", self.entries[key])
         )
         self.tables: dict[Subject, ConfigTable] = {key: tables[0] for key, _, tables in found if tables}
+        self._sizes: dict[Subject, list[int]] = defaultdict(list)
+        for key in sorted(self.tables, key=lambda key: key[1].m):
+            self._sizes[_layer(key)].append(key[1].m)
 
     def to_manifest(self) -> list[dict[str, Any]]:
         records: dict[Subject, dict[str, Any]] = {}
@@ -45,13 +48,10 @@ class ConfigTables:
         return list(records.values())
 
     def with_rivals(self, entries: Sequence[Entry], winners: Mapping[Subject, Config]) -> Iterator[Entry]:
-        sizes = defaultdict(list)
-        for key in self.tables:
-            sizes[_layer(key)].append(key[1].m)
         for entry in entries:
             yield entry
             if not entry.pins and (table := self.tables.get(subject(entry))):
-                others, m = sorted(sizes[_layer(subject(entry))]), entry.problem.m
+                others, m = self._sizes[_layer(subject(entry))], entry.problem.m
                 near = others[max(0, others.index(m) - 1) : others.index(m) + 2]
                 found = (winners.get((entry.info.name, replace(entry.problem, m=size))) for size in near)
                 configs = {format_config(c): c for c in (table.own_at(m), *found) if c}

@@ -8,7 +8,7 @@ import torch
 
 from gemmbench import Config, Device, Experts, Problem, Provider, Routed, Unsupported, reads_only
 from gemmbench_providers.common.cost import TUNED_TILINGS
-from gemmbench_providers.common.moe.config import grouped_gemms, joined, parted, too_many_experts
+from gemmbench_providers.common.moe.config import gemm_configs, grouped_gemms, layer_config, too_many_experts
 from gemmbench_providers.common.provider import FEATURES, launcher_of
 from gemmbench_providers.common.weights import narrow_weights
 from gemmbench_providers.tilelang.kernels.dequant.config import DequantConfig
@@ -42,14 +42,14 @@ class TileLangMoe(Provider):
     def configs(self, problem: Problem, device: Device) -> Sequence[Config]:
         ranked = (_kernel(gemm).by_cost(gemm, device) for gemm in grouped_gemms(problem))
         pairs = itertools.islice(zip(*ranked, strict=False), TUNED_TILINGS)
-        return [joined(vars(gate_up), vars(down)) for gate_up, down in pairs]
+        return [layer_config(vars(gate_up), vars(down)) for gate_up, down in pairs]
 
     def setup(self, problem: Problem, device: Device, config: Config) -> None:
         from gemmbench_providers.common.moe.steps import Steps
 
         self._problem, self._launchers = problem, []
         names = ("GatheringLauncher", "Launcher")
-        for gemm, values, name in zip(grouped_gemms(problem), parted(config), names, strict=True):
+        for gemm, values, name in zip(grouped_gemms(problem), gemm_configs(config), names, strict=True):
             parsed = _kernel(gemm)(**values)
             if reason := _violation(parsed, gemm, device):
                 raise Unsupported(reason)
@@ -64,9 +64,9 @@ class TileLangMoe(Provider):
     def run(self, a: Routed, b: Any, out: torch.Tensor) -> None:
         steps, (gate_up, down), routing = self._steps, self._launchers, self._steps.sort(a.ids)
         hidden, results = (out.new_empty(steps.room, width) for width in (self._problem.n, self._problem.k))
-        data, scale = steps.moved(a.tokens)
+        data, scale = steps.gemm_input(a.tokens)
         tables = [routing.starts, routing.rows]
         gate_up((data, None if scale is None else scale[None], [*tables, routing.tokens]), b[0], hidden)
-        data, scale = steps.moved(hidden, routing.places)
+        data, scale = steps.gemm_input(hidden, routing.places)
         down((data, None if scale is None else scale.T[None], tables), b[1], results)
         steps.combine(results, routing.places, a, out)

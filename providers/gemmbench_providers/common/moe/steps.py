@@ -59,7 +59,7 @@ class Steps:
         kernels.sort_pairs[problem.experts,](ids, *found, *sizes, counted, lanes, **options)
         return found
 
-    def moved(
+    def gemm_input(
         self,
         source: torch.Tensor,
         places: torch.Tensor | None = None,

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from gemmbench import SCALE_BLOCK, Config, Device, Experts, Problem, Provider, Routed, Unsupported, reads_only
-from gemmbench_providers.common.moe.config import grouped_gemms, joined, parted, too_many_experts
+from gemmbench import Config, Device, Experts, Problem, Provider, Routed, Unsupported, reads_only
+from gemmbench_providers.common.moe.config import gemm_configs, grouped_gemms, layer_config, layer_violation
 from gemmbench_providers.common.provider import FEATURES, launcher_of
 from gemmbench_providers.triton.kernels.dequant.config import has_tensor_memory
 from gemmbench_providers.triton.moe.config import ExpertConfig
@@ -28,11 +28,7 @@ class TritonMoe(Provider):
             return f"on {device.arch}, Triton does not compile its MoE kernel for 4-bit weights"
         if not device.is_gpu and (recipe.math == "bf16" or problem.requantizes):
             return "Triton's interpreter gets bf16 products and rounding to fp8 wrong"
-        if problem.requantizes and not device.has_fp8:
-            return f"{device.name} has no fp8"
-        if problem.requantizes and (problem.n % SCALE_BLOCK or problem.k % SCALE_BLOCK):
-            return f"with block scales, N and K must be multiples of {SCALE_BLOCK}"
-        return too_many_experts(problem)
+        return layer_violation(problem, device)
 
     def configs(self, problem: Problem, device: Device) -> Sequence[Config]:
         """The heuristic's, then with another `early`, then another `sort` or `block_m`, then near ones."""
@@ -47,14 +43,14 @@ class TritonMoe(Provider):
         for gate_up, down in dict.fromkeys(map(tuple, pairs)):
             first, second = gate_up.as_config(device), down.as_config(device)
             del first["kernel"]
-            configs.append(joined(first, {key: second[key] for key in first if key not in _SHARED}))
+            configs.append(layer_config(first, {key: second[key] for key in first if key not in _SHARED}))
         return configs
 
     def setup(self, problem: Problem, device: Device, config: Config) -> None:
         from gemmbench_providers.common.moe.steps import Steps
 
         self._problem, self._launchers = problem, []
-        for gemm, values in zip(grouped_gemms(problem), parted(config), strict=True):
+        for gemm, values in zip(grouped_gemms(problem), gemm_configs(config), strict=True):
             parsed = ExpertConfig(**values)
             if reason := parsed.invalid(gemm, device):
                 raise Unsupported(reason)
@@ -76,6 +72,6 @@ class TritonMoe(Provider):
             routing = steps.sort(a.ids, tiles=True)
             places, tables = routing.places, [routing.tile_experts, routing.tokens, routing.ends]
         hidden, results = (out.new_empty(steps.room, width) for width in (self._problem.n, self._problem.k))
-        gate_up((*steps.moved(a.tokens), *tables), b[0], hidden)
-        down((*steps.moved(hidden, places), *tables), b[1], results)
+        gate_up((*steps.gemm_input(a.tokens), *tables), b[0], hidden)
+        down((*steps.gemm_input(hidden, places), *tables), b[1], results)
         steps.combine(results, places, a, out)

@@ -88,6 +88,8 @@ class DeepGemmMoe(Provider):
             )
             return product
 
-        product = multiply(*steps.moved(a.tokens, routing.places, gather=True), b[0], 2 * self._problem.n)
-        results = multiply(*steps.moved(product, routing.places, swiglu=True), b[1], self._problem.k)
+        product = multiply(
+            *steps.gemm_input(a.tokens, routing.places, gather=True), b[0], 2 * self._problem.n
+        )
+        results = multiply(*steps.gemm_input(product, routing.places, swiglu=True), b[1], self._problem.k)
         steps.combine(results, routing.places, a, out)

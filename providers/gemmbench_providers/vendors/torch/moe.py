@@ -36,8 +36,8 @@ class TorchMoe(Provider):
         if not (steps := self._steps):
             return _on_a_cpu(a, b, out)
         routing = steps.sort(a.ids)
-        inputs, _ = steps.moved(a.tokens, routing.places, gather=True)
-        hidden, _ = steps.moved(torch._grouped_mm(inputs, b.gate_up, routing.ends), swiglu=True)
+        inputs, _ = steps.gemm_input(a.tokens, routing.places, gather=True)
+        hidden, _ = steps.gemm_input(torch._grouped_mm(inputs, b.gate_up, routing.ends), swiglu=True)
         return steps.combine(torch._grouped_mm(hidden, b.down, routing.ends), routing.places, a, out)
 
 

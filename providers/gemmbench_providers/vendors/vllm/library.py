@@ -52,7 +52,7 @@ def call(name: str, /, **arguments: Any) -> Any:
 
 
 @contextlib.contextmanager
-def fitting() -> Iterator[None]:
+def declining_oversized() -> Iterator[None]:
     """Declines a config for which the card has too little shared memory."""
     from triton.runtime.errors import OutOfResources
 

@@ -21,7 +21,7 @@ from gemmbench import (
     Workspace,
     torch_dtype,
 )
-from gemmbench_providers.vendors.vllm.library import call, fitting, module, scalar_type
+from gemmbench_providers.vendors.vllm.library import call, declining_oversized, module, scalar_type
 from gemmbench_providers.vendors.vllm.tuning import Tiling, runs_of
 
 _DEFAULT_TILING = Tiling(64, SCALE_BLOCK, SCALE_BLOCK, 32, 4, 2)  # vLLM has no function that gives it
@@ -117,7 +117,7 @@ class TritonBlock(Cutlass):
         operands = {"A": data, "B": weight.T, "As": scale, "Bs": weight_scale.T}
         formats = {"block_size": [SCALE_BLOCK] * 2, "output_dtype": self.out_type}
         with (
-            fitting(),
+            declining_oversized(),
             patch.object(module("fp8"), "get_w8a8_block_fp8_configs", lambda *_: {1: self.tiling}),
         ):
             return _plus(call("fp8.w8a8_triton_block_scaled_mm", **operands, **formats), bias)

@@ -25,8 +25,8 @@ from gemmbench import (
     torch_dtype,
 )
 from gemmbench_providers.common.elements import INT4_DTYPES
-from gemmbench_providers.common.moe.config import grouped_gemms, too_many_experts
-from gemmbench_providers.vendors.vllm.library import call, fitting, module, scalar_type
+from gemmbench_providers.common.moe.config import grouped_gemms, layer_violation
+from gemmbench_providers.vendors.vllm.library import call, declining_oversized, module, scalar_type
 from gemmbench_providers.vendors.vllm.linear import marlin_weights
 from gemmbench_providers.vendors.vllm.tuning import Tiling, candidates, runs_of
 
@@ -134,11 +134,7 @@ class VllmMoe(Provider):
             return None if fits else "Marlin's experts need K to be a multiple of 128, and N of 64"
         if problem.dtype not in ("bf16", "fp16", "fp8_block"):
             return "vLLM's experts are called only for bf16, fp16, fp8_block and int4"
-        if problem.requantizes and not device.has_fp8:
-            return f"{device.name} has no fp8 tensor cores"
-        if problem.requantizes and (problem.n % SCALE_BLOCK or problem.k % SCALE_BLOCK):
-            return f"vLLM's block-scaled experts need N and K to be multiples of {SCALE_BLOCK}"
-        return too_many_experts(problem)
+        return layer_violation(problem, device)
 
     def configs(self, problem: Problem, device: Device) -> Sequence[Config]:
         if problem.dtype in INT4_DTYPES:
@@ -169,5 +165,5 @@ class VllmMoe(Provider):
         return a, [self._experts.pack(weights) for weights in (b.gate_up, b.down)]
 
     def run(self, a: Routed, b: Any, out: torch.Tensor) -> None:
-        with fitting():
+        with declining_oversized():
             self._experts(a, b[0], b[1], out)

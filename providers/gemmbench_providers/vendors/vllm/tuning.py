@@ -43,7 +43,7 @@ class Tiling(NamedTuple):
 
 
 def candidates(gemms: Iterable[Problem], device: Device) -> list[Config]:
-    """The best pipeline of every tile comes before the second best of any, since the model is rough."""
+    """The model is rough, so each further config of one tile counts as 3% slower: more tiles get a try."""
     first, *_ = gemms = list(gemms)
     depths = (SCALE_BLOCK,) if first.recipe.scaled else (64, 128, 256)
     share = first.m / first.matrices  # an expert's mean number of rows
