@@ -9,8 +9,10 @@ from hypothesis import given, settings, strategies as st
 import gemmbench
 from gemmbench import Groups, InputError, Problem, import_suite, load_suite
 from gemmbench.measure.outcome import Outcome
+from gemmbench.render.blocks import Paragraph
 from gemmbench.render.plots.figures import pictures
 from gemmbench.render.tables import step_table
+from gemmbench.render.text.run import totals
 from gemmbench.suite.load import parse_suite
 from helpers import ROOT, cli, store_run
 
@@ -538,6 +540,12 @@ def test_a_filtered_run_gives_no_partial_total(tmp_path):
         None,
         "1 of 2 layers are not in this run",
     )
+
+
+def test_a_run_of_one_layer_prints_no_table_for_each_step(tmp_path):
+    steps = gemmbench.totals(stored(tmp_path, parse_suite(SUITE).filtered("n=8")))
+    assert len(steps) > 1
+    assert [type(block) for block in totals(steps)] == [Paragraph]
 
 
 @pytest.mark.parametrize(

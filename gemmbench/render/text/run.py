@@ -135,6 +135,9 @@ def summary_blocks(run: Run) -> Blocks:
 
 
 def totals(steps: Sequence[StepTotal]) -> Blocks:
+    if steps[1:] and all(step.absent and not step.layers[1:] for step in steps):
+        yield Paragraph("No totals for a model step: this run has only one layer of each.")
+        return
     for step in steps:
         table, lines = step_table(step)
         yield Heading(f"{step.title}: GEMM time for a model step, in ms")
