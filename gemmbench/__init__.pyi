@@ -42,9 +42,11 @@ from .core.operands import (
 )
 from .core.problem import Problem as Problem
 from .core.provider import (
+    Coefficients as Coefficients,
     Config as Config,
     ConfigTable as ConfigTable,
     Provider as Provider,
+    Timing as Timing,
     Unsupported as Unsupported,
     apply_pins as apply_pins,
     reads_only as reads_only,

@@ -1,43 +1,243 @@
 name: drawn
-description: Drawn from 251 weight shapes with seed 0. Never fit a heuristic to these.
+description: Drawn from 92 weight shapes with seed 1.
 shapes:
-  - {label: minimax-m2.5 tp4 lm_head, m: 105, n: 50016, k: 3072, dtypes: [fp8_block]}
-  - {label: nemotron-3-nano tp1 shared_up, m: 37, n: 3712, k: 2688, dtypes: [fp8_row]}
-  - {label: glm-5-fp8 tp8 lm_head, m: 206, n: 19360, k: 6144, dtypes: [bf16]}
-  - {label: qwen3-235b-a22b tp2 lm_head, m: 3103, n: 75968, k: 4096, dtypes: [fp8_block]}
-  - {label: glm-5-fp8 tp1 shared_gate_up, m: 40, n: 4096, k: 6144, dtypes: [fp8_row]}
-  - {label: gemma-4-26b-a4b tp1 router, m: 9, n: 128, k: 2816, dtypes: [fp8_row]}
-  - {label: gpt-oss-120b tp2 qkv, m: 2037, n: 2560, k: 2880, dtypes: [bf16]}
-  - {label: qwen3.5-27b tp1 linear_attn_out_proj, m: 398, n: 5120, k: 6144, dtypes: [fp8_block]}
-  - {label: qwen3.5-27b tp8 down, m: 368, n: 5120, k: 2176, dtypes: [fp8_row]}
-  - {label: gemma-4-26b-a4b tp2 qkv, m: 181, n: 4096, k: 2816, dtypes: [fp8_row]}
-  - {label: llama-3.1-70b-fp8 tp1 lm_head, m: 61, n: 128256, k: 8192, dtypes: [fp8_block]}
-  - {label: gpt-oss-120b tp8 lm_head, m: 8, n: 25136, k: 2880, dtypes: [fp8_block]}
-  - {label: qwen3-vl-30b-a3b tp4 lm_head, m: 348, n: 37984, k: 2048, dtypes: [bf16]}
-  - {label: nemotron-3-nano tp1 out_proj, m: 5, n: 2688, k: 4096, dtypes: [fp8_row]}
-  - {label: qwen3.5-27b tp4 linear_attn_out_proj, m: 6, n: 5120, k: 1536, dtypes: [bf16]}
-  - {label: deepseek_v3.2 tp8 q_b, m: 797, n: 3072, k: 1536, dtypes: [fp8_block]}
-  - {label: deepseek_v3.2 tp1 shared_down, m: 2, n: 7168, k: 2048, dtypes: [fp8_block]}
-  - {label: glm-5-fp8 tp2 lm_head, m: 1449, n: 77440, k: 6144, dtypes: [fp8_block]}
-  - {label: minimax-m2.5 tp4 qkv, m: 2, n: 2048, k: 3072, dtypes: [fp8_row]}
-  - {label: llama-4-scout tp1 o, m: 11, n: 5120, k: 5120, dtypes: [bf16]}
-  - {label: deepseek_v3.2 tp4 shared_gate_up, m: 95, n: 1024, k: 7168, dtypes: [fp8_row]}
-  - {label: nemotron-3-nano tp4 shared_down, m: 5, n: 2688, k: 928, dtypes: [fp8_row]}
-  - {label: gpt-oss-120b tp2 lm_head, m: 95, n: 100544, k: 2880, dtypes: [fp8_block]}
-  - {label: qwen3-235b-a22b tp8 lm_head, m: 41, n: 18992, k: 4096, dtypes: [fp8_row]}
-  - {label: gemma-4-26b-a4b tp8 gate_up, m: 763, n: 528, k: 2816, dtypes: [fp8_block]}
-  - {label: deepseek_v3.2 tp4 kv_b, m: 120, n: 8192, k: 512, dtypes: [fp8_block]}
-  - {label: qwen3.5-27b tp8 lm_head, m: 5, n: 31040, k: 5120, dtypes: [bf16]}
-  - {label: qwen3-vl-30b-a3b tp2 qkv, m: 1, n: 2560, k: 2048, dtypes: [fp8_row]}
-  - {label: glm-5-fp8 tp4 shared_down, m: 9, n: 6144, k: 512, dtypes: [bf16]}
-  - {label: glm-5-fp8 tp2 gate_up, m: 2, n: 12288, k: 6144, dtypes: [bf16]}
-  - {label: deepseek_v3.2 tp1 kv_b, m: 1470, n: 32768, k: 512, dtypes: [bf16]}
-  - {label: deepseek_v3.2 tp2 o, m: 1105, n: 7168, k: 8192, dtypes: [fp8_row]}
-  - {label: qwen3-vl-30b-a3b tp4 qkv, m: 2160, n: 1280, k: 2048, dtypes: [fp8_row]}
-  - {label: gemma-4-26b-a4b tp4 down, m: 294, n: 2816, k: 528, dtypes: [fp8_row]}
-  - {label: gpt-oss-120b tp8 qkv, m: 79, n: 640, k: 2880, dtypes: [fp8_row]}
-  - {label: deepseek_v3.2 tp2 kv_b, m: 855, n: 16384, k: 512, dtypes: [bf16]}
-  - {label: deepseek_v3.2 tp1 router, m: 1711, n: 256, k: 7168, dtypes: [fp8_row]}
-  - {label: llama-3.1-70b-fp8 tp1 qkv, m: 958, n: 10240, k: 8192, dtypes: [fp8_block]}
-  - {label: gemma-4-26b-a4b tp1 o, m: 124, n: 2816, k: 4096, dtypes: [fp8_block]}
-  - {label: llama-4-scout tp8 shared_down, m: 60, n: 5120, k: 1024, dtypes: [fp8_row]}
+  - {label: llama-4-scout tp8 qkv, m: 143, n: 896, k: 5120, dtypes: [bf16]}
+  - {label: qwen3.5-27b tp1 qkv, m: 791, n: 14336, k: 5120, dtypes: [fp8_block]}
+  - {label: qwen3.5-35b-a3b tp8 lm_head, m: 1186, n: 31040, k: 2048, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: deepseek_v3.2 tp1 q_b, m: 23, n: 24576, k: 1536, dtypes: [bf16_int4]}
+  - {label: gemma-4-26b-a4b tp2 lm_head, m: 506, n: 131072, k: 2816, dtypes: [bf16]}
+  - {label: qwen3-vl-30b-a3b tp2 lm_head, m: 2, n: 75968, k: 2048, dtypes: [fp8_block]}
+  - {label: glm-5-fp8 tp8 q_b, m: 1989, n: 2048, k: 2048, dtypes: [int8_row], quantize: true}
+  - {label: deepseek_v3.2 tp1 q_b, m: 1, n: 24576, k: 1536, dtypes: [bf16_int4_sym]}
+  - {label: qwen3-8b tp2 qkv, m: 282, n: 3072, k: 4096, dtypes: [bf16]}
+  - {label: qwen3.5-27b tp1 qkv, m: 204, n: 14336, k: 5120, dtypes: [fp8_block]}
+  - {label: qwen3.5-27b tp1 qkv, m: 6, n: 14336, k: 5120, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: deepseek_v3.2 tp8 gate_up, m: 185, n: 4608, k: 7168, dtypes: [bf16_int4]}
+  - {label: gemma-4-26b-a4b tp2 lm_head, m: 124, n: 131072, k: 2816, dtypes: [bf16]}
+  - {label: qwen3.5-27b tp1 gate_up, m: 1, n: 34816, k: 5120, dtypes: [fp8_block]}
+  - {label: llama-4-scout tp4 o, m: 1, n: 5120, k: 1280, dtypes: [int8_row], quantize: true}
+  - {label: qwen3.5-35b-a3b tp2 lm_head, m: 40, n: 124160, k: 2048, dtypes: [bf16_int4_sym]}
+  - {label: glm-5-fp8 tp2 shared_gate_up, m: 3758, n: 2048, k: 6144, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp2 shared_gate_up, m: 1047, n: 2048, k: 7168, dtypes: [fp8_block]}
+  - {label: qwen3-235b-a22b tp1 router, m: 1328, n: 128, k: 4096, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: deepseek_v3.2 tp2 kv_b, m: 22, n: 16384, k: 512, dtypes: [bf16_int4]}
+  - {label: llama-4-scout tp1 o, m: 5, n: 5120, k: 5120, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp8 shared_down, m: 5, n: 7168, k: 256, dtypes: [fp8_block]}
+  - {label: glm-5-fp8 tp2 q_b, m: 3, n: 8192, k: 2048, dtypes: [int8_row], quantize: true}
+  - {label: deepseek_v3.2 tp2 lm_head, m: 32, n: 64640, k: 7168, dtypes: [bf16_int4_sym]}
+  - {label: qwen3-vl-30b-a3b tp1 router, m: 8, n: 128, k: 2048, dtypes: [bf16]}
+  - {label: gemma-4-26b-a4b tp4 lm_head, m: 39, n: 65536, k: 2816, dtypes: [fp8_block]}
+  - {label: nemotron-3-nano tp2 shared_up, m: 19, n: 1856, k: 2688, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: deepseek_v3.2 tp1 kv_b, m: 9, n: 32768, k: 512, dtypes: [bf16_int4]}
+  - {label: glm-5-fp8 tp1 gate_up, m: 520, n: 24576, k: 6144, dtypes: [bf16]}
+  - {label: qwen3.5-27b tp2 gate_up, m: 6, n: 17408, k: 5120, dtypes: [fp8_block]}
+  - {label: glm-5-fp8 tp2 lm_head, m: 16, n: 77440, k: 6144, dtypes: [int8_row], quantize: true}
+  - {label: deepseek_v3.2 tp2 lm_head, m: 6, n: 64640, k: 7168, dtypes: [bf16_int4_sym]}
+  - {label: glm-5-fp8 tp2 lm_head, m: 2, n: 77440, k: 6144, dtypes: [bf16]}
+  - {label: gemma-4-26b-a4b tp4 qkv, m: 2177, n: 2048, k: 2816, dtypes: [fp8_block]}
+  - {label: llama-4-scout tp1 o, m: 934, n: 5120, k: 5120, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: deepseek_v3.2 tp1 qkv_a, m: 2743, n: 2112, k: 7168, dtypes: [bf16_int4]}
+  - {label: minimax-m2.5 tp8 o, m: 11, n: 3072, k: 768, dtypes: [bf16]}
+  - {label: glm-5-fp8 tp2 kv_b, m: 2, n: 14336, k: 512, dtypes: [fp8_block]}
+  - {label: gemma-4-26b-a4b tp1 qkv, m: 14, n: 8192, k: 2816, dtypes: [int8_row], quantize: true}
+  - {label: qwen3.5-27b tp2 lm_head, m: 4, n: 124160, k: 5120, dtypes: [bf16_int4_sym]}
+  - {label: qwen3-235b-a22b tp8 qkv, m: 576, n: 1280, k: 4096, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp2 kv_b, m: 2, n: 16384, k: 512, dtypes: [fp8_block]}
+  - {label: glm-5-fp8 tp1 kv_b, m: 1, n: 28672, k: 512, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: qwen3-235b-a22b tp4 qkv, m: 12, n: 2304, k: 4096, dtypes: [bf16_int4]}
+  - {label: deepseek_v3.2 tp8 gate_up, m: 959, n: 4608, k: 7168, dtypes: [bf16]}
+  - {label: llama-3.1-70b-fp8 tp4 qkv, m: 2, n: 2560, k: 8192, dtypes: [fp8_block]}
+  - {label: deepseek_v3.2 tp1 router, m: 40, n: 256, k: 7168, dtypes: [int8_row], quantize: true}
+  - {label: qwen3.5-35b-a3b tp2 shared_down, m: 1, n: 2048, k: 256, dtypes: [bf16_int4_sym]}
+  - {label: minimax-m2.5 tp8 o, m: 42, n: 3072, k: 768, dtypes: [bf16]}
+  - {label: qwen3.5-35b-a3b tp1 linear_attn_in_qkvz, m: 2, n: 12288, k: 2048, dtypes: [fp8_block]}
+  - {label: llama-4-scout tp4 o, m: 34, n: 5120, k: 1280, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: qwen3-235b-a22b tp4 qkv, m: 8, n: 2304, k: 4096, dtypes: [bf16_int4]}
+  - {label: qwen3.5-27b tp2 gate_up, m: 136, n: 17408, k: 5120, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp2 q_b, m: 8, n: 12288, k: 1536, dtypes: [fp8_block]}
+  - {label: deepseek_v3.2 tp1 shared_down, m: 9, n: 7168, k: 2048, dtypes: [int8_row], quantize: true}
+  - {label: qwen3.5-27b tp1 qkv, m: 1, n: 14336, k: 5120, dtypes: [bf16_int4_sym]}
+  - {label: glm-5-fp8 tp8 q_b, m: 922, n: 2048, k: 2048, dtypes: [bf16]}
+  - {label: gemma-4-26b-a4b tp4 qkv, m: 109, n: 2048, k: 2816, dtypes: [fp8_block]}
+  - {label: qwen3.5-35b-a3b tp2 lm_head, m: 1, n: 124160, k: 2048, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: qwen3-235b-a22b tp1 lm_head, m: 4, n: 151936, k: 4096, dtypes: [bf16_int4]}
+  - {label: gemma-4-26b-a4b tp1 o, m: 50, n: 2816, k: 8192, dtypes: [bf16]}
+  - {label: qwen3-235b-a22b tp1 lm_head, m: 35, n: 151936, k: 4096, dtypes: [fp8_block]}
+  - {label: glm-5-fp8 tp1 qkv_a, m: 2, n: 2624, k: 6144, dtypes: [int8_row], quantize: true}
+  - {label: gpt-oss-120b tp8 o, m: 90, n: 2880, k: 512, dtypes: [bf16_int4_sym]}
+  - {label: deepseek_v3.2 tp2 shared_down, m: 2, n: 7168, k: 1024, dtypes: [bf16]}
+  - {label: glm-5-fp8 tp2 kv_b, m: 2107, n: 14336, k: 512, dtypes: [fp8_block]}
+  - {label: qwen3.5-27b tp4 gate_up, m: 42, n: 8704, k: 5120, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: qwen3.5-35b-a3b tp1 linear_attn_in_qkvz, m: 4, n: 12288, k: 2048, dtypes: [bf16_int4]}
+  - {label: deepseek_v3.2 tp2 gate_up, m: 5, n: 18432, k: 7168, dtypes: [bf16]}
+  - {label: llama-4-scout tp1 shared_gate_up, m: 117, n: 16384, k: 5120, dtypes: [fp8_block]}
+  - {label: deepseek_v3.2 tp1 q_b, m: 42, n: 24576, k: 1536, dtypes: [int8_row], quantize: true}
+  - {label: qwen3.5-27b tp1 qkv, m: 39, n: 14336, k: 5120, dtypes: [bf16_int4_sym]}
+  - {label: qwen3.5-35b-a3b tp8 linear_attn_in_qkvz, m: 187, n: 1536, k: 2048, dtypes: [bf16]}
+  - {label: qwen3.5-27b tp8 gate_up, m: 6, n: 4352, k: 5120, dtypes: [fp8_block]}
+  - {label: gemma-4-26b-a4b tp1 router, m: 52, n: 128, k: 2816, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: qwen3.5-27b tp4 linear_attn_out_proj, m: 2, n: 5120, k: 1536, dtypes: [bf16_int4]}
+  - {label: llama-3.1-70b-fp8 tp4 qkv, m: 28, n: 2560, k: 8192, dtypes: [bf16]}
+  - {label: qwen3-8b tp2 qkv, m: 7, n: 3072, k: 4096, dtypes: [fp8_block]}
+  - {label: gemma-4-26b-a4b tp4 qkv, m: 127, n: 2048, k: 2816, dtypes: [int8_row], quantize: true}
+  - {label: deepseek_v3.2 tp8 gate_up, m: 2, n: 4608, k: 7168, dtypes: [bf16_int4_sym]}
+  - {label: glm-5-fp8 tp8 shared_down, m: 60, n: 6144, k: 256, dtypes: [bf16]}
+  - {label: glm-5-fp8 tp8 q_b, m: 20, n: 2048, k: 2048, dtypes: [fp8_block]}
+  - {label: llama-4-scout tp1 shared_gate_up, m: 20, n: 16384, k: 5120, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: nemotron-3-nano tp8 qkv, m: 253, n: 768, k: 2688, dtypes: [bf16_int4]}
+  - {label: gemma-4-26b-a4b tp1 qkv, m: 150, n: 8192, k: 2816, dtypes: [bf16]}
+  - {label: llama-4-scout tp2 qkv, m: 7, n: 3584, k: 5120, dtypes: [fp8_block]}
+  - {label: deepseek_v3.2 tp1 gate_up, m: 171, n: 36864, k: 7168, dtypes: [int8_row], quantize: true}
+  - {label: kimi-k2.5 tp1 router, m: 110, n: 384, k: 7168, dtypes: [bf16_int4_sym]}
+  - {label: qwen3-235b-a22b tp1 o, m: 310, n: 4096, k: 8192, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp2 shared_gate_up, m: 4, n: 2048, k: 7168, dtypes: [fp8_block]}
+  - {label: glm-5-fp8 tp2 lm_head, m: 1, n: 77440, k: 6144, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: llama-4-scout tp1 lm_head, m: 5, n: 202048, k: 5120, dtypes: [bf16_int4]}
+  - {label: glm-5-fp8 tp1 kv_b, m: 7, n: 28672, k: 512, dtypes: [bf16]}
+  - {label: qwen3.5-27b tp2 lm_head, m: 110, n: 124160, k: 5120, dtypes: [fp8_block]}
+  - {label: qwen3-vl-30b-a3b tp2 lm_head, m: 13, n: 75968, k: 2048, dtypes: [int8_row], quantize: true}
+  - {label: qwen3.5-27b tp4 linear_attn_out_proj, m: 1869, n: 5120, k: 1536, dtypes: [bf16_int4_sym]}
+  - {label: qwen3.5-27b tp4 linear_attn_out_proj, m: 600, n: 5120, k: 1536, dtypes: [bf16]}
+  - {label: llama-3.1-70b-fp8 tp2 o, m: 5, n: 8192, k: 4096, dtypes: [fp8_block]}
+  - {label: qwen3.5-27b tp2 lm_head, m: 1, n: 124160, k: 5120, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: qwen3.5-27b tp4 linear_attn_out_proj, m: 4, n: 5120, k: 1536, dtypes: [bf16_int4]}
+  - {label: deepseek_v3.2 tp2 gate_up, m: 22, n: 18432, k: 7168, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp1 indexer_wk, m: 3, n: 128, k: 7168, dtypes: [fp8_block]}
+  - {label: deepseek_v3.2 tp1 kv_b, m: 2, n: 32768, k: 512, dtypes: [int8_row], quantize: true}
+  - {label: qwen3.5-27b tp4 gate_up, m: 3301, n: 8704, k: 5120, dtypes: [bf16_int4_sym]}
+  - {label: glm-5-fp8 tp1 qkv_a, m: 158, n: 2624, k: 6144, dtypes: [bf16]}
+  - {label: qwen3-235b-a22b tp1 qkv, m: 10, n: 9216, k: 4096, dtypes: [fp8_block]}
+  - {label: gpt-oss-120b tp4 o, m: 1381, n: 2880, k: 1024, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: qwen3.5-27b tp2 lm_head, m: 2, n: 124160, k: 5120, dtypes: [bf16_int4]}
+  - {label: gpt-oss-120b tp4 o, m: 6, n: 2880, k: 1024, dtypes: [bf16]}
+  - {label: llama-4-scout tp1 shared_gate_up, m: 1, n: 16384, k: 5120, dtypes: [fp8_block]}
+  - {label: minimax-m2.5 tp8 o, m: 62, n: 3072, k: 768, dtypes: [int8_row], quantize: true}
+  - {label: qwen3.5-35b-a3b tp1 linear_attn_in_qkvz, m: 75, n: 12288, k: 2048, dtypes: [bf16_int4_sym]}
+  - {label: gpt-oss-120b tp8 o, m: 103, n: 2880, k: 512, dtypes: [bf16]}
+  - {label: qwen3-235b-a22b tp8 qkv, m: 2, n: 1280, k: 4096, dtypes: [fp8_block]}
+  - {label: llama-4-scout tp8 qkv, m: 1228, n: 896, k: 5120, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: gemma-4-26b-a4b tp1 qkv, m: 2907, n: 8192, k: 2816, dtypes: [bf16_int4]}
+  - {label: llama-4-scout tp8 qkv, m: 791, n: 896, k: 5120, dtypes: [bf16]}
+  - {label: qwen3-vl-30b-a3b tp1 lm_head, m: 3507, n: 151936, k: 2048, dtypes: [fp8_block]}
+  - {label: qwen3.5-27b tp2 down, m: 1272, n: 5120, k: 8704, dtypes: [int8_row], quantize: true}
+  - {label: deepseek_v3.2 tp8 down, m: 178, n: 7168, k: 2304, dtypes: [bf16_int4_sym]}
+  - {label: deepseek_v3.2 tp2 shared_down, m: 651, n: 7168, k: 1024, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp4 down, m: 133, n: 7168, k: 4608, dtypes: [fp8_block]}
+  - {label: glm-5-fp8 tp1 kv_b, m: 2, n: 28672, k: 512, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: llama-4-scout tp8 shared_down, m: 1257, n: 5120, k: 1024, dtypes: [bf16_int4]}
+  - {label: deepseek_v3.2 tp4 down, m: 26, n: 7168, k: 4608, dtypes: [bf16]}
+  - {label: gpt-oss-120b tp4 o, m: 234, n: 2880, k: 1024, dtypes: [fp8_block]}
+  - {label: qwen3.5-35b-a3b tp2 lm_head, m: 16, n: 124160, k: 2048, dtypes: [int8_row], quantize: true}
+  - {label: qwen3.5-35b-a3b tp2 shared_down, m: 2, n: 2048, k: 256, dtypes: [bf16_int4_sym]}
+  - {label: glm-5-fp8 tp2 lm_head, m: 81, n: 77440, k: 6144, dtypes: [bf16]}
+  - {label: qwen3.5-27b tp4 gate_up, m: 117, n: 8704, k: 5120, dtypes: [fp8_block]}
+  - {label: qwen3.5-35b-a3b tp2 shared_down, m: 9, n: 2048, k: 256, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: deepseek_v3.2 tp1 shared_down, m: 687, n: 7168, k: 2048, dtypes: [bf16_int4]}
+  - {label: glm-5-fp8 tp1 qkv_a, m: 2, n: 2624, k: 6144, dtypes: [bf16]}
+  - {label: glm-5-fp8 tp2 lm_head, m: 1157, n: 77440, k: 6144, dtypes: [fp8_block]}
+  - {label: qwen3.5-27b tp8 gate_up, m: 65, n: 4352, k: 5120, dtypes: [int8_row], quantize: true}
+  - {label: deepseek_v3.2 tp1 shared_down, m: 26, n: 7168, k: 2048, dtypes: [bf16_int4_sym]}
+  - {label: glm-5-fp8 tp8 shared_down, m: 2, n: 6144, k: 256, dtypes: [bf16]}
+  - {label: nemotron-3-nano tp2 shared_up, m: 483, n: 1856, k: 2688, dtypes: [fp8_block]}
+  - {label: deepseek_v3.2 tp1 kv_b, m: 5, n: 32768, k: 512, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: qwen3.5-27b tp4 gate_up, m: 415, n: 8704, k: 5120, dtypes: [bf16_int4]}
+  - {label: qwen3-235b-a22b tp1 router, m: 12, n: 128, k: 4096, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp2 lm_head, m: 1, n: 64640, k: 7168, dtypes: [fp8_block]}
+  - {label: gemma-4-26b-a4b tp4 qkv, m: 25, n: 2048, k: 2816, dtypes: [int8_row], quantize: true}
+  - {label: qwen3-235b-a22b tp1 qkv, m: 16, n: 9216, k: 4096, dtypes: [bf16_int4_sym]}
+  - {label: qwen3-vl-30b-a3b tp1 lm_head, m: 2, n: 151936, k: 2048, dtypes: [bf16]}
+  - {label: qwen3.5-27b tp4 gate_up, m: 138, n: 8704, k: 5120, dtypes: [fp8_block]}
+  - {label: qwen3-235b-a22b tp4 qkv, m: 203, n: 2304, k: 4096, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: llama-4-scout tp1 o, m: 189, n: 5120, k: 5120, dtypes: [bf16_int4]}
+  - {label: qwen3.5-27b tp1 qkv, m: 4, n: 14336, k: 5120, dtypes: [bf16]}
+  - {label: qwen3.5-35b-a3b tp2 lm_head, m: 4, n: 124160, k: 2048, dtypes: [fp8_block]}
+  - {label: glm-5-fp8 tp4 down, m: 131, n: 6144, k: 3072, dtypes: [int8_row], quantize: true}
+  - {label: qwen3.5-35b-a3b tp8 linear_attn_in_qkvz, m: 12, n: 1536, k: 2048, dtypes: [bf16_int4_sym]}
+  - {label: llama-3.1-70b-fp8 tp2 down, m: 8, n: 8192, k: 14336, dtypes: [bf16]}
+  - {label: llama-4-scout tp4 shared_down, m: 3, n: 5120, k: 2048, dtypes: [fp8_block]}
+  - {label: qwen3.5-35b-a3b tp8 lm_head, m: 1, n: 31040, k: 2048, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: gemma-4-26b-a4b tp4 qkv, m: 201, n: 2560, k: 2816, dtypes: [bf16_int4]}
+  - {label: deepseek_v3.2 tp8 down, m: 1079, n: 7168, k: 2304, dtypes: [bf16]}
+  - {label: qwen3-vl-30b-a3b tp2 qkv, m: 380, n: 2560, k: 2048, dtypes: [fp8_block]}
+  - {label: glm-5-fp8 tp2 kv_b, m: 12, n: 14336, k: 512, dtypes: [int8_row], quantize: true}
+  - {label: minimax-m2.5 tp1 lm_head, m: 94, n: 200064, k: 3072, dtypes: [bf16_int4_sym]}
+  - {label: qwen3.5-35b-a3b tp2 shared_down, m: 27, n: 2048, k: 256, dtypes: [bf16]}
+  - {label: glm-5-fp8 tp1 indexer_wk, m: 2758, n: 128, k: 6144, dtypes: [fp8_block]}
+  - {label: gpt-oss-120b tp4 o, m: 222, n: 2880, k: 1024, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: qwen3.5-27b tp4 lm_head, m: 1252, n: 62080, k: 5120, dtypes: [bf16_int4]}
+  - {label: glm-5-fp8 tp2 kv_b, m: 11, n: 14336, k: 512, dtypes: [bf16]}
+  - {label: llama-4-scout tp8 shared_down, m: 81, n: 5120, k: 1024, dtypes: [fp8_block]}
+  - {label: llama-4-scout tp1 lm_head, m: 59, n: 202048, k: 5120, dtypes: [int8_row], quantize: true}
+  - {label: deepseek_v3.2 tp2 gate_up, m: 12, n: 18432, k: 7168, dtypes: [bf16_int4_sym]}
+  - {label: gpt-oss-120b tp8 o, m: 7, n: 2880, k: 512, dtypes: [bf16]}
+  - {label: kimi-k2.5 tp1 router, m: 75, n: 384, k: 7168, dtypes: [fp8_block]}
+  - {label: qwen3-235b-a22b tp2 qkv, m: 11, n: 4608, k: 4096, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: qwen3.5-27b tp8 gate_up, m: 275, n: 4352, k: 5120, dtypes: [bf16_int4]}
+  - {label: qwen3-235b-a22b tp1 lm_head, m: 3, n: 151936, k: 4096, dtypes: [bf16]}
+  - {label: qwen3.5-27b tp1 gate_up, m: 1, n: 34816, k: 5120, dtypes: [fp8_block]}
+  - {label: glm-5-fp8 tp1 indexer_wk, m: 69, n: 128, k: 6144, dtypes: [int8_row], quantize: true}
+  - {label: deepseek_v3.2 tp8 down, m: 3501, n: 7168, k: 2304, dtypes: [bf16_int4_sym]}
+  - {label: qwen3-235b-a22b tp1 router, m: 31, n: 128, k: 4096, dtypes: [bf16]}
+  - {label: qwen3-235b-a22b tp1 lm_head, m: 14, n: 151936, k: 4096, dtypes: [fp8_block]}
+  - {label: deepseek_v3.2 tp1 indexer_wk, m: 1, n: 128, k: 7168, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: llama-3.1-70b-fp8 tp2 down, m: 1, n: 8192, k: 14336, dtypes: [bf16_int4]}
+  - {label: gemma-4-26b-a4b tp2 lm_head, m: 305, n: 131072, k: 2816, dtypes: [bf16]}
+  - {label: llama-4-scout tp1 shared_gate_up, m: 1, n: 16384, k: 5120, dtypes: [fp8_block]}
+  - {label: qwen3-235b-a22b tp1 qkv, m: 4, n: 9216, k: 4096, dtypes: [int8_row], quantize: true}
+  - {label: llama-3.1-70b-fp8 tp2 down, m: 554, n: 8192, k: 14336, dtypes: [bf16_int4_sym]}
+  - {label: qwen3.5-27b tp2 gate_up, m: 1, n: 17408, k: 5120, dtypes: [bf16]}
+  - {label: gemma-4-26b-a4b tp2 lm_head, m: 47, n: 131072, k: 2816, dtypes: [fp8_block]}
+  - {label: qwen3-235b-a22b tp8 qkv, m: 14, n: 1280, k: 4096, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: gemma-4-26b-a4b tp2 o, m: 4, n: 2816, k: 2048, dtypes: [bf16_int4]}
+  - {label: deepseek_v3.2 tp1 indexer_wk, m: 224, n: 128, k: 7168, dtypes: [bf16]}
+  - {label: minimax-m2.5 tp1 lm_head, m: 88, n: 200064, k: 3072, dtypes: [fp8_block]}
+  - {label: deepseek_v3.2 tp1 router, m: 15, n: 256, k: 7168, dtypes: [int8_row], quantize: true}
+  - {label: deepseek_v3.2 tp8 down, m: 25, n: 7168, k: 2304, dtypes: [bf16_int4_sym]}
+  - {label: gemma-4-26b-a4b tp8 qkv, m: 5, n: 1536, k: 2816, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp8 q_b, m: 303, n: 3072, k: 1536, dtypes: [fp8_block]}
+  - {label: qwen3-vl-30b-a3b tp1 router, m: 1, n: 128, k: 2048, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: llama-4-scout tp1 shared_gate_up, m: 39, n: 16384, k: 5120, dtypes: [bf16_int4]}
+  - {label: deepseek_v3.2 tp4 down, m: 4, n: 7168, k: 4608, dtypes: [bf16]}
+  - {label: qwen3.5-27b tp2 gate_up, m: 1117, n: 17408, k: 5120, dtypes: [fp8_block]}
+  - {label: qwen3-vl-30b-a3b tp2 qkv, m: 211, n: 2560, k: 2048, dtypes: [int8_row], quantize: true}
+  - {label: deepseek_v3.2 tp2 shared_down, m: 7, n: 7168, k: 1024, dtypes: [bf16_int4_sym]}
+  - {label: minimax-m2.5 tp8 o, m: 3462, n: 3072, k: 768, dtypes: [bf16]}
+  - {label: glm-5-fp8 tp2 q_b, m: 1, n: 8192, k: 2048, dtypes: [fp8_block]}
+  - {label: nemotron-3-nano tp1 shared_up, m: 254, n: 3712, k: 2688, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: kimi-k2.5 tp1 router, m: 488, n: 384, k: 7168, dtypes: [bf16_int4]}
+  - {label: minimax-m2.5 tp2 o, m: 2816, n: 3072, k: 3072, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp1 indexer_wk, m: 275, n: 128, k: 7168, dtypes: [fp8_block]}
+  - {label: deepseek_v3.2 tp2 shared_down, m: 210, n: 7168, k: 1024, dtypes: [int8_row], quantize: true}
+  - {label: deepseek_v3.2 tp1 q_b, m: 212, n: 24576, k: 1536, dtypes: [bf16_int4_sym]}
+  - {label: deepseek_v3.2 tp1 indexer_wk, m: 2, n: 128, k: 7168, dtypes: [bf16]}
+  - {label: glm-5-fp8 tp2 kv_b, m: 673, n: 14336, k: 512, dtypes: [fp8_block]}
+  - {label: glm-5-fp8 tp2 q_b, m: 1780, n: 8192, k: 2048, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: minimax-m2.5 tp8 o, m: 1768, n: 3072, k: 768, dtypes: [bf16_int4]}
+  - {label: qwen3-235b-a22b tp1 qkv, m: 4, n: 9216, k: 4096, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp2 q_b, m: 44, n: 12288, k: 1536, dtypes: [fp8_block]}
+  - {label: deepseek_v3.2 tp8 q_b, m: 5, n: 3072, k: 1536, dtypes: [int8_row], quantize: true}
+  - {label: deepseek_v3.2 tp2 shared_down, m: 174, n: 7168, k: 1024, dtypes: [bf16_int4_sym]}
+  - {label: deepseek_v3.2 tp1 kv_b, m: 48, n: 32768, k: 512, dtypes: [bf16]}
+  - {label: gpt-oss-120b tp4 o, m: 124, n: 2880, k: 1024, dtypes: [fp8_block]}
+  - {label: qwen3.5-35b-a3b tp1 linear_attn_in_qkvz, m: 725, n: 12288, k: 2048, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: qwen3-235b-a22b tp1 o, m: 778, n: 4096, k: 8192, dtypes: [bf16_int4]}
+  - {label: gemma-4-26b-a4b tp1 qkv, m: 31, n: 8192, k: 2816, dtypes: [bf16]}
+  - {label: nemotron-3-nano tp1 router, m: 19, n: 128, k: 2688, dtypes: [fp8_block]}
+  - {label: glm-5-fp8 tp1 kv_b, m: 452, n: 28672, k: 512, dtypes: [int8_row], quantize: true}
+  - {label: gemma-4-26b-a4b tp1 qkv, m: 4, n: 8192, k: 2816, dtypes: [bf16_int4_sym]}
+  - {label: deepseek_v3.2 tp1 shared_down, m: 2, n: 7168, k: 2048, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp1 gate_up, m: 5, n: 36864, k: 7168, dtypes: [fp8_block]}
+  - {label: qwen3.5-27b tp1 qkv, m: 26, n: 14336, k: 5120, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: llama-4-scout tp1 o, m: 3, n: 5120, k: 5120, dtypes: [bf16_int4]}
+  - {label: qwen3.5-27b tp1 qkv, m: 540, n: 14336, k: 5120, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp4 down, m: 6, n: 7168, k: 4608, dtypes: [fp8_block]}
+  - {label: minimax-m2.5 tp1 lm_head, m: 55, n: 200064, k: 3072, dtypes: [int8_row], quantize: true}
+  - {label: minimax-m2.5 tp1 lm_head, m: 3, n: 200064, k: 3072, dtypes: [bf16_int4_sym]}
+  - {label: deepseek_v3.2 tp8 gate_up, m: 2, n: 4608, k: 7168, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp1 qkv_a, m: 168, n: 2112, k: 7168, dtypes: [fp8_block]}
+  - {label: qwen3.5-27b tp8 gate_up, m: 8, n: 4352, k: 5120, dtypes: [fp8_row], fast_accum: true, quantize: true}
+  - {label: qwen3-235b-a22b tp4 qkv, m: 71, n: 2304, k: 4096, dtypes: [bf16_int4]}
+  - {label: deepseek_v3.2 tp1 qkv_a, m: 18, n: 2112, k: 7168, dtypes: [bf16]}
+  - {label: qwen3.5-27b tp4 lm_head, m: 391, n: 62080, k: 5120, dtypes: [fp8_block]}
+  - {label: qwen3.5-27b tp4 gate_up, m: 760, n: 8704, k: 5120, dtypes: [int8_row], quantize: true}
+  - {label: qwen3.5-27b tp4 gate_up, m: 1985, n: 8704, k: 5120, dtypes: [bf16_int4_sym]}

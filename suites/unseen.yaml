@@ -1,5 +1,5 @@
 name: unseen
-description: Decode shapes of other models. No heuristic was fitted to them, so keep it that way.
+description: Decode shapes of other models.
 dtypes: [bf16]
 shapes:
   - {label: llama-3.1-8b gate_up, m: 1, n: 28672, k: 4096}

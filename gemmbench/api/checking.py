@@ -89,11 +89,11 @@ check = returning_frame("check", check_provider, Verdicts.frame)
 
 def _outcomes(worker: DeviceWorker, entry: Entry, settings: Settings) -> list[Outcome]:
     """One for the call as it stands; or if an autotuner chose for it, one for each config."""
-    (whole,) = worker.measure([entry], settings, timed=False)
+    (whole,) = worker.measure([entry], settings, "check")
     if entry.plugin.installed or not (whole.searched or whole.status == "crashed"):
         return [whole]
     configs = worker.list_of("autotuned", entry) if entry.info.status == "ok" else []
-    each = [worker.measure([replace(entry, tuned=config)], settings, timed=False)[0] for config in configs]
+    each = [worker.measure([replace(entry, tuned=config)], settings, "check")[0] for config in configs]
     # The search itself can be at fault, as when it adds onto the output once for each config.
     unexplained = whole.status in FAILURES and not any(outcome.status in FAILURES for outcome in each)
     return each + [whole] * (unexplained or not each)

@@ -17,6 +17,7 @@ from gemmbench.core.settings import Settings
 from gemmbench.plugins import specs
 from gemmbench.plugins.specs import ProviderLike
 from gemmbench.render.repeat import config_flag, setting_flags
+from gemmbench.runner import fitting
 from gemmbench.runner.job import Job
 from gemmbench.runner.runner import run_job
 from gemmbench.runner.selection import Selection
@@ -62,7 +63,7 @@ def measure_runs(
     overwrite: bool = False,
     plots: bool = True,
     tune: bool | Literal["again"] = False,
-    tune_budget: float = 10.0,
+    tune_budget: float = Job.tune_budget,
     tuning: str | os.PathLike[str] | None = None,
     untuned: bool = False,
     jobs: int | None = None,
@@ -124,9 +125,47 @@ def _rows(runs: Sequence[Run]) -> Frame:
 run = returning_frame("run", measure_runs, _rows)
 
 
-def tune(suites: Suites, providers: Providers | None = None, **options: Any) -> Frame:
-    """Search every problem's configs anew, store the winners, and then `run` with them."""
+def tune(suites: Suites, providers: Providers | None = None, *, fit: bool = False, **options: Any) -> Frame:
+    """Search every problem's configs anew, store the winners, and then `run` with them.
+
+    With `fit`, fit the providers' cost models instead, and return a row for each provider.
+    """
+    if fit:
+        return to_frame(fit_models(suites, providers, **options))
     return run(suites, providers, **{**options, "tune": "again"})
+
+
+def fit_models(
+    suites: Suites,
+    providers: Providers | None = None,
+    *,
+    filter: str | Sequence[str] = (),
+    device: str = "auto",
+    tuning: str | os.PathLike[str] | None = None,
+    fit_share: float = 25,
+    jobs: int | None = None,
+    seed: int = Settings.seed,
+    timeout: float = Settings.timeout,
+    observer: Observer | None = None,
+    command: str = "",
+    **others: Any,
+) -> list[dict[str, Any]]:
+    if others:
+        raise InputError(f"a fit writes no run and has its own method, so {', '.join(others)} cannot apply")
+    if not 0 < fit_share <= 100:
+        raise InputError(f"fit-share must be a percentage above 0 and up to 100, not {fit_share}")
+    suite = select(suites, filter)
+    job = Job(
+        suite=suite,
+        selection=Selection(suite, providers),
+        settings=Settings(seed=seed, timeout=timeout),
+        tuning=Path(tuning or default_tuning_file()),
+        search="all",
+        observer=observer or Observer(),
+        jobs=jobs,
+        command=command,
+    )
+    return fitting.fit(job, device, fit_share / 100)
 
 
 def comparison(

@@ -20,6 +20,7 @@ from gemmbench.core.errors import InputError, NothingMeasuredError
 from gemmbench.render.blocks import Line
 from gemmbench.render.text.across_runs import runs_blocks
 from gemmbench.render.text.comparison import comparison_blocks
+from gemmbench.render.text.fit import fit_blocks
 from gemmbench.render.text.markdown import markdown
 from gemmbench.render.text.run import run_blocks
 from gemmbench.render.text.terminal import show
@@ -44,10 +45,26 @@ def run(suites: f.Suites = None, **options: Any) -> None:
     _run(suites, options)
 
 
-@takes(*f.OF_A_RUN, _THRESHOLD, hidden=["threshold", "tune", "untuned"])
-def tune(suites: f.Suites = None, **options: Any) -> None:
+@takes(
+    *f.OF_A_RUN,
+    _THRESHOLD,
+    *panel(
+        "Fit the cost models to this card, in place of a search",
+        Flag("--fit", "Time a draw of configs on the suite, by default `fit`, and store the coefficients."),
+        Flag("--fit-share PERCENT", "How many of the configs are drawn. Default: 25.", float),
+    ),
+    hidden=["threshold", "tune", "untuned"],
+)
+def tune(suites: f.Suites = None, *, fit: bool = False, **options: Any) -> None:
     """Search each provider's configs, store the winners, and then run with them."""
-    _run(suites, options | {"tune": "again"})
+    from gemmbench.api import measuring
+
+    if fit:
+        show(fit_blocks(measure(measuring.fit_models, f.sources(suites, options) or ["fit"], options)))
+    elif "fit_share" in options:
+        raise InputError("--fit-share goes with --fit")
+    else:
+        _run(suites, options | {"tune": "again"})
 
 
 def _run(suites: list[str] | None, options: dict[str, Any]) -> None:

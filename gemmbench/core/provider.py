@@ -12,6 +12,8 @@ from gemmbench.core.problem import Problem
 
 ConfigValue = bool | int | float | str
 Config = Mapping[str, ConfigValue]
+Coefficients = Mapping[str, Mapping[str, float]]
+"""Of a cost model: by kernel, and then by term."""
 
 
 BASE_FEATURES = frozenset(
@@ -25,6 +27,12 @@ BASE_FEATURES = frozenset(
 
 class Unsupported(Exception):
     """Raised by any hook to decline a problem or config. The message is the row's reason."""
+
+
+class Timing(NamedTuple):
+    problem: Problem
+    config: Config
+    latency_us: float
 
 
 class ConfigTable(NamedTuple):
@@ -73,6 +81,9 @@ class Provider(ABC):
 
     contenders: int = 1
     """How many of the first `configs` are tried on every run. The fastest is then measured afresh."""
+
+    coefficients: Coefficients | None = None
+    """What `fit` last returned on this model of GPU, if the tuning file has that. The harness sets it."""
 
     returns_output: bool = False
     """For a library call that cannot write into `out`: `run` returns the result, and no copy is timed."""
@@ -130,6 +141,10 @@ class Provider(ABC):
         configs = self.configs(problem, device)
         whole = (config for config in configs if _reads_alike(config, pins))
         return next(whole, None) or apply_pins(configs[0], pins)
+
+    def fit(self, timings: Sequence[Timing], device: Device) -> Coefficients:
+        """For one whose `configs` come from a cost model: its coefficients, given `tune --fit`'s times."""
+        return {}
 
     def config_table(self, problem: Problem, device: Device) -> ConfigTable | None:
         """Where its library would read tuned configs from. `pin` must take the table's entries."""

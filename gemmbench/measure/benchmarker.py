@@ -12,7 +12,7 @@ from gemmbench.measure.ceilings import Ceilings, Limits
 from gemmbench.measure.outcome import Outcome
 from gemmbench.measure.race import BEATEN, Race
 from gemmbench.measure.sampler import Sampler
-from gemmbench.measure.sensors import Sensors
+from gemmbench.measure.sensors import Sensors, throttled
 from gemmbench.measure.stopping import ENOUGH_TO_JUDGE, StoppingRule, uncertainty
 from gemmbench.measure.timers import KernelTimer
 from gemmbench.measure.trial import Trial
@@ -47,8 +47,10 @@ class Benchmarker:
         if any(trial.timer.name == "kernel" for trial in race.trials.values()):  # one timer for all rivals
             for trial in race.trials.values():
                 trial.timer = trial.timer if trial.timer.name == "kernel" else KernelTimer(trial.timer)
+        first_over_winner: dict[Kernel, float] = {}
         for row in dict.fromkeys(race.running.values()):
-            self._keep_fastest(race, [kernel for kernel, its in race.running.items() if its == row])
+            rivals = [kernel for kernel, its in race.running.items() if its == row]
+            first_over_winner |= self._keep_fastest(race, rivals)
 
         # If someone changed the inputs during timing, all were timed on other values: time the rest again.
         for _ in range(2):
@@ -65,6 +67,9 @@ class Benchmarker:
                     accuracy = trial.recheck()
                     outcome = None if spoilt else self._summarise(trial, accuracy, limits, shared)
                 if kernel in race.running and outcome:
+                    if ratio := first_over_winner.get(kernel):
+                        outcome.rank = kernel.rank
+                        outcome.first_us = ratio * statistics.median(outcome.samples_us)
                     race.finish(kernel, outcome)
 
     def _sample(self, race: Race, kernel: Kernel, warm_up: bool = False, brief: bool = False) -> None:
@@ -75,21 +80,27 @@ class Benchmarker:
                 else:
                     self._sampler.sample(trial, brief)
 
-    def _keep_fastest(self, race: Race, rivals: list[Kernel]) -> None:
+    def _keep_fastest(self, race: Race, rivals: list[Kernel]) -> dict[Kernel, float]:
         """Choose among one provider's contenders, dropping up to half of them after each round.
 
         These samples are not kept, since a winner's are biased. A disturbance only ever adds time, so none is
         dropped on one sample, and until the last choice each counts by its best.
+
+        Returns, for the winner, the first contender's time over its own, in the rounds that both were in.
         """
+        firsts: list[float] = []
         for round_number in itertools.count(1):
             if len(rivals) < 2:
-                return
+                break
             self._sampler.begin_round()
             for kernel in rivals:
                 if round_number == 1:
                     self._sample(race, kernel, warm_up=True)
                 self._sample(race, kernel, brief=True)
             if round_number == 1:
+                firsts = next(
+                    (race.trials[k].samples.us for k in rivals if k.rank == 1 and k in race.trials), []
+                )
                 continue
             rivals = [kernel for kernel in rivals if kernel in race.running]
             last = round_number >= _SELECTION_ROUNDS and len(rivals) <= 2
@@ -100,6 +111,7 @@ class Benchmarker:
             for kernel in rivals[kept:]:
                 race.finish(kernel, Outcome(BEATEN))
             rivals = rivals[:kept]
+        return {k: min(firsts) / min(race.trials[k].samples.us[: len(firsts)]) for k in rivals if firsts}
 
     def _sample_in_rounds(self, race: Race) -> None:
         """Rounds in rotating order, until each row is precise or has spent its budget."""
@@ -133,6 +145,7 @@ class Benchmarker:
                 f"{limits.impossible * 1e6:.3g} us: the timer did not see all of it"
             )
         throttles = sorted({name for reading in samples.readings for name in reading.throttles})
+        clock = _median(reading.sm_clock_mhz for reading in samples.readings)
         launches, overlap = trial.launches()
         flags = {
             "above_roofline": self._settings.cache != "hot"
@@ -144,7 +157,7 @@ class Benchmarker:
             "noisy": rule.noisy(samples.us),
             "overlap": overlap and not trial.timer.spaced,
             "shared": shared,
-            "throttled": bool(throttles),
+            "throttled": throttled(throttles, clock, self._sensors.top_clock_mhz()),
         }
         return Outcome(
             samples_us=samples.us,
@@ -160,7 +173,7 @@ class Benchmarker:
             copies=min(loop.calls, loop.workload.plan.copies),
             launch_us=launch_seconds and launch_seconds * 1e6,
             floor_us=limits.least * 1e6 or None,
-            sm_clock_mhz=_median(reading.sm_clock_mhz for reading in samples.readings),
+            sm_clock_mhz=clock,
             power_w=_median(reading.power_w for reading in samples.readings),
             throttle=" ".join(throttles),
             joules=_median(samples.joules),

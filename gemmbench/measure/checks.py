@@ -25,7 +25,7 @@ class FirstCalls(NamedTuple):
 
 def check_before_timing(loop: Loop) -> FirstCalls:
     with stage("first call"):
-        accuracy = _check_one_call(loop)
+        accuracy = check_one_call(loop)
     with stage("second call"):
         call_seconds = _check_repeat(loop)
     if isinstance(routed := loop.workload.values.a, Routed):
@@ -58,7 +58,7 @@ def check_after_timing(loop: Loop, timed_batch: Action) -> Accuracy:
         _check_for_damage(loop, len(results))
         accuracy = loop.verify_batch(results)
     with stage("right at first, but not on a call after timing"):
-        _check_one_call(loop)
+        check_one_call(loop)
     check_for_caches(loop)
     return accuracy
 
@@ -70,7 +70,7 @@ def _check_for_damage(loop: Loop, used: int) -> None:
         raise WrongResult(damage)
 
 
-def _check_one_call(loop: Loop) -> Accuracy:
+def check_one_call(loop: Loop) -> Accuracy:
     loop.workload.outputs.reset(loop.workload.values, 1)
     synchronize(loop.workload.device)
     output = loop.output(loop.call())

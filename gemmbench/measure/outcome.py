@@ -1,6 +1,9 @@
 """What measuring one provider on one problem yields: plain data, which can leave the worker."""
 
 from dataclasses import dataclass, field
+from typing import Literal
+
+Judge = Literal["time", "check", "survey"]
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,10 @@ class Outcome:
     reason: str = ""
     config: str = ""
     searched: bool = False
+    rank: int | None = None
+    """Where several contended: the winner's place in its provider's order, from 1."""
+    first_us: float | None = None
+    """And the first one's time."""
     samples_us: list[float] = field(default_factory=list)
     rel_error: float | None = None
     timer: str = ""

@@ -10,7 +10,7 @@ from gemmbench.measure.hardware import HEAD_START, CacheFlusher, occupy_gpu
 from gemmbench.measure.sensors import Sensors, mean_watts, seconds_waited_for_cpu
 from gemmbench.measure.trial import Samples, Trial
 
-_REST_PER_BUSY = 4  # a card that works a fifth of the time stays under its power cap
+REST_PER_BUSY = 4  # a card that works a fifth of the time stays under its power cap
 _LONGEST_REST = 0.5
 _LEAD_IN_UNDER = 2.5e-3
 _FIRST_HEATING, _HEATING = 1.0, 0.25
@@ -59,7 +59,7 @@ class Sampler:
         samples.seconds += time.perf_counter() - start
 
     def _owe_rest(self, busy: float) -> None:
-        self._rested_at = time.perf_counter() + min(_LONGEST_REST, _REST_PER_BUSY * busy)
+        self._rested_at = time.perf_counter() + min(_LONGEST_REST, REST_PER_BUSY * busy)
 
     def _burst(self, trial: Trial, samples: Samples) -> float:
         if not self._device.is_gpu:

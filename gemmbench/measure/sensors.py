@@ -20,6 +20,7 @@ _THROTTLES = {
     0x40: "hw_thermal",
     0x80: "power_brake",
 }
+_FULL_CLOCK = 0.99
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,12 @@ def mean_watts(readings: Sequence[Reading]) -> float | None:
         if before.joules is not None and after.joules is not None and after.joules != before.joules
     ]
     return (steps[-1][1] - steps[0][1]) / (steps[-1][0] - steps[0][0]) if len(steps) > 1 else None
+
+
+def throttled(throttles: Sequence[str], clock_mhz: float | None, top_mhz: float | None) -> bool:
+    """A large GEMM touches the power cap even in a burst. That counts only if the clock came down."""
+    at_full_clock = clock_mhz and top_mhz and clock_mhz >= _FULL_CLOCK * top_mhz
+    return any(name != "power_cap" or not at_full_clock for name in throttles)
 
 
 def seconds_waited_for_cpu() -> float:
@@ -74,6 +81,9 @@ class Sensors:
 
     def power_limit_w(self) -> float | None:
         return _units(self._ask(pynvml.nvmlDeviceGetEnforcedPowerLimit))
+
+    def top_clock_mhz(self) -> float | None:
+        return self._ask(pynvml.nvmlDeviceGetMaxClockInfo, pynvml.NVML_CLOCK_SM)
 
     def other_processes(self) -> int:
         # Counted, not matched by PID: in a container NVML's PIDs are not ours.

@@ -15,9 +15,16 @@ _SAMPLE_SECONDS = 1e-3
 
 
 class Workload:
-    def __init__(self, problem: Problem, device: Device, settings: Settings, least_seconds: float) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        device: Device,
+        settings: Settings,
+        least_seconds: float,
+        plan: RotationPlan | None = None,
+    ) -> None:
         self.problem, self.device = problem, device
-        plan = RotationPlan.of(problem, device, settings)
+        plan = plan or RotationPlan.of(problem, device, settings)
         if device.is_gpu:
             plan = plan.widened(problem, spare_copies(problem, device, plan))
         self.plan = plan

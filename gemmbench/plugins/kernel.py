@@ -16,12 +16,16 @@ from gemmbench.plugins.specs import Entry
 class Kernel:
     """One instance of a provider, with one config for one problem. Its code runs only within `scope`."""
 
-    def __init__(self, entry: Entry, device: Device, config: Config) -> None:
+    def __init__(self, entry: Entry, device: Device, config: Config, rank: int = 1) -> None:
         self.problem, self.device, self.config = entry.problem, device, config
+        self.rank = rank
+        """Its place among its row's contenders."""
         kind, self.scope = load(entry.plugin)
         kind = kind.moe if entry.problem.op == "moe" and kind.moe else kind
         with self.scope.active():
             self.provider = kind()
+        if entry.coefficients:
+            self.provider.coefficients = entry.coefficients
         bridge = bridge_for(kind)
         self.bridge = bridge(self.provider, device) if bridge else None
         has_configs = (kind.configs, kind.pin) != (Provider.configs, Provider.pin)
@@ -74,4 +78,4 @@ def contenders(entry: Entry, device: Device) -> list[Kernel]:
     """The kernels that contend for a row, most often just one, not yet set up."""
     first = Kernel(entry, device, entry.fixed)
     first.config, *others = first.configs(entry)  # for one with `autotuning`, that is `entry.fixed` alone
-    return [first, *(Kernel(entry, device, config) for config in others)]
+    return [first, *(Kernel(entry, device, config, rank) for rank, config in enumerate(others, 2))]

@@ -52,7 +52,8 @@ def identify(plugin: Plugin, device: Device) -> ProviderInfo:
             return ProviderInfo(name, status="unavailable", reason=one_line(str(reason)))
         digest = kind.built(device).digest if issubclass(kind, CudaFile) else source_hash(found, file)
         libraries = {} if plugin.installed else library_versions(found, _own_files(found, file))
-        return ProviderInfo(name, str(provider.version(device)), source_sha256=digest, libraries=libraries)
+        version, fits = str(provider.version(device)), kind.fit is not Provider.fit
+        return ProviderInfo(name, version, source_sha256=digest, libraries=libraries, fits=fits)
 
 
 def _own_files(found: Any, file: Path | None) -> list[Path]:

@@ -43,7 +43,7 @@ def _watched() -> list[tuple[Any, frozenset[str]]]:
 @contextlib.contextmanager
 def unpatched() -> Iterator[None]:
     """Put back whatever the block replaces, and raise InputError if there was any."""
-    before = [(owner, names, dict(vars(owner))) for owner, names in _watched()]
+    before = [(owner, names, vars(owner).copy()) for owner, names in _watched()]
     try:
         yield
     finally:

@@ -12,7 +12,7 @@ from typing import Any
 
 from gemmbench.core.errors import InputError, unknown
 from gemmbench.core.problem import Problem
-from gemmbench.core.provider import Config, Provider
+from gemmbench.core.provider import Coefficients, Config, Provider
 from gemmbench.plugins.functions import function_name, is_function
 from gemmbench.plugins.pickling import pickled
 from gemmbench.plugins.source import with_neighbours
@@ -65,6 +65,8 @@ class ProviderInfo:
     """For a provider that did not compile."""
     libraries: dict[str, str] = field(default_factory=dict)
     """For a user's provider: the versions of what it imports."""
+    fits: bool = False
+    """Whether it has a cost model to fit."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class Entry:
     """A winner from another revision of the provider. If it is still on offer, it contends."""
     info: ProviderInfo = field(default_factory=ProviderInfo)
     """With the name that the provider has in this run."""
+    coefficients: Coefficients | None = None
 
     @property
     def fixed(self) -> Config:

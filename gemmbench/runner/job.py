@@ -19,13 +19,13 @@ class Job:
     suite: Suite
     selection: Selection
     settings: Settings
-    shard: Shard | None
+    shard: Shard | None = None
     jobs: int | None
     tuning: Path | None
     """None to use no stored winners."""
     search: str | None
     """Which problems to tune: those `missing` from the file, or `all`."""
-    tune_budget: float
+    tune_budget: float = 10.0
     """Seconds for each problem and provider, compiling included."""
     command: str
     observer: Observer

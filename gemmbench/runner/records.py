@@ -34,6 +34,8 @@ _AS_THEY_ARE = (
     "note",
     "repacked",
     "copies",
+    "rank",
+    "first_us",
 )
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import random
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -75,6 +76,7 @@ class Runner:
             try:
                 due = self._with_winners(self._due(done), manifest)
                 work = [entry for entry in _runnable(due) if subject(entry) not in self._compiled]
+                random.Random(0).shuffle(work)  # or neighbours that share a build would each compile it
                 with self._timed("compiling"):
                     compile_on_hosts(self._job, self._pool, work)
                 with self._timed("measuring"):
@@ -134,7 +136,9 @@ class Runner:
             if not (key := tuning_key(name, entry)):
                 return entry
             earlier = store.of_any_source.get(key._replace(source="")) if entry.plugin.installed else None
-            return replace(entry, tuned=store.winners.get(key), once_tuned=earlier)
+            return replace(
+                entry, tuned=store.winners.get(key), once_tuned=earlier, coefficients=store.fit_for(key)
+            )
 
         keys = {s: tuning_key(name, self._tables.entries[s]) for s in self._tables.tables}
         listed = {

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gemmbench.core.dtypes import cdiv
+from gemmbench.core.observer import Observer
 from gemmbench.core.provider import Config, ConfigTable
 from gemmbench.core.settings import Settings
 from gemmbench.measure.outcome import Outcome
@@ -21,6 +22,7 @@ from gemmbench.workers.worker import DeviceWorker
 _ROUND = 12  # configs at a time, between looks at the clock
 _FINALISTS, _CLOSE = 4, 1.05
 _SHARE_FOR_COMPILING = 0.6
+_VERBS = {"wrong": "is wrong", "crashed": "crashes", "timeout": "hangs"}
 
 
 @dataclass
@@ -60,7 +62,7 @@ def tune(
         observer.warn(
             f"{name} is not tuned: it needs a file of its own, so that a change to it can be noticed"
         )
-    keyed = {key: entry for entry in work if (key := tuning_key(device, entry))}
+    keyed = {key: replace(e, coefficients=store.fit_for(key)) for e in work if (key := tuning_key(device, e))}
     done = {
         key for key, line in store.records.items() if job.search != "all" or line.get("run") == run["started"]
     }
@@ -95,11 +97,7 @@ def tune(
         lambda worker, search: _rank(worker, search, cold, seconds),
         lambda search: search.key.problem,
     ):
-        if wrong:
-            observer.warn(
-                f"{search.entry.info.name} is wrong on {search.key.problem} with {len(wrong)} of its "
-                f"configs, such as [{wrong[0].config}]: {wrong[0].reason}"
-            )
+        warn_of_wrong(observer, search.entry, wrong)
         if ranking:
             latency, config = ranking[0]
             entries = (search.entry_for(finalist) for _, finalist in ranking)
@@ -107,6 +105,15 @@ def tune(
             store.add(search.key, config, latency_us=round(latency, 3), run=run["started"], **listed)
         observer.advance(f"{search.entry.info.name} {search.key.problem}")
     return settled
+
+
+def warn_of_wrong(observer: Observer, entry: Entry, outcomes: Sequence[Outcome]) -> None:
+    for status, verb in _VERBS.items():
+        if found := [outcome for outcome in outcomes if outcome.status == status]:
+            observer.warn(
+                f"{entry.info.name} {verb} on {entry.problem} with {len(found)} of its "
+                f"configs, such as [{found[0].config}]: {found[0].reason}"
+            )
 
 
 def _close(times: list[tuple[float, Config]]) -> list[Config]:
@@ -120,7 +127,7 @@ def _rank(
 ) -> tuple[list[tuple[float, Config]], list[Outcome]]:
     """Three samples of each, and again of the faster half of the close ones, until a few are left.
 
-    Those are measured in full, beside the heuristic's choice.
+    Those are measured in full, beside the provider's first choice.
 
     Returns the times and configs, fastest first, and the outcomes that were wrong.
     """
@@ -128,7 +135,7 @@ def _rank(
 
     def ranking(configs: Sequence[Config], how: Settings) -> list[tuple[float, Config]]:
         outcomes = worker.measure([replace(search.entry, tuned=c) for c in configs], how)
-        wrong.extend(outcome for outcome in outcomes if outcome.status == "wrong")
+        wrong.extend(outcome for outcome in outcomes if outcome.status in _VERBS)
         pairs = zip(outcomes, configs, strict=True)
         return [(statistics.median(o.samples_us), config) for o, config in pairs if o.status == "ok"]
 

@@ -52,7 +52,8 @@ COLUMNS = _newer_last(
         **_typed(str, "device timer cache regime"),
         **_typed(float, "ci_low_us ci_high_us launch_us floor_us sm_clock_mhz power_w joules"),
         **_typed(str, "throttle flags stop note repacked config_source pins device_id kernels"),
-        "copies": int,
+        **_typed(int, "copies rank"),
+        "first_us": float,
     }
 ) | {"case": int}  # last, so that a row cut short shows by disagreeing with run.json
 

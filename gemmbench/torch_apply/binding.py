@@ -96,7 +96,7 @@ def bind(
 ) -> BoundKernel:
     """A ready kernel: `kernel(a, b)` returns the product. Raises Unsupported if the provider declines.
 
-    `config` pins some or all of its values; the provider's heuristics choose the others.
+    `config` pins some or all of its values; the provider chooses the others.
     """
     device = find_device(device) if isinstance(device, str) else device
     return BoundKernel(Entry(problem, resolve_here(provider), config or {}), device)

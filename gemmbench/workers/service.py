@@ -6,7 +6,7 @@ import platform
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from importlib import metadata
 from multiprocessing.connection import Connection
 from typing import Any
@@ -15,7 +15,7 @@ import torch
 
 from gemmbench.core.device import Device
 from gemmbench.core.errors import CompileError, GemmbenchError, InputError, one_line
-from gemmbench.core.provider import Config, ConfigTable, Provider
+from gemmbench.core.provider import Coefficients, Config, ConfigTable, Provider, Timing
 from gemmbench.core.settings import Settings
 from gemmbench.measure.benchmarker import Benchmarker
 from gemmbench.measure.ceilings import Ceilings
@@ -23,10 +23,11 @@ from gemmbench.measure.checker import check
 from gemmbench.measure.failures import describe, failure, log
 from gemmbench.measure.feasibility import memory_needed
 from gemmbench.measure.hardware import free_memory, open_device, synchronize
-from gemmbench.measure.outcome import DeviceLost, Outcome
+from gemmbench.measure.outcome import DeviceLost, Judge, Outcome
 from gemmbench.measure.race import Race
 from gemmbench.measure.rotation import RotationPlan
 from gemmbench.measure.sensors import Sensors
+from gemmbench.measure.survey import Surveyor
 from gemmbench.measure.tracing import autotuned_configs, trace
 from gemmbench.plugins.frameworks import sharing_variables
 from gemmbench.plugins.kernel import Kernel, contenders
@@ -159,14 +160,24 @@ class Service:
                     return list(filter(None, [kernel.provider.config_table(entry.problem, self._device)]))
         return []
 
-    def measure(self, entries: Sequence[Entry], settings: Settings, timed: bool, idle: int) -> list[Outcome]:
+    def measure(self, entries: Sequence[Entry], settings: Settings, judge: Judge, idle: int) -> list[Outcome]:
         self._plugins = [entry.plugin for entry in entries]
         race = Race(entries, self._device, settings, self._blame)
-        if not timed:
-            return race.run(check)
+        if judge != "time":
+            return race.run(check if judge == "check" else self._surveyor.measure)
         if settings not in self._benchmarkers:
             self._benchmarkers[settings] = Benchmarker(self._device, settings, self._ceilings)
         return race.run(partial(self._benchmarkers[settings].measure, idle_processes=idle))
+
+    @cached_property
+    def _surveyor(self) -> Surveyor:
+        return Surveyor(self._device)
+
+    def fit(self, entry: Entry, timings: Sequence[Timing]) -> Coefficients:
+        with self._running(entry.plugin):
+            kernel = Kernel(entry, self._device, {})
+            with kernel.scope.active():
+                return kernel.provider.fit(timings, self._device)
 
     def trace(self, entry: Entry, seed: int) -> list[tuple[str, float]]:
         with self._running(entry.plugin):

@@ -11,7 +11,7 @@ from gemmbench.core.device import Device
 from gemmbench.core.errors import NothingMeasuredError
 from gemmbench.core.provider import format_config
 from gemmbench.core.settings import Settings
-from gemmbench.measure.outcome import Outcome
+from gemmbench.measure.outcome import Judge, Outcome
 from gemmbench.plugins.specs import Entry, Plugin, ProviderInfo
 from gemmbench.workers.cuda_context import has_context
 from gemmbench.workers.process import HARNESS_TIMEOUT, SERVER, WorkerLost, WorkerProcess
@@ -109,27 +109,27 @@ class DeviceWorker:
         except WorkerLost:
             return []
 
-    def measure(self, entries: Sequence[Entry], settings: Settings, timed: bool = True) -> list[Outcome]:
+    def measure(self, entries: Sequence[Entry], settings: Settings, judge: Judge = "time") -> list[Outcome]:
         """One outcome for each entry of a problem. A crash, a hang or a leak costs only its own row.
 
         None is out of memory unless it is so alone, in a new process.
         """
-        outcomes = self._together(entries, settings, timed)
+        outcomes = self._together(entries, settings, judge)
         timers = {outcome.timer for outcome in outcomes if outcome.status == "ok"}
         if self._profiled and timers - {"kernel"}:  # a profiler that was started can disturb other timers
             self.stop_process()
-            outcomes = self._together(entries, settings, timed)
+            outcomes = self._together(entries, settings, judge)
         self._profiled |= "kernel" in timers
         starved = [index for index, outcome in enumerate(outcomes) if outcome.retry_alone]
         if not starved:
             return outcomes
         for index in starved:
             self.stop_process()
-            (outcomes[index],) = self._together([entries[index]], settings, timed)
+            (outcomes[index],) = self._together([entries[index]], settings, judge)
         self.stop_process()
         cleared = [index for index, outcome in enumerate(outcomes) if outcome.status == "ok"]
         if len(cleared) > 1 and set(cleared) & set(starved):
-            again = self._together([entries[index] for index in cleared], settings, timed)
+            again = self._together([entries[index] for index in cleared], settings, judge)
             if any(outcome.retry_alone for outcome in again):
                 self.stop_process()
                 again = [_apart(outcomes[index]) for index in cleared]
@@ -137,7 +137,7 @@ class DeviceWorker:
                 outcomes[index] = outcome
         return outcomes
 
-    def _together(self, entries: Sequence[Entry], settings: Settings, timed: bool) -> list[Outcome]:
+    def _together(self, entries: Sequence[Entry], settings: Settings, judge: Judge) -> list[Outcome]:
         """After a crash the others start afresh, so that they still take turns."""
         outcomes = {
             i: Outcome(e.info.status, e.info.reason) for i, e in enumerate(entries) if e.info.status != "ok"
@@ -147,7 +147,7 @@ class DeviceWorker:
         while due := [i for i in range(len(entries)) if i not in outcomes]:
             try:
                 racing = [entries[i] for i in due]
-                found = self.call("measure", racing, settings, timed, idle, patience=patience)
+                found = self.call("measure", racing, settings, judge, idle, patience=patience)
                 outcomes |= zip(due, found, strict=True)
             except WorkerLost as lost:
                 reason = f"outside any provider's code: {lost}" if lost.blamed is None else str(lost)

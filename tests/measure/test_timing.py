@@ -20,7 +20,7 @@ from gemmbench.measure.ceilings import Ceilings, Limits, impossible_time
 from gemmbench.measure.feasibility import spare_copies
 from gemmbench.measure.rotation import MAX_COPIES, SPREAD_BYTES, RotationPlan, spread
 from gemmbench.measure.sampler import Sampler, Samples
-from gemmbench.measure.sensors import Reading, Sensors, mean_watts, seconds_waited_for_cpu
+from gemmbench.measure.sensors import Reading, Sensors, mean_watts, seconds_waited_for_cpu, throttled
 from gemmbench.measure.stopping import StoppingRule, median_interval
 from gemmbench.measure.trial import Trial
 from gemmbench.measure.workload import Workload
@@ -266,6 +266,21 @@ def test_throttling_and_other_processes_flag_the_row(device, monkeypatch):
         )
 
 
+@pytest.mark.parametrize(
+    ("limits", "clock", "top", "flagged"),
+    [
+        (["power_cap"], 1965, 1980, False),
+        (["power_cap"], 1950, 1980, True),
+        (["power_cap"], 1980, None, True),
+        (["power_cap"], None, 1980, True),
+        (["power_cap", "hw_thermal"], 1980, 1980, True),
+        ([], 1200, 1980, False),
+    ],
+)
+def test_the_power_cap_counts_unless_the_clock_is_known_to_have_held(limits, clock, top, flagged):
+    assert throttled(limits, clock, top) == flagged
+
+
 def test_power_comes_from_the_steps_of_the_energy_counter():
     readings = [Reading(t / 100, joules=50.0 * ((t + 7) // 10)) for t in range(35)]
     assert mean_watts(readings) == pytest.approx(500)
@@ -336,6 +351,7 @@ def test_the_best_right_contender_is_measured_afresh(device, monkeypatch):
     (outcome,) = measure(device, SMALL, Offers, cache="flush", budget=100)
     assert (outcome.config, outcome.searched, outcome.samples_us) == ("cost=2", True, [2e6] * 7)
     assert outcome.note.startswith("[cost=0] was wrong")
+    assert (outcome.rank, outcome.first_us) == (3, 3e6)
 
 
 @pytest.mark.parametrize("unlucky", [1, 2, 3])
@@ -358,6 +374,7 @@ def test_many_contenders_are_halved_and_one_unlucky_sample_does_not_lose_the_bes
     monkeypatch.setattr(Sampler, "_burst", seconds)
     (outcome,) = measure(CPU, SMALL, Offers, cache="flush", budget=100)
     assert (outcome.config, taken[122], taken[110], taken[102]) == ("cost=100", 2, 3, 5)
+    assert (outcome.rank, outcome.first_us) == (12, pytest.approx(122e6))
 
 
 @pytest.mark.gpu

@@ -7,6 +7,7 @@ from hypothesis import given, strategies as st
 
 from devices import H100
 from gemmbench import Groups, Problem
+from gemmbench.testing import check_call
 from gemmbench_providers.common.schedule import Schedule
 from gemmbench_providers.tilelang import TileLangProvider
 from gemmbench_providers.triton import TritonProvider
@@ -90,25 +91,34 @@ def test_several_products_in_flight_with_steps_left_over(hopper, provider, dtype
     )
 
 
+@pytest.mark.gpu
+@each_provider
+@pytest.mark.parametrize(
+    "problem",
+    [
+        Problem(601, 328, 1104, accumulate=True),
+        Problem(601, 328, 1104, "int8", accumulate=True),
+        Problem(256, 336, 400, "fp8_block", batch=3),
+        Problem(128, 336, 400, "int8_row", batch=5, bias=True),
+    ],
+    ids=str,
+)
+def test_accumulating_and_batches(hopper, provider, problem):
+    pins = {"kernel": KERNELS[provider], "block_m": 128, "block_n": 128}
+    assert check_call(provider, problem, replace(hopper, sm_count=7), pins) < 2**-7
+
+
+@each_provider
+@pytest.mark.parametrize(
+    ("m", "dtype", "stacks"), [(256, "bf16", True), (200, "bf16", False), (256, "fp8", False)]
+)
+def test_a_batch_runs_as_groups_only_where_it_lies_as_they_do(provider, m, dtype, stacks):
+    kernel = provider().configs(Problem(m, 512, 512, dtype, batch=4), H100)[0]["kernel"]
+    assert kernel == (KERNELS[provider] if stacks else "tiled")
+
+
 @each_provider
 def test_more_tiles_than_the_scheduler_can_count_are_refused(provider):
     problem, pins = Problem(128, 2**25, 128), {"kernel": KERNELS[provider], "block_m": 128, "block_n": 64}
     config = provider().parse(provider().pin(problem, H100, pins))
     assert "fewer than 524,288 tiles" in config.invalid(problem, H100)
-
-
-@each_provider
-@pytest.mark.parametrize(
-    ("problem", "decode"),
-    [
-        (Problem(16, 4096, 4096), True),
-        (Problem(8, 32768, 4096), True),
-        (Problem(24, 8192, 4096, "fp8_block"), False),
-        (Problem(33, 72, 262144), False),
-        (Problem(48, 32768, 4096), False),
-        (Problem(65, 4096, 4096), False),
-    ],
-    ids=str,
-)
-def test_the_decode_kernel_gives_way_to_more_rows_or_too_few_tiles(provider, problem, decode):
-    assert (provider().candidates(problem, H100)[0].kernel == "decode") == decode

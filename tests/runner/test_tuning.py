@@ -53,6 +53,7 @@ def test_the_winner_is_stored_used_and_never_used_stale(tmp_path):
     done = cli("tune", *flags, "--tune-budget", 100, "--out", tmp_path / "tuned")
     assert done.returncode == 0, done.stderr
     assert "wasteful is wrong on 8x8x8 bf16 with 1 of its configs, such as [repeats=0]" in done.stderr
+    assert "wasteful crashes on 8x8x8 bf16 with 1 of its configs, such as [repeats=-1]" in done.stderr
     (row,) = load_run(tmp_path / "tuned").rows
     assert (row["status"], row["config"], row["config_source"]) == ("ok", "repeats=1", "tuned")
 

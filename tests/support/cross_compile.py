@@ -67,8 +67,8 @@ def build(problem, device, pins=None):
     return config, launcher.kernel.warmup(**arguments, grid=launcher.grid)
 
 
-def describe(problem, device):
-    config, kernel = build(problem, device)
+def describe(problem, device, pins=None):
+    config, kernel = build(problem, device, pins)
     assembly = kernel.asm["amdgcn" if device.vendor == "amd" else "ptx"]
     found = [name for name in ("v_mfma", "tcgen05.mma", "wgmma", "mma.sync") if name in assembly]
     loop = kernel.asm.get("ttgir", "").partition("scf.for")[2].partition("scf.yield")[0]
@@ -81,4 +81,7 @@ if __name__ == "__main__":
     for name in sys.argv[1:]:
         target = getattr(devices, name)
         supported = [problem for problem in PROBLEMS if not TritonProvider().unsupported(problem, target)]
-        print(json.dumps([describe(problem, target) for problem in supported]))
+        cases = [(problem, target) for problem in supported]
+        if target.capability >= 90:
+            cases.append((Problem(2048, 2048, 256, "fp16", layout="nn"), target, {"kernel": "persistent"}))
+        print(json.dumps([describe(*case) for case in cases]))

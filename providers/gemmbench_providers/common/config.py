@@ -5,8 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol, Self
 
-from gemmbench import SCALE_BLOCK, Config, Device, Problem, apply_pins
+from gemmbench import GROUP_ALIGNMENT, SCALE_BLOCK, Config, Device, Groups, Problem, apply_pins
+from gemmbench_providers.common.cost import Terms
+from gemmbench_providers.common.terms import Grid, terms
 from gemmbench_providers.common.unfused import gemm_of
+
+_MOST_STACKED = 256  # every block walks over all the groups
 
 
 class Launcher(Protocol):
@@ -27,7 +31,16 @@ def with_epilogue(problem: Problem) -> Problem:
     cuts_a_scale = problem.recipe.b_scaling == "block" and problem.out_columns % SCALE_BLOCK
     if problem.misaligned() or (halves(problem) > 1 and cuts_a_scale):
         return gemm_of(problem)
+    if problem.batch > 1 and _stacks(problem):
+        rows = (problem.m,) * problem.batch
+        problem = replace(problem, batch=1, m=sum(rows), groups=Groups(rows))
     return replace(problem, quantize=False)
+
+
+def _stacks(problem: Problem) -> bool:
+    """Whether a batch's items lie in memory as contiguous groups do. Groups share A's tensor scale."""
+    plain = problem.layout == "nt" and not problem.accumulate and problem.recipe.a_scaling != "tensor"
+    return plain and problem.m % GROUP_ALIGNMENT == 0 and problem.batch <= _MOST_STACKED
 
 
 def with_decode_epilogue(problem: Problem) -> Problem:
@@ -46,6 +59,9 @@ class KernelConfig(ABC):
 
     kernel: ClassVar[str]
     """The value of the `kernel` key."""
+
+    fallback: ClassVar[bool] = False
+    """Whether it is offered only where no other kernel can run."""
 
     block_m: int
     block_n: int
@@ -70,14 +86,9 @@ class KernelConfig(ABC):
         """Whether the kernel is worth trying. Where it is not, it can still be pinned."""
 
     @classmethod
-    def leads(cls, problem: Problem, device: Device) -> bool:
-        """Whether it goes before the provider's earlier kernels. If not, only the tuner tries it."""
-        return True
-
-    @classmethod
     @abstractmethod
-    def heuristic(cls, problem: Problem, device: Device) -> Self:
-        """A config from the problem's shape. Each step states its hardware reason."""
+    def space(cls, problem: Problem, device: Device) -> Iterable[Self]:
+        """The configs among which the cost model chooses: at least one, though all may be invalid."""
 
     @abstractmethod
     def fitted(self, problem: Problem, device: Device) -> Self:
@@ -88,12 +99,18 @@ class KernelConfig(ABC):
         """The constraint that this config breaks, or None."""
 
     @abstractmethod
-    def tuning_candidates(self, problem: Problem, device: Device) -> Iterable[Self]:
-        """What the tuner should try beside this config. The provider drops the invalid ones."""
+    def grid(self, problem: Problem, device: Device) -> Grid: ...
+
+    def terms(self, problem: Problem, device: Device) -> Terms:
+        """Of its time. A kernel adds those that are particular to it."""
+        return terms(problem, device, self.grid(problem, device))
 
     @classmethod
-    def best_guess(cls, problem: Problem, device: Device) -> Self:
-        return cls.heuristic(problem, device).fitted(problem, device)
+    def violation(cls, problem: Problem, device: Device) -> str | None:
+        """Why no config of its space is valid."""
+        reasons = (config.invalid(problem, device) for config in cls.space(problem, device))
+        first = next(reasons)
+        return first if first and all(reasons) else None
 
     def as_config(self, device: Device) -> dict[str, Any]:
         return {"kernel": self.kernel, **vars(self)}
@@ -102,9 +119,11 @@ class KernelConfig(ABC):
         """This config with the user's values in it."""
         return apply_pins(self.as_config(device), pins)
 
-    def not_one_nt_product(self, problem: Problem) -> str | None:
-        if problem.layout != "nt" or problem.batch > 1 or problem.accumulate:
-            return f"the {self.kernel} kernel needs layout nt and one batch item, and cannot accumulate"
+    def not_one_nt_product(self, problem: Problem, accumulates: bool = False) -> str | None:
+        if problem.accumulate and not accumulates:
+            return f"the {self.kernel} kernel cannot accumulate"
+        if problem.layout != "nt" or problem.batch > 1:
+            return f"the {self.kernel} kernel needs layout nt and one batch item"
         return None
 
     def not_positive(self, *keys: str) -> str | None:

@@ -1,21 +1,25 @@
 """The adapter: from a list of kernels to a provider."""
 
 import importlib
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from typing import Any, ClassVar
 
 from packaging.version import Version
 
-from gemmbench import Config, Device, InputError, Problem, Unsupported
+from gemmbench import Coefficients, Config, Device, InputError, Problem, Timing, Unsupported
 from gemmbench_providers.common.config import KernelConfig, Launcher
 from gemmbench_providers.common.elements import INT4_DTYPES
+from gemmbench_providers.common.ranking import Kernel, fitted, ranked, shipped
+from gemmbench_providers.common.stacked import Stacked
 from gemmbench_providers.common.unfused import UnfusedProvider
 
 FEATURES = (
     *("int8_row", *INT4_DTYPES, "bf16_mxfp4", "bf16_nvfp4"),
     *("scale_block", "bias", "activation", "quantize"),
 )
+_FAR_BEHIND = 1.6
 
 
 def missing_library(name: str, oldest: str, package: str = "") -> str | None:
@@ -33,41 +37,63 @@ def missing_library(name: str, oldest: str, package: str = "") -> str | None:
 
 
 class KernelProvider(UnfusedProvider):
+    package: ClassVar[str]
+    """The one that has its coefficients. A subclass may have another name."""
     kernels: ClassVar[Sequence[type[KernelConfig]]]
-    """The general kernel first. Where several suit a problem, the later is preferred."""
+    """The general kernel first."""
 
+    contenders = 3
     launcher: Launcher
 
-    def _by_preference(self, problem: Problem, device: Device) -> list[type[KernelConfig]]:
-        def rank(kernel: type[KernelConfig]) -> int:
-            part = kernel.fused_problem(problem)
-            return 2 if not kernel.suits(part, device) else 0 if kernel.leads(part, device) else 1
+    def _ranked(
+        self, kernels: Iterable[Kernel], problem: Problem, device: Device
+    ) -> dict[KernelConfig, float]:
+        return ranked(kernels, problem, device, self.coefficients or shipped(self.package))
 
-        return sorted(reversed(self.kernels), key=rank)
+    def _suitable(self, problem: Problem, device: Device, fallback: bool) -> dict[KernelConfig, float]:
+        kernels = (kernel for kernel in self.kernels if kernel.fallback == fallback)
+        suitable = [kernel for kernel in kernels if kernel.suits(kernel.fused_problem(problem), device)]
+        return self._ranked(suitable, problem, device)
+
+    def _best(self, kernel: Kernel, problem: Problem, device: Device, pins: Config) -> KernelConfig:
+        """Of those that have most of the pinned values. It is invalid if all are."""
+        configs = self._ranked([kernel], problem, device) or kernel.space(
+            kernel.fused_problem(problem), device
+        )
+        return max(configs, key=lambda config: len(vars(config).items() & pins.items()))
 
     def candidates(self, problem: Problem, device: Device) -> list[KernelConfig]:
-        """The suitable kernels' best guesses, then their tuning candidates; one guess if none is valid."""
-        part = {kernel: kernel.fused_problem(problem) for kernel in self._by_preference(problem, device)}
-        suitable = [kernel for kernel in part if kernel.suits(part[kernel], device)]
-        guesses = [kernel.best_guess(part[kernel], device) for kernel in suitable]
-        others = [other for guess in guesses for other in guess.tuning_candidates(part[type(guess)], device)]
-        valid = [c for c in dict.fromkeys(guesses + others) if not c.invalid(part[type(c)], device)]
-        return valid or guesses[:1]
+        """The configs that may be the fastest, in the cost model's order; an invalid one if none is valid."""
+        times = self._suitable(problem, device, False) or self._suitable(problem, device, True)
+        limit = _FAR_BEHIND * min(times.values(), default=0)
+        close = [config for config, time in times.items() if time <= limit]
+        return close or [self._best(self.kernels[0], problem, device, {})]
 
     def configs(self, problem: Problem, device: Device) -> Sequence[Config]:
         return [config.as_config(device) for config in self.candidates(problem, device)]
 
     def pin(self, problem: Problem, device: Device, pins: Config) -> Config:
-        """For the kernel that the pins name, or else the most preferred one that can run with them."""
-        kernels = [self._named(pins["kernel"])] if "kernel" in pins else self._by_preference(problem, device)
+        """For the kernel that the pins name, or else the fastest one that can run with them."""
+        if "kernel" in pins:
+            kernels = [self._named(pins["kernel"])]
+        else:
+            suitable = self._suitable(problem, device, False) | self._suitable(problem, device, True)
+            kernels = list(dict.fromkeys([*map(type, suitable), *self.kernels]))
         having = [kernel for kernel in kernels if pins.keys() - {"kernel"} <= _keys(kernel)] or kernels[:1]
         configs = []
         for kernel in having:
             part = kernel.fused_problem(problem)
-            configs.append(kernel.best_guess(part, device).pinned(pins, part, device))
+            configs.append(self._best(kernel, problem, device, pins).pinned(pins, part, device))
             if not self.parse(configs[-1]).invalid(part, device):
                 return configs[-1]
         return configs[0]
+
+    def fit(self, timings: Sequence[Timing], device: Device) -> Coefficients:
+        """A kernel without a time keeps the shipped coefficients."""
+        by_problem: dict[Problem, dict[KernelConfig, float]] = defaultdict(dict)
+        for problem, config, latency in timings:
+            by_problem[problem][self.parse(config)] = latency
+        return {**shipped(self.package), **fitted(by_problem, device)}
 
     def setup(self, problem: Problem, device: Device, config: Config) -> None:
         parsed = self.parse(config)
@@ -75,6 +101,8 @@ class KernelProvider(UnfusedProvider):
         if reason := parsed.invalid(part, device):
             raise Unsupported(reason)
         self.launcher = launcher_of(parsed)(part, device, parsed)
+        if part.batch < problem.batch:
+            self.launcher = Stacked(self.launcher, problem, device)
         self.scale_alignment = parsed.scale_alignment
         self.setup_prologue_epilogue(problem, part, device)
 

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from gemmbench import Problem, cdiv
+from gemmbench import GROUP_ALIGNMENT, Problem, cdiv
 from gemmbench_providers.common.elements import promotes
 
 MMA_M = 64
 """The rows of one wgmma."""
 HEIGHTS = (MMA_M, 2 * MMA_M, 3 * MMA_M, 4 * MMA_M)
+DECODE_ROWS = 64
+"""Up to this M, the time is that of reading the weights."""
 MOST_PARTS = 128
 MOST_STAGES = 12
 MOST_PRODUCTS = 4
@@ -74,6 +76,21 @@ def clusters_at_once(sms: int, size: int) -> int:
     if size <= 2:
         return sms // size
     return 16 // size * (sms - 16) // 16 if size <= LARGEST_CLUSTER else 0
+
+
+def splits(most: int) -> list[int]:
+    """The numbers of parts that are worth a look, where `most` would fill the card."""
+    return sorted({max(1, min(parts, most)) for parts in (1, 2, 3, 4, 6, 8, 16, 32)})
+
+
+def worth_a_tile(problem: Problem, block_m: int, block_n: int) -> bool:
+    """For a warp-specialised kernel. Beside the sums of a larger tile, gelu's terms spill.
+
+    Odd sizes serve to fill the last wave, and with groups the number of tiles is not known.
+    """
+    if problem.groups and (GROUP_ALIGNMENT % block_m or block_n % 64):
+        return False
+    return block_m - MMA_M < problem.m and (problem.activation != "gelu" or block_m * block_n <= 128 * 256)
 
 
 def deepest_pipeline(fits: Callable[[int, int], bool]) -> tuple[int, int]:

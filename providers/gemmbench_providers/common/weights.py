@@ -23,6 +23,7 @@ _PLACES = {
 _PLACES["uint4b8"] = _PLACES["uint4"]
 _TOP_EXPONENT = 253  # of 2^126 in bf16, which undoes an e2m1 code's place among the subnormals
 _E4M3_RANGE = 512
+_NEGLIGIBLE = 2.0**-64  # of a column's largest scale. Sums in units of a smaller one could overflow
 
 
 class Weights(NamedTuple):
@@ -65,7 +66,10 @@ def laid_out(b: Scaled, problem: Problem, block_n: int, block_k: int) -> Weights
     scale, global_scale = matrices(b.scale), None
     if not isinstance(b, Packed):  # AMD's fp8 has the same bits for half the value
         scale = scale / 2 if b.data.dtype == torch.float8_e4m3fnuz else scale
-        scales = scale.repeat_interleave(b.block[1], 1)[:, : problem.n].view(torch.int32)
+        scale = scale.repeat_interleave(b.block[1], 1)[:, : problem.n]
+        counts = ~(scale.abs() <= _NEGLIGIBLE * scale.abs().amax(2, keepdim=True))  # as a NaN does
+        codes = codes * counts.repeat_interleave(b.block[0], 2)[..., : problem.k]
+        scales = (scale * counts).view(torch.int32)
     elif is_int4(b.element):
         zero = 8 if b.zero is None else matrices(b.zero).int()
         scales = scale.view(torch.int16).int() << 16 | zero | OFFSETS[problem.recipe.a]

@@ -1,4 +1,4 @@
-"""The keys, constraints and tuning steps that the TileLang kernels have in common."""
+"""The keys and constraints that the TileLang kernels have in common."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
@@ -6,7 +6,9 @@ from typing import ClassVar, Self
 
 from gemmbench import SCALE_BLOCK, Device, Problem, cdiv
 from gemmbench_providers.common.config import KernelConfig
+from gemmbench_providers.common.cost import Terms
 from gemmbench_providers.common.elements import CACHE_LINE_BITS
+from gemmbench_providers.common.terms import SMALL, Grid
 
 _MOST_BLOCKS = 65535  # along a grid's second and third dimensions
 
@@ -18,13 +20,16 @@ def line_of_k(problem: Problem) -> int:
 
 @dataclass(frozen=True)
 class TileLangConfig(KernelConfig):
-    takes_sparse: ClassVar[bool] = False
-    swapped: ClassVar[bool] = False
-    """Whether the kernel computes the transpose, so that N lies along the MMA's long side."""
+    sparsities: ClassVar[tuple[str, ...]] = ("dense",)
     unpacks: ClassVar[bool] = False
 
     threads: int = 128
     num_stages: int = 3
+
+    @property
+    def swapped(self) -> bool:
+        """Whether the kernel computes the transpose, so that N lies along the MMA's long side."""
+        return False
 
     @property
     def scale_alignment(self) -> int:
@@ -41,14 +46,14 @@ class TileLangConfig(KernelConfig):
 
     def scale_bytes(self, problem: Problem) -> int:
         """A's block scales in one stage."""
-        return max(128, 4 * self.block_m) if problem.recipe.a_scaling == "block" else 0
+        return 128 * cdiv(self.block_m, 32) if problem.recipe.a_scaling == "block" else 0
 
     @abstractmethod
     def shared_bytes(self, problem: Problem) -> int: ...
 
     def invalid(self, problem: Problem, device: Device) -> str | None:
-        if problem.sparse != self.takes_sparse:
-            return "2:4 problems, and only they, run on the sparse kernel"
+        if problem.sparsity not in self.sparsities:
+            return f"the {self.kernel} kernel takes only {self.sparsities[0]} problems"
         if problem.recipe.b_format.bits < 8 and not self.unpacks:
             return "4-bit weights need the dequant kernel"
         if self.threads not in (128, 256, 384, 512):
@@ -68,11 +73,14 @@ class TileLangConfig(KernelConfig):
             config = replace(config, num_stages=config.num_stages - 1)
         return config
 
-    def tuning_candidates(self, problem: Problem, device: Device) -> list[Self]:
-        return [
-            *(replace(self, num_stages=self.num_stages + change) for change in (-1, 1)),
-            *(replace(self, block_k=size) for size in (self.block_k // 2, self.block_k * 2)),
-        ]
+    def resident(self, problem: Problem, device: Device) -> int:
+        """How many blocks an SM holds."""
+        return max(1, device.shared_memory // self.shared_bytes(problem))
+
+    def grid(self, problem: Problem, device: Device) -> Grid:
+        sides = (self.block_n, self.block_m) if self.swapped else (self.block_m, self.block_n)
+        shape = (*sides, self.block_k, self.num_stages, self.threads // 128, self.swapped)
+        return Grid(*shape, resident=self.resident(problem, device))
 
 
 @dataclass(frozen=True)
@@ -96,7 +104,8 @@ class PipelinedConfig(TileLangConfig):
     def shared_bytes(self, problem: Problem) -> int:
         a_bits, b_bits = problem.recipe.a_format.bits, problem.recipe.b_format.bits
         widened = self.block_n * self.block_k * a_bits // 8 if a_bits != b_bits else 0
-        return self.num_stages * (self.stage_bytes(problem) + self.scale_bytes(problem)) + widened + 1024
+        scales = cdiv(self.num_stages * self.scale_bytes(problem), 1024) * 1024
+        return self.num_stages * self.stage_bytes(problem) + scales + widened + 1024
 
     def invalid(self, problem: Problem, device: Device) -> str | None:
         if reason := super().invalid(problem, device):
@@ -114,3 +123,9 @@ class PipelinedConfig(TileLangConfig):
         config = super().fitted(problem, device)
         has_tma = device.capability >= 90 and not problem.misaligned(output=False)
         return config if has_tma else replace(config, specialize=False)
+
+    def terms(self, problem: Problem, device: Device) -> Terms:
+        """TMA starts later than plain asynchronous copies, but leaves the threads free."""
+        terms = super().terms(problem, device)
+        by_tma = {"serial.tma": SMALL, "factor.tma": 1}
+        return terms | (by_tma if self.specialize else {"issue.copies": terms["shared.written"]})

@@ -13,6 +13,9 @@ from gemmbench_providers.common.scales import scales_by_step
 from gemmbench_providers.tilelang.config import TileLangConfig
 from gemmbench_providers.tilelang.kernels.parts import Buffers
 
+BRIEF_PROOFS = {"arith.z3_rlimit": 300}
+"""For the kernels whose code is the same with longer proofs, which take a third of a build."""
+
 
 class TileLangLauncher(ABC):
     """A kernel's arguments are a, b, their scales and out, then A's extras, the bias and the workspace."""
@@ -24,7 +27,7 @@ class TileLangLauncher(ABC):
         self._kernel = _build(type(self), *built)
         self._no_scale = torch.ones(problem.batch, 1, 1, device=device.id)
         self._no_bias = torch.zeros(1, 1, dtype=torch_dtype(problem.out_dtype, device), device=device.id)
-        self._no_tables = [torch.zeros(1, dtype=torch.int32, device=device.id)] * 3
+        self._no_table = torch.zeros(1, dtype=torch.int32, device=device.id)
 
     @staticmethod
     @abstractmethod
@@ -32,7 +35,7 @@ class TileLangLauncher(ABC):
         """The kernel, as a `T.prim_func`."""
 
     @staticmethod
-    def pass_configs(config: Any) -> dict[str, bool]:
+    def pass_configs(config: Any) -> dict[str, Any]:
         """The compiler's options; by default those of a `PipelinedConfig`."""
         return {tilelang.PassConfigKey.TL_DISABLE_WARP_SPECIALIZED: not config.specialize}
 
@@ -59,9 +62,9 @@ class TileLangLauncher(ABC):
     def a_extras(self, a: Any) -> list[torch.Tensor]:
         return []
 
-    def tables(self, routing: list[torch.Tensor]) -> list[torch.Tensor]:
-        """The groups' starts, their rows, and each row's token. A kernel reads those that it is built for."""
-        return [*routing, *self._no_tables[len(routing) :]]
+    def tables(self, given: list[torch.Tensor], count: int = 3) -> list[torch.Tensor]:
+        """The groups' starts, their rows, each row's token, and 2:4 metadata: the first `count`."""
+        return given + [self._no_table] * (count - len(given))
 
     def bias(self, b: Any) -> torch.Tensor | None:
         """[matrices, N]. A kernel that is built without a bias gets `_no_bias`, and does not read it."""
@@ -100,7 +103,7 @@ def target(device: Device) -> dict[str, str]:
     return {"kind": "cuda", "arch": device.arch + ("a" if device.capability >= 90 else "")}
 
 
-@functools.lru_cache(maxsize=64)
+@functools.cache
 def _build(launcher: type[TileLangLauncher], problem: Problem, device: Device, config: TileLangConfig) -> Any:
     return tilelang.compile(
         launcher.program(problem, device, config),

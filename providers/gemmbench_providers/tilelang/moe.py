@@ -7,14 +7,15 @@ from typing import Any
 import torch
 
 from gemmbench import Config, Device, Experts, Problem, Provider, Routed, Unsupported, reads_only
-from gemmbench_providers.common.cost import TUNED_TILINGS
 from gemmbench_providers.common.moe.config import gemm_configs, grouped_gemms, layer_config, too_many_experts
 from gemmbench_providers.common.provider import FEATURES, launcher_of
+from gemmbench_providers.common.ranking import ranked, shipped
 from gemmbench_providers.common.weights import narrow_weights
 from gemmbench_providers.tilelang.kernels.dequant.config import DequantConfig
 from gemmbench_providers.tilelang.kernels.specialized.config import SpecializedConfig
 
 _ALIGNMENT = 16  # a warp of the persistent kernel stores so many rows whole
+_OFFERED = 12
 
 
 def _kernel(problem: Problem) -> Any:
@@ -24,9 +25,15 @@ def _kernel(problem: Problem) -> Any:
 def _violation(config: Any, gemm: Problem, device: Device) -> str | None:
     if getattr(config, "multicast", "none") != "none":
         return "a layer's kernels have no multicast"
-    if reason := config.invalid(gemm, device):
-        return reason
-    return None if config.fused_problem(gemm) == gemm else "with block scales, N must be a multiple of 128"
+    return config.invalid(gemm, device) or _unfused(gemm)
+
+
+def _unfused(gemm: Problem) -> str | None:
+    return (
+        None
+        if _kernel(gemm).fused_problem(gemm) == gemm
+        else "with block scales, N must be a multiple of 128"
+    )
 
 
 class TileLangMoe(Provider):
@@ -36,12 +43,13 @@ class TileLangMoe(Provider):
     def unsupported(self, problem: Problem, device: Device) -> str | None:
         if reason := too_many_experts(problem):
             return reason
-        guesses = ((_kernel(gemm).best_guess(gemm, device), gemm) for gemm in grouped_gemms(problem))
-        return next(filter(None, (_violation(*guess, device) for guess in guesses)), None)
+        reasons = (_kernel(gemm).violation(gemm, device) or _unfused(gemm) for gemm in grouped_gemms(problem))
+        return next(filter(None, reasons), None)
 
     def configs(self, problem: Problem, device: Device) -> Sequence[Config]:
-        ranked = (_kernel(gemm).by_cost(gemm, device) for gemm in grouped_gemms(problem))
-        pairs = itertools.islice(zip(*ranked, strict=False), TUNED_TILINGS)
+        coefficients = self.coefficients or shipped("tilelang")
+        orders = (ranked([_kernel(gemm)], gemm, device, coefficients) for gemm in grouped_gemms(problem))
+        pairs = itertools.islice(zip(*orders, strict=False), _OFFERED)
         return [layer_config(vars(gate_up), vars(down)) for gate_up, down in pairs]
 
     def setup(self, problem: Problem, device: Device, config: Config) -> None:

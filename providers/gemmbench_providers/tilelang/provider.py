@@ -1,6 +1,7 @@
 """The provider. TileLang itself is imported only once it is needed, so that its absence can be reported."""
 
 from gemmbench import Device, Problem
+from gemmbench_providers.common.config import KernelConfig
 from gemmbench_providers.common.elements import is_fp8
 from gemmbench_providers.common.provider import FEATURES, KernelProvider, missing_library
 from gemmbench_providers.common.unfused import unfused_violation
@@ -14,7 +15,7 @@ from gemmbench_providers.tilelang.moe import TileLangMoe
 
 
 class TileLangProvider(KernelProvider):
-    name = "tilelang"
+    name = package = "tilelang"
     kernels = (TiledConfig, DecodeConfig, SparseConfig, SpecializedConfig, DequantConfig)
     features = FEATURES
     moe = TileLangMoe
@@ -33,15 +34,25 @@ class TileLangProvider(KernelProvider):
         if problem.recipe.math == "fp32":
             return "TileLang's T.gemm runs fp32 operands as tf32"
         if problem.recipe.b_format.bits < 8 or (problem.groups and narrow_weights(problem)):
-            return DequantConfig.best_guess(problem, device).invalid(problem, device)
+            return DequantConfig.violation(problem, device)
         part = SpecializedConfig.fused_problem(problem)
-        if problem.groups and (reason := SpecializedConfig.best_guess(part, device).invalid(part, device)):
+        if problem.groups and (reason := SpecializedConfig.violation(part, device)):
             return f"groups run only on the persistent kernel, and {reason}"
         if is_fp8(problem.recipe.b) and not device.has_fp8:
             return f"{device.name} has no fp8"
         if problem.sparse and problem.k % (2 * meta_word(problem)):
             return f"the sparse MMA needs K to be a multiple of {2 * meta_word(problem)}"
         return unfused_violation(problem, device)
+
+    def candidates(self, problem: Problem, device: Device) -> list[KernelConfig]:
+        """A slow build of the decode kernel serves one shape, so with it only each kernel's best contends."""
+        configs = super().candidates(problem, device)
+        leaders: dict[type, KernelConfig] = {}
+        for config in configs:
+            leaders.setdefault(type(config), config)
+        first = list(leaders.values()) if DecodeConfig in leaders else configs[: type(self).contenders]
+        self.contenders = len(first)
+        return list(dict.fromkeys([*first, *configs]))
 
 
 def _missing_nvcc() -> str | None:

@@ -1,6 +1,5 @@
-"""The keys, constraints and tuning steps that the Triton kernels have in common."""
+"""The keys and constraints that the Triton kernels have in common."""
 
-import itertools
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -8,15 +7,14 @@ from typing import Any, Self
 
 from gemmbench import SCALE_BLOCK, Config, Device, Problem, cdiv
 from gemmbench_providers.common.config import KernelConfig
+from gemmbench_providers.common.cost import Terms
 from gemmbench_providers.common.elements import CACHE_LINE_BITS, promotes
-from gemmbench_providers.common.schedule import Schedule, tile_rows
+from gemmbench_providers.common.schedule import MMA_M, Schedule, splits, tile_rows
+from gemmbench_providers.common.terms import Grid
 
 AMD_OPTIONS = ("matrix_instr_nonkdim", "kpack", "waves_per_eu")
-_MOST_PARTS = 64
+_MOST_PARTS, _MOST_RESIDENT = 64, 4
 _OTHER_REGISTERS = 32  # the least that a thread needs beside its accumulators
-
-Step = dict[str, Any]
-"""A change to a config."""
 
 
 def line_of_k(problem: Problem) -> int:
@@ -68,9 +66,6 @@ class TritonConfig(KernelConfig):
     def fits(self, problem: Problem, device: Device) -> bool:
         """Whether there is the shared memory for one program."""
 
-    def worth_tuning(self, problem: Problem, device: Device) -> bool:
-        return self.fits(problem, device)
-
     def invalid(self, problem: Problem, device: Device) -> str | None:
         for key in ("block_m", "block_n", "block_k"):
             if reason := self._not_power_of_2(key, 16, 1024):
@@ -94,24 +89,6 @@ class TritonConfig(KernelConfig):
         while not config.fits(problem, device) and config.block_k > 32:
             config = replace(config, block_k=config.block_k // 2)
         return config
-
-    def steps(self) -> list[Step]:
-        """The changes that the tuner tries."""
-        return [
-            *({"block_n": size} for size in (self.block_n // 2, self.block_n * 2)),
-            *({"block_k": size} for size in (self.block_k // 2, self.block_k * 2)),
-            *({"num_stages": self.num_stages + change} for change in (-1, 1)),
-        ]
-
-    def tuning_candidates(self, problem: Problem, device: Device) -> Iterator[Self]:
-        """One or two steps away from a valid config."""
-        if self.invalid(problem, device):
-            return
-        steps = self.steps()
-        for step in [*steps, *(first | second for first, second in itertools.combinations(steps, 2))]:
-            near = replace(self, **step)
-            if not near.invalid(problem, device) and near.worth_tuning(problem, device):
-                yield near
 
     def _for_amd(self, problem: Problem) -> Self:
         """From AMD's tuning guide for the MI300X; never measured here."""
@@ -149,9 +126,8 @@ class PipelinedConfig(TritonConfig):
         return first | super().as_config(device)
 
     @property
-    @abstractmethod
-    def co_resident(self) -> bool:
-        """Whether all the programs are meant to run at once."""
+    def swapped(self) -> bool:
+        return False
 
     def pipeline_bytes(self, problem: Problem, device: Device) -> int:
         """The shared memory that the operands' stages take; AMD's pipeliner keeps one in registers."""
@@ -164,23 +140,30 @@ class PipelinedConfig(TritonConfig):
         room = device.shared_memory - (0 if device.vendor == "amd" else 1024)
         return not device.is_gpu or self.shared_bytes(problem, device) <= room
 
-    def worth_tuning(self, problem: Problem, device: Device) -> bool:
-        """The accumulators must stay in registers, and programs meant to run together must all find room."""
+    def resident(self, problem: Problem, device: Device) -> int:
+        """How many programs an SM holds; none if the accumulators would spill."""
         if not device.is_gpu:
-            return True
+            return 1
         threads = self.num_warps * (64 if device.vendor == "amd" else 32)
         registers = self.block_m * self.block_n * (1 + promotes(problem)) // threads + _OTHER_REGISTERS
-        resident = min(
-            device.shared_memory // self.pipeline_bytes(problem, device), 2**16 // (registers * threads)
-        )
-        one_wave = self.programs(problem, device) <= resident * device.sm_count
-        return self.fits(problem, device) and registers < 256 and (one_wave or not self.co_resident)
+        room = device.shared_memory // self.pipeline_bytes(problem, device), 2**16 // (registers * threads)
+        return min(room) * (registers < 256)
+
+    def grid(self, problem: Problem, device: Device) -> Grid:
+        sides = (self.block_n, self.block_m) if self.swapped else (self.block_m, self.block_n)
+        shape = (*sides, self.block_k, self.num_stages, self.num_warps / 4, self.swapped)
+        return Grid(*shape, resident=max(1, self.resident(problem, device)))
+
+    def terms(self, problem: Problem, device: Device) -> Terms:
+        """A tile that is too low for its warps' wgmmas gets the older, synchronous instruction."""
+        height = self.block_n if self.swapped else self.block_m
+        return super().terms(problem, device) | {
+            "factor.no_wgmma": height < MMA_M,
+            "factor.warps_across": height < 16 * self.num_warps,
+        }
 
     def invalid(self, problem: Problem, device: Device) -> str | None:
         return super().invalid(problem, device) or self._not_power_of_2("num_warps", 1, 16)
-
-    def steps(self) -> list[Step]:
-        return [*super().steps(), {"num_warps": 12 - self.num_warps}]
 
 
 @dataclass(frozen=True)
@@ -188,10 +171,6 @@ class SplitKConfig(PipelinedConfig):
     """For a kernel with one program for each part of each tile."""
 
     split_k: int = 1
-
-    @property
-    def co_resident(self) -> bool:
-        return self.split_k > 1
 
     def programs(self, problem: Problem, device: Device) -> int:
         return self.tiles(problem) * self.split_k
@@ -201,8 +180,17 @@ class SplitKConfig(PipelinedConfig):
             return f"split_k can be at most {_MOST_PARTS}"
         return super().invalid(problem, device) or self.not_positive("split_k")
 
-    def steps(self) -> list[Step]:
-        return [*super().steps(), {"split_k": self.split_k * 2}, {"split_k": cdiv(self.split_k, 2)}]
+    def grid(self, problem: Problem, device: Device) -> Grid:
+        return super().grid(problem, device)._replace(parts=self.split_k)
+
+    def splits(self, problem: Problem, device: Device) -> Iterator[Self]:
+        """This config as it fits the device, with each split of K whose parts all find room at once."""
+        config = self.fitted(problem, device)
+        if resident := min(config.resident(problem, device), _MOST_RESIDENT):
+            most = min(
+                resident * device.sm_count // config.tiles(problem), problem.k // config.block_k // 2, 16
+            )
+            yield from (replace(config, split_k=parts) for parts in splits(most))
 
 
 @dataclass(frozen=True)
@@ -214,11 +202,16 @@ class WarpSpecializedConfig(TritonConfig):
     """Into how many parts, at most, K is split for the tiles of a part-empty last wave."""
 
     def schedule(self, problem: Problem, device: Device) -> Schedule:
-        most_parts = 1 if problem.groups else self.tail_pieces
+        most_parts = 1 if problem.groups or problem.accumulate else self.tail_pieces
         return Schedule.of(self.tiles(problem), cdiv(problem.k, self.block_k), device.sm_count, most_parts)
 
     def programs(self, problem: Problem, device: Device) -> int:
         return self.schedule(problem, device).programs
+
+    def splits(self, problem: Problem, device: Device, most: int) -> Iterator[Self]:
+        config = self.fitted(problem, device)
+        most = replace(config, tail_pieces=most).schedule(problem, device).parts
+        return (replace(config, tail_pieces=parts) for parts in splits(most))
 
     def too_large(self, problem: Problem, device: Device) -> str | None:
         return None if self.fits(problem, device) else "the stages do not fit in shared memory"

@@ -20,7 +20,7 @@ def _interpreting() -> bool:
 
 
 class TritonProvider(KernelProvider):
-    name = "triton"
+    name = package = "triton"
     kernels = (
         TiledConfig,
         DecodeConfig,
@@ -48,7 +48,7 @@ class TritonProvider(KernelProvider):
         if problem.sparse:
             return "Triton has no 2:4 sparse MMA"
         if problem.recipe.b_format.bits == 4:
-            reason = DequantConfig.best_guess(problem, device).invalid(problem, device)
+            reason = DequantConfig.violation(problem, device)
         else:
             reason = unfused_violation(problem, device)
         if reason:

@@ -52,7 +52,12 @@ def test_a_stage_is_full_once_the_producer_and_every_gathering_thread_have_arriv
 @pytest.mark.parametrize(
     ("problem", "device", "pins", "expected"),
     [
-        (Problem(10, 1920, 13312, "bf16"), H100, {}, ["decode_gemm", "wgmma", "AtomicAddRet"]),
+        (
+            Problem(10, 1920, 13312),
+            H100,
+            {"kernel": "decode", "split_k": 4},
+            ["decode_gemm", "wgmma", "AtomicAddRet"],
+        ),
         (Problem(96, 256, 32768), H100, PERSISTENT | {"split_k": 32}, ["AtomicAddRet", "AtomicLoad"]),
         (Problem(128, 5120, 4096), H100, PERSISTENT | {"split_k": 2}, ["cluster_wait", "add_four(acc"]),
         (
@@ -74,13 +79,36 @@ def test_a_stage_is_full_once_the_producer_and_every_gathering_thread_have_arriv
             {"kernel": "decode"},
             ["wgmma", "tma_load", "b_scale["],
         ),
-        (Problem(8, 4096, 4096, "fp8_block"), H100, {}, ["persistent_gemm", "wait_wgmma<3>"]),
-        (Problem(8192, 8192, 4096), H100, {}, ["persistent_gemm", "tma_load_multicast", "stmatrix"]),
+        (
+            Problem(8, 4096, 4096, "fp8_block"),
+            H100,
+            {"block_m": 64, "block_n": 32},
+            ["persistent_gemm", "wait_wgmma<3>"],
+        ),
+        (Problem(8192, 8192, 4096), H100, {"multicast": "b"}, ["tma_load_multicast", "stmatrix"]),
+        (
+            Problem(260, 8192, 4096),
+            H100,
+            {"block_m": 144, "block_n": 128},
+            ["64, 144, 16", "store_transposed(v"],
+        ),
+        (
+            Problem(512, 512, 512, "tf32"),
+            H100,
+            {"block_m": 64, "block_n": 64},
+            ["wgmma_ss", "kTensorFloat32"],
+        ),
+        (
+            Problem(512, 512, 512, sparsity="2:4"),
+            H100,
+            {"block_m": 64, "block_n": 64},
+            ["wgmma_sp_ss", "meta_desc"],
+        ),
         (Problem(764, 1920, 8896, "fp8_block"), H100, {}, ["persistent_gemm", "tma_load(b_scale_desc"]),
         (Problem(4096, 4096, 4096, layout="nn"), H100, {}, ["tiled_gemm", "wgmma", "tma_load"]),
         (Problem(764, 1920, 8896, "fp8_block"), H100, {"kernel": "tiled"}, ["wgmma", "b_scale["]),
         (Problem(107, 233, 311, "fp16", layout="tn", accumulate=True), H100, {}, ["tiled_gemm"]),
-        (Problem(512, 512, 512, "int8", "fp16", batch=2), H100, {}, ["tiled_gemm", "wgmma"]),
+        (Problem(500, 512, 512, "int8", "fp16", batch=2), H100, {}, ["tiled_gemm", "wgmma"]),
         (Problem(10, 4096, 4096, "fp16"), A100, {}, ["decode_gemm", "mma_sync"]),
         (Problem(4096, 4096, 4096, "fp16"), A100, {}, ["tiled_gemm", "mma_sync"]),
         (Problem(512, 1024, 768, "fp16", sparsity="2:4"), H100, {"operands": "ss"}, ["wgmma_sp_ss"]),
@@ -97,7 +125,7 @@ def test_the_kernels_lower(problem, device, pins, expected):
 
 def test_each_warpgroup_of_the_persistent_kernel_stores_its_own_accumulators():
     """A wrong fragment layout lowers without a word: to no conversion at all, or to stores past the chunk."""
-    source = lowered(Problem(4096, 4096, 4096), H100, {"kernel": "persistent", "block_n": 208})
+    source = lowered(Problem(4096, 4096, 4096), H100, PERSISTENT | {"block_n": 208})
     converted = re.findall(
         r"\*\(float4\*\)\((\w+) \+[^;]*;[^;]*;\s*\(reinterpret_cast<__nv_bfloat162", source
     )
@@ -108,7 +136,11 @@ def test_each_warpgroup_of_the_persistent_kernel_stores_its_own_accumulators():
 @pytest.mark.parametrize("kernel", ["decode", "persistent"])
 def test_an_activation_does_not_load_the_bias_again(kernel):
     plain, activated = (
-        lowered(Problem(64, 512, 512, bias=True, activation=name), H100, {"kernel": kernel, "split_k": 1})
+        lowered(
+            Problem(64, 512, 512, bias=True, activation=name),
+            H100,
+            {"kernel": kernel, "split_k": 1, "block_n": 64},
+        )
         for name in ("none", "gelu")
     )
     assert "exp2f" in activated and 0 < activated.count("bias[") <= plain.count("bias[")
@@ -138,6 +170,11 @@ def test_pins_go_to_the_first_kernel_that_has_their_keys():
         ("int8", "int32", {"block_m": 256, "block_n": 64, "split_k": 2}),
         ("fp8_row", "fp16", {"block_m": 64, "block_n": 48, "threads": 128, "split_k": 3}),
         ("fp8_block", "bf16", {"block_m": 128, "block_n": 144, "split_k": 3}),
+        ("tf32", "fp32", {"block_m": 128, "block_n": 80}),
+        ("bf16", "bf16", {"block_m": 128, "block_n": 128, "pingpong": True, "multicast": "b"}),
+        ("int8_row", "bf16", {"block_m": 80, "block_n": 128, "swap": True, "pingpong": True}),
+        ("fp8_block", "bf16", {"block_m": 80, "block_n": 256, "swap": True, "multicast": "a"}),
+        ("fp16", "fp16", {"block_m": 48, "block_n": 128, "swap": True, "split_k": 3}),
     ],
     ids=str,
 )
@@ -157,6 +194,7 @@ def test_the_persistent_kernel_on_ragged_edges(hopper, dtype, out_dtype, pins):
         (Problem(200, 272, 2064, "int8"), {"block_m": 256, "block_n": 64, "split_k": 3}),
         (Problem(140, 272, 2064, "fp8_block"), {"block_m": 192, "block_n": 96, "split_k": 5}),
         (Problem(3, 272, 2064, "fp8_row", bias=True), {"block_m": 64, "block_n": 48, "split_k": 8}),
+        (Problem(21, 272, 2064, "fp8_row", bias=True), {"block_m": 32, "block_n": 128, "split_k": 3}),
     ],
     ids=str,
 )
@@ -165,6 +203,41 @@ def test_the_persistent_kernel_sums_parts_in_a_cluster(hopper, problem, pins):
     config = TileLangProvider().parse(chosen_config(TileLangProvider, problem, hopper, pins))
     assert config.clustered_parts(problem, hopper) == pins["split_k"]
     assert_right_and_repeatable(TileLangProvider, problem, hopper, pins)
+
+
+@pytest.mark.gpu
+def test_pingpong_passes_over_empty_and_ragged_experts(hopper):
+    problem = Problem(1500, 1024, 512, groups=Groups((0, 3, 500, 0, 997)))
+    pins = PERSISTENT | {"pingpong": True}
+    assert_right_and_repeatable(TileLangProvider, problem, replace(hopper, sm_count=7), pins)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("dtype", "block_m"), [("bf16", 256), ("int8", 128), ("fp8", 128)])
+def test_the_persistent_kernel_on_a_sparse_a_whose_k_ends_within_a_step(hopper, dtype, block_m):
+    problem = Problem(601, 264, 1216 if dtype != "bf16" else 1184, dtype, sparsity="2:4")
+    pins = PERSISTENT | {"block_m": block_m}
+    assert_right_and_repeatable(TileLangProvider, problem, replace(hopper, sm_count=7), pins)
+
+
+@pytest.mark.parametrize(
+    ("pins", "expected"),
+    [
+        ({"block_m": 128, "block_n": 96}, {"swap": False, "pingpong": False, "split_k": 1, "threads": 256}),
+        ({"block_m": 144, "block_n": 64}, {"swap": True, "threads": 128}),
+        ({"block_n": 48}, {"swap": False}),
+        ({"block_m": 64, "block_n": 128, "pingpong": True}, {"threads": 256}),
+        ({"swap": True}, {}),
+        ({"split_k": 2}, {"multicast": "none", "pingpong": False}),
+        ({"threads": 384}, {}),
+    ],
+    ids=str,
+)
+def test_pins_of_the_persistent_kernel_are_completed_to_a_valid_config(pins, expected):
+    provider, problem = TileLangProvider(), Problem(260, 8192, 4096)
+    config = provider.pin(problem, H100, {"kernel": "persistent"} | pins)
+    assert config.items() >= (pins | expected).items()
+    assert provider.parse(config).invalid(problem, H100) is None
 
 
 @pytest.mark.gpu
@@ -180,7 +253,7 @@ def test_the_decode_kernel_in_layout_nn_and_on_batches(gpu, problem):
 def test_one_build_of_the_decode_kernel_serves_eight_values_of_m():
     pytest.importorskip("tilelang")
     problems = [Problem(m, 4096, 4096) for m in range(1, 33)]
-    configs = [DecodeConfig.heuristic(problem, H100) for problem in problems]
+    configs = [next(DecodeConfig.space(problem, H100)) for problem in problems]
     builds = {(launcher_of(c).built_for(problem, c), c) for problem, c in zip(problems, configs, strict=True)}
     assert sorted(problem.m for problem, _ in builds) == [8, 16, 24, 32]
 
@@ -193,7 +266,7 @@ def test_one_build_of_the_decode_kernel_serves_eight_values_of_m():
     st.sampled_from(LAYOUTS),
     st.sampled_from([A100, RTX4090, H100]),
 )
-def test_the_heuristics_have_a_valid_config_for_any_dense_problem(m, n, k, dtype, layout, device):
+def test_there_is_a_valid_config_for_any_dense_problem(m, n, k, dtype, layout, device):
     problem = Problem(m, n, k, dtype, layout=layout)
     assert TileLangProvider().candidates(problem, device)[0].invalid(problem, device) is None
 

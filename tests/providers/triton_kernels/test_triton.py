@@ -126,13 +126,12 @@ def test_the_persistent_kernel_in_every_layout(triton_device, layout):
     st.sampled_from(LAYOUTS),
     st.sampled_from([A100, RTX4090, H100, B200, MI300X]),
 )
-def test_the_heuristics_have_a_valid_config_for_anything(m, n, k, dtype, layout, device):
+def test_there_is_a_valid_config_for_anything(m, n, k, dtype, layout, device):
     problem = Problem(m, n, k, dtype, layout=layout)
-    guesses = [kernel.best_guess(kernel.fused_problem(problem), device) for kernel in TritonProvider.kernels]
-    general = guesses[0]  # which nothing has filtered
-    assert general.invalid(general.fused_problem(problem), device) is None
+    general = TritonProvider().parse(TritonProvider().pin(problem, device, {"kernel": "tiled"}))
     best = TritonProvider().candidates(problem, device)[0]
-    assert best in guesses
+    for config in general, best:
+        assert config.invalid(config.fused_problem(problem), device) is None
     assert best.stage_bytes(problem) * (best.num_stages - (device.vendor == "amd")) <= device.shared_memory
 
 
@@ -166,7 +165,7 @@ def test_pins_choose_a_kernel_that_can_honour_them():
     few_tiles = Problem(96, 256, 32768)
     assert provider.pin(few_tiles, H100, {"kernel": "specialized"})["tail_pieces"] > 1
     assert provider.pin(large, H100, {"num_stages": 3})["kernel"] == "specialized"
-    assert provider.pin(large, H100, {"num_warps": 8})["kernel"] == "persistent"
+    assert provider.pin(large, H100, {"ctas_per_sm": 2})["kernel"] == "persistent"
     assert provider.pin(large, H100, {"out_stages": 1})["kernel"] == "specialized"
     assert provider.pin(few_tiles, H100, {"kernel": "specialized", "block_n": 64})["tail_pieces"] == 1
     with pytest.raises(InputError, match="did you mean 'block_m'"):

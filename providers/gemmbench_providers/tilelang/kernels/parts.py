@@ -113,7 +113,7 @@ def finish(
     value, integer_out = activated(problem, *scaled), is_integer(problem.out_dtype)
     if problem.accumulate:
         wide = "int32" if integer_out else "float32"
-        value = T.cast(value, wide) + T.cast(out[item, row, column], wide)
+        value = T.cast(value, wide) + T.cast(out[place[-len(out.shape) :]], wide)
     if integer_out and out.dtype.bits == 8:  # the conversion to fp8 saturates by itself
         value = T.min(T.max(value, -128), 127)
     elif is_integer(problem.recipe.accumulator) and not integer_out:

@@ -1,7 +1,9 @@
 """The expert kernel's keys, constraints and heuristic. Its problem is one of a layer's grouped GEMMs."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from gemmbench import SCALE_BLOCK, Device, Problem, cdiv
 from gemmbench_providers.common.weights import narrow_weights
@@ -36,6 +38,30 @@ class ExpertConfig(SplitKConfig):
     @classmethod
     def suits(cls, problem: Problem, device: Device) -> bool:
         return True
+
+    @classmethod
+    def space(cls, problem: Problem, device: Device) -> list[Self]:
+        """A layer's GEMMs cannot be timed apart, so rules choose for them in place of the cost model."""
+        return [cls.heuristic(problem, device)]
+
+    def neighbours(self, problem: Problem, device: Device) -> Iterator[Self]:
+        """For the tuner: one or two steps away, with any split's parts all resident."""
+        steps: list[dict[str, Any]] = [
+            *(
+                {key: size}
+                for key in ("block_n", "block_k")
+                for size in (vars(self)[key] // 2, vars(self)[key] * 2)
+            ),
+            *({"num_stages": self.num_stages + change} for change in (-1, 1)),
+            {"num_warps": 12 - self.num_warps},
+            *({"split_k": parts} for parts in (self.split_k * 2, cdiv(self.split_k, 2))),
+        ]
+        for step in [*steps, *(first | second for first, second in itertools.combinations(steps, 2))]:
+            near = replace(self, **step)
+            if not near.invalid(problem, device) and near.fits(problem, device):
+                room = near.resident(problem, device) * device.sm_count
+                if room and (near.split_k == 1 or near.programs(problem, device) <= room):
+                    yield near
 
     @classmethod
     def heuristic(cls, problem: Problem, device: Device) -> Self:

@@ -37,8 +37,8 @@ class TritonMoe(Provider):
         kinds = [(rows, problem.m > _LOWEST), (rows // 2 if rows > _LOWEST else rows, True)]
         best, other = ([ExpertConfig.of_height(gemm, device, *kind) for gemm in gemms] for kind in kinds)
         pairs = [best, [replace(config, early=not config.early) for config in best], other]
-        pairs += [[near, best[1]] for near in best[0].tuning_candidates(gemms[0], device)]
-        pairs += [[best[0], near] for near in best[1].tuning_candidates(gemms[1], device)]
+        pairs += [[near, best[1]] for near in best[0].neighbours(gemms[0], device)]
+        pairs += [[best[0], near] for near in best[1].neighbours(gemms[1], device)]
         configs = []
         for gate_up, down in dict.fromkeys(map(tuple, pairs)):
             first, second = gate_up.as_config(device), down.as_config(device)

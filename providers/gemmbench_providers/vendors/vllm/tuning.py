@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from gemmbench import SCALE_BLOCK, Config, Device, Problem, cdiv
-from gemmbench_providers.common.cost import expected_tile_rows, memory_us, overlapped
+from gemmbench_providers.common.cost import overlapped
+from gemmbench_providers.common.terms import expected_tile_rows, memory_us
 
 _TRIED = 36
 _SIZES = (*range(1, 8192), *range(8192, 2**18, 256))  # at which vLLM's own look-up is read
 _FLOPS_PER_SM_US, _L2_BYTES_PER_SM_US = 6e6, 4.5e4  # in 16 bits
-_LATENCY_US = 0.8
+_LATENCY_US, _SHARE_OF_PEAK = 0.8, 0.84
 
 
 class Tiling(NamedTuple):
@@ -39,7 +40,7 @@ class Tiling(NamedTuple):
         tensor_cores = blocks * rows * columns * gemm.k * size / (share * _FLOPS_PER_SM_US)
         l2 = blocks * (min(rows, gemm.m / tile_rows) + columns) * gemm.k * size / _L2_BYTES_PER_SM_US
         latency = blocks / together * (cdiv(gemm.k, depth) / (stages - 1) + 2) * _LATENCY_US
-        return overlapped(tensor_cores, l2, latency, memory_us(gemm.input_bytes, device))
+        return overlapped(tensor_cores, l2, latency, memory_us(gemm.input_bytes / _SHARE_OF_PEAK, device))
 
 
 def candidates(gemms: Iterable[Problem], device: Device) -> list[Config]:

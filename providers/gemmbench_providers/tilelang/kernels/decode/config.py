@@ -1,21 +1,26 @@
-"""The decode kernel's keys, constraints and heuristic."""
+"""The decode kernel's keys, constraints and configs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
 from gemmbench import Device, Problem, cdiv
 from gemmbench_providers.common.config import with_decode_epilogue
-from gemmbench_providers.common.cost import DECODE_ROWS
 from gemmbench_providers.common.elements import unswappable
+from gemmbench_providers.common.schedule import DECODE_ROWS, splits
+from gemmbench_providers.common.terms import Grid
 from gemmbench_providers.tilelang.config import PipelinedConfig, line_of_k
 
 
 @dataclass(frozen=True)
 class DecodeConfig(PipelinedConfig):
     kernel = "decode"
-    swapped = True
 
     split_k: int = 1
+
+    @property
+    def swapped(self) -> bool:
+        return True
 
     @classmethod
     def fused_problem(cls, problem: Problem) -> Problem:
@@ -37,38 +42,14 @@ class DecodeConfig(PipelinedConfig):
         return not problem.sparse and problem.m <= DECODE_ROWS
 
     @classmethod
-    def heuristic(cls, problem: Problem, device: Device) -> Self:
-        sms, tiles, narrow = (
-            device.sm_count,
-            problem.batch * cdiv(problem.n, 64),
-            problem.recipe.b_format.bits == 8,
-        )
-        # From 16 up, only multiples of 16 make a single MMA.
-        block_m = 8 if problem.m <= 8 else cdiv(problem.m, 16) * 16
-        # K is split only where SMs would stand idle. One block waits for each of its MMAs, so it takes
-        # two on an SM to keep up with 8-bit weights.
-        split_k = max(1, sms // tiles)
-        if tiles < sms and (narrow or tiles * split_k < 0.7 * sms):
-            split_k = 2 * sms // tiles
-        split_k = max(1, min(split_k, 16, problem.k // 512))
-        resident = min(3, cdiv(tiles * split_k, sms))
-        # TMA starts later than plain asynchronous copies, which tells in short runs, but it leaves the
-        # threads free, which tells when they have scales or many rows to handle, or share the SM three ways.
-        long_and_tall = split_k == 1 and block_m > 16 and problem.k > 4096
-        specialize = split_k == 1 if narrow else resident == 3 or long_and_tall
-        block_k = line_of_k(problem) * (1 if narrow or specialize else 2)
-        # 64 to 96 KiB of weights in flight on each SM covers the latency; more only lengthens the queues.
-        stages = 5 if specialize and resident < 3 else 4
-        if split_k > 1 and (narrow or (resident == 1 and block_m <= 16)):
-            stages = 6
-        return cls(block_m, 64, block_k, num_stages=stages, specialize=specialize, split_k=split_k)
+    def space(cls, problem: Problem, device: Device) -> Iterator[Self]:
+        """From 16 rows up, only multiples of 16 make a single MMA. A split's parts must all find room."""
+        rows, line = 8 if problem.m <= 8 else cdiv(problem.m, 16) * 16, line_of_k(problem)
+        for depth, stages, specialize in ((line, 6, False), (2 * line, 4, False), (line, 5, True)):
+            config = cls(rows, 64, depth, num_stages=stages, specialize=specialize).fitted(problem, device)
+            blocks = min(config.resident(problem, device), 3) * device.sm_count
+            for parts in splits(min(blocks // config.tiles(problem), problem.k // depth // 2, 16)):
+                yield replace(config, split_k=parts)
 
-    def tuning_candidates(self, problem: Problem, device: Device) -> list[Self]:
-        nearby = super().tuning_candidates(problem, device)
-        nearby += [replace(self, split_k=parts) for parts in (cdiv(self.split_k, 2), self.split_k * 2)]
-        return [config for config in nearby if config._split_runs_at_once(problem, device)]
-
-    def _split_runs_at_once(self, problem: Problem, device: Device) -> bool:
-        """Splitting K gains nothing unless all the parts find room at once."""
-        resident = device.shared_memory // self.shared_bytes(problem)
-        return self.split_k == 1 or self.tiles(problem) * self.split_k <= resident * device.sm_count
+    def grid(self, problem: Problem, device: Device) -> Grid:
+        return super().grid(problem, device)._replace(parts=self.split_k)

@@ -1,11 +1,12 @@
 """The decode kernel's workspace for split-K."""
 
 from dataclasses import replace
+from typing import Any
 
 from gemmbench import Device, Problem, cdiv
 from gemmbench_providers.tilelang.kernels.decode.config import DecodeConfig
 from gemmbench_providers.tilelang.kernels.decode.kernel import decode
-from gemmbench_providers.tilelang.launch import TileLangLauncher
+from gemmbench_providers.tilelang.launch import BRIEF_PROOFS, TileLangLauncher
 
 
 class Launcher(TileLangLauncher):
@@ -15,6 +16,10 @@ class Launcher(TileLangLauncher):
         super().__init__(problem, device, config)
         tiles, rows = config.tiles(problem), self.built_for(problem, config).m
         self.reserve((tiles, config.split_k, rows, config.block_n), tiles, used=config.split_k > 1)
+
+    @staticmethod
+    def pass_configs(config: DecodeConfig) -> dict[str, Any]:
+        return TileLangLauncher.pass_configs(config) | BRIEF_PROOFS
 
     @staticmethod
     def built_for(problem: Problem, config: DecodeConfig) -> Problem:

@@ -1,21 +1,24 @@
-"""The dequantising kernel's keys, constraints and heuristic."""
+"""The dequantising kernel's keys, constraints and configs."""
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from gemmbench import Config, Device, Problem, cdiv
-from gemmbench_providers.common.cost import TUNED_TILINGS, expected_tile_rows, memory_us, overlapped
+from gemmbench_providers.common.cost import Terms
 from gemmbench_providers.common.elements import is_fp8
 from gemmbench_providers.common.schedule import (
     LARGEST_CLUSTER,
     MMA_M,
     MOST_STAGES,
+    SplitKMode,
     clusters_at_once,
     tile_rows,
     too_many_tiles,
 )
+from gemmbench_providers.common.terms import SMALL, Grid, expected_tile_rows, unpacking
 from gemmbench_providers.common.weights import narrow_weights, scale_word_depth, scales_int4_product
 from gemmbench_providers.tilelang.config import TileLangConfig
 
@@ -23,16 +26,21 @@ RUN = 128
 """Of K. It is what a thread unpacks from one 16-byte load of each of its two columns."""
 _HEIGHTS = (8, 16, 32, 48, 64, 96, 128, 192, 256)
 _PARTS = (1, 2, 3, 4, 6, 8)
+_MOST_RESIDENT = 4
 
 
 @dataclass(frozen=True)
 class DequantConfig(TileLangConfig):
     kernel = "dequant"
-    swapped = unpacks = True
+    unpacks = True
 
     group_m: int = 8
     split_k: int = 1
     """The blocks of a cluster, which share a tile's K."""
+
+    @property
+    def swapped(self) -> bool:
+        return True
 
     @classmethod
     def fused_problem(cls, problem: Problem) -> Problem:
@@ -47,8 +55,14 @@ class DequantConfig(TileLangConfig):
         return self.block_n * (codes + self.block_k // scale_word_depth(problem))
 
     def scales_the_product(self, problem: Problem) -> bool:
-        """And not the weights. An fp32 scale must."""
-        return is_fp8(problem.recipe.b) or scales_int4_product(problem, self.block_m, RUN)
+        """And not the weights, which an fp32 scale would round."""
+        if is_fp8(problem.recipe.b):
+            return not self.rescales(problem)
+        return scales_int4_product(problem, self.block_m, RUN)
+
+    def rescales(self, problem: Problem) -> bool:
+        """A tall tile has no registers for a product. It keeps its sums in units of the latest scale."""
+        return is_fp8(problem.recipe.b) and self.block_m > 128
 
     def shared_bytes(self, problem: Problem) -> int:
         """The parts of a tile are summed in the memory of the stages."""
@@ -94,50 +108,47 @@ class DequantConfig(TileLangConfig):
         return narrow_weights(problem)
 
     @classmethod
-    def heuristic(cls, problem: Problem, device: Device) -> Self:
-        return next(iter(cls.by_cost(problem, device)), cls(16, MMA_M, RUN))
-
-    @classmethod
-    def by_cost(cls, problem: Problem, device: Device) -> list[Self]:
+    def space(cls, problem: Problem, device: Device) -> Iterator[Self]:
         """With few rows the unpacking decides, and a longer step spreads the loop's own instructions."""
         tallest = next((rows for rows in _HEIGHTS if rows >= problem.m), _HEIGHTS[-1])
-        options = (
-            cls(rows, width, RUN * (1 + (rows <= 32)), 2 * width, split_k=parts)
-            for rows, width, parts in itertools.product(_HEIGHTS, range(MMA_M, 257, MMA_M), _PARTS)
-            if rows <= tallest
-        )
-        valid = (config for config in options if not config.invalid(problem, device))
-        ranked = sorted(valid, key=lambda config: config._estimate_us(problem, device))
-        return [config._deepest(problem, device) for config in ranked[:TUNED_TILINGS]]
+        heights = (rows for rows in _HEIGHTS if rows <= tallest and (problem.groups or 8 * rows > tallest))
+        for rows, width, parts in itertools.product(heights, range(MMA_M, 257, MMA_M), _PARTS):
+            config = cls(rows, width, RUN * (1 + (rows <= 32)), 2 * width, split_k=parts)
+            if parts == 1 or config._blocks_on_an_sm(problem, device) <= _MOST_RESIDENT:
+                yield config._deepest(problem, device)
 
     def _blocks_on_an_sm(self, problem: Problem, device: Device) -> int:
         """On the busiest, together or in turn."""
         tiles = expected_tile_rows(problem, self.block_m) * cdiv(problem.n, self.block_n)
         return math.ceil(tiles / max(1, clusters_at_once(device.sm_count, self.split_k)))
 
-    def _estimate_us(self, problem: Problem, device: Device) -> float:
-        """A fit to some 300 timings of int4 on an H200, over 8 weight shapes. It is good to about 6%."""
-        blocks, rows = self._blocks_on_an_sm(problem, device), self.block_m
-        warpgroups, wgmmas = blocks * self.block_n // MMA_M, 0.0021 * (rows + 16)
-        unpacking = 0.143 if rows <= 16 else 0.213
-        run = overlapped(warpgroups * wgmmas, warpgroups * unpacking, 0.115 + wgmmas, 0.0026 * blocks * rows)
-        runs = cdiv(problem.k, self.block_k * self.split_k) * self.block_k // RUN
-        size = blocks * rows * self.block_n / 128**2
-        reduction = 0.7 * size + 0.33 * self.split_k if self.split_k > 1 else 0
-        return 1.6 + overlapped(runs * run, memory_us(problem.input_bytes, device)) + 2.5 * size + reduction
+    def _blocks_by_registers(self, problem: Problem) -> int:
+        return max(1, 2**16 // ((self.threads + 32) * (self.registers(problem) + 8)))
+
+    def resident(self, problem: Problem, device: Device) -> int:
+        return min(super().resident(problem, device), self._blocks_by_registers(problem))
+
+    def grid(self, problem: Problem, device: Device) -> Grid:
+        sms = self.split_k * max(1, clusters_at_once(device.sm_count, self.split_k))
+        grid = super().grid(problem, device)._replace(parts=self.split_k, mode=SplitKMode.CLUSTER, sms=sms)
+        return grid._replace(missing_rows=0 if problem.groups else -problem.m % self.block_m)
+
+    def terms(self, problem: Problem, device: Device) -> Terms:
+        terms = super().terms(problem, device)
+        starts = 0 if self.persists(problem, device) else self.tiles(problem) * self.split_k / device.sm_count
+        terms["between.blocks"] = starts * SMALL
+        terms["between.group_searches"] = starts * (problem.groups.count / 128 if problem.groups else 0)
+        return terms | unpacking(problem, self.grid(problem, device), terms)
 
     def _deepest(self, problem: Problem, device: Device) -> Self:
         """Blocks that leave no shared memory over are spread evenly, even while another kernel is ending."""
-        by_registers = 2**16 // ((self.threads + 32) * (self.registers(problem) + 8))
-        for resident in range(min(self._blocks_on_an_sm(problem, device), max(1, by_registers), 4), 0, -1):
+        most = min(self._blocks_on_an_sm(problem, device), self._blocks_by_registers(problem), _MOST_RESIDENT)
+        for resident in range(most, 0, -1):
             for stages in range(MOST_STAGES, 2, -1):
                 config = replace(self, num_stages=stages)
                 if config.shared_bytes(problem) <= device.shared_memory // resident:
                     return config
         return self
-
-    def tuning_candidates(self, problem: Problem, device: Device) -> list[Self]:
-        return [*self.by_cost(problem, device), replace(self, num_stages=max(2, self.num_stages // 2))]
 
     def pinned(self, pins: Config, problem: Problem, device: Device) -> Config:
         """A pinned tile gets its own threads, and the stages that fit."""

@@ -105,6 +105,9 @@ class _Consumer:
         self.acc = T.alloc_local((config.block_m // 2,), "float32")
         self.promotes = config.scales_the_product(problem)
         self.product = T.alloc_local(self.acc.shape, "float32") if self.promotes else self.acc
+        self.rescales = config.rescales(problem)
+        if self.rescales:
+            self.units = T.alloc_local((2,), "float32")
 
 
 def dequant(problem: Problem, device: Device, config: DequantConfig, gathers: bool = False) -> Any:
@@ -236,6 +239,8 @@ def _consume(consumer: _Consumer, steps: Any) -> None:
     block, config, ring = consumer.block, consumer.block.config, consumer.ring
     if consumer.promotes:
         T.clear(consumer.acc)
+    if consumer.rescales:
+        T.clear(consumer.units)
     for step in T.serial(steps):
         stage = ring[0]
         T.assume(0 <= stage < config.num_stages)
@@ -246,6 +251,9 @@ def _consume(consumer: _Consumer, steps: Any) -> None:
         advance(ring, config.num_stages)
     T.wait_wgmma(0)
     T.warpgroup_fence_operand(consumer.acc, num_regs=config.block_m // 2)
+    if consumer.rescales:
+        for i in T.unroll(config.block_m // 2):
+            consumer.acc[i] *= consumer.units[i // 2 % 2]
     if block.persists and block.thread % 32 == 0:
         T.mbarrier_arrive(block.emptied[stage_before(ring[0], config.num_stages)])
 
@@ -254,6 +262,8 @@ def _consume(consumer: _Consumer, steps: Any) -> None:
 def _take_run(consumer: _Consumer, stage: Any, step: Any, run: int) -> None:
     block, config = consumer.block, consumer.block.config
     _read(consumer, stage, run * (block.packed.shape[1] * RUN // config.block_k))
+    if consumer.rescales:
+        _rescale(consumer)
     _multiply(consumer, 2 * run, not consumer.promotes and (run > 0 or step > 0))
     if run == 0 and step > 0 and block.thread % 32 == 0:
         T.mbarrier_arrive(block.emptied[stage_before(stage, config.num_stages)])
@@ -264,6 +274,21 @@ def _take_run(consumer: _Consumer, stage: Any, step: Any, run: int) -> None:
         for i in T.unroll(config.block_m // 2):
             scale = unpack.scale_of_product(block.problem, consumer.scales[i // 2 % 2, 0])
             consumer.acc[i] += consumer.product[i] * scale
+
+
+@T.macro
+def _rescale(consumer: _Consumer) -> None:
+    """Before a tile's first run the sums are anything, and its first wgmma overwrites them."""
+    ratios, count = T.alloc_local((2,), "float32"), consumer.block.config.block_m // 2
+    for row in T.unroll(2):
+        scale = unpack.scale_of_product(consumer.block.problem, consumer.scales[row, 0])
+        ratios[row] = T.if_then_else(scale == 0, 1, consumer.units[row] * T.fast_rcp(scale))
+        consumer.units[row] = T.if_then_else(scale == 0, consumer.units[row], scale)
+    T.wait_wgmma(0)
+    T.warpgroup_fence_operand(consumer.acc, num_regs=count)
+    for i in T.unroll(count):
+        consumer.acc[i] *= ratios[i // 2 % 2]
+    T.warpgroup_fence_operand(consumer.acc, num_regs=count)
 
 
 @T.macro

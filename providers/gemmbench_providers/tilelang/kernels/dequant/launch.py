@@ -11,7 +11,7 @@ from gemmbench import Device, Grouped, Groups, Problem, data_and_scale, matrix_a
 from gemmbench_providers.common.weights import laid_out
 from gemmbench_providers.tilelang.kernels.dequant.config import RUN, DequantConfig
 from gemmbench_providers.tilelang.kernels.dequant.kernel import dequant
-from gemmbench_providers.tilelang.launch import TileLangLauncher
+from gemmbench_providers.tilelang.launch import BRIEF_PROOFS, TileLangLauncher
 
 
 class Launcher(TileLangLauncher):
@@ -23,12 +23,13 @@ class Launcher(TileLangLauncher):
         self.blocks = min(self.items, device.sm_count) if config.persists(problem, device) else self.items
 
     @staticmethod
-    def pass_configs(config: DequantConfig) -> dict[str, bool]:
+    def pass_configs(config: DequantConfig) -> dict[str, Any]:
         """It has its own roles and barriers."""
         return {
             PassConfigKey.TL_DISABLE_WARP_SPECIALIZED: True,
             PassConfigKey.TL_DISABLE_THREAD_STORAGE_SYNC: True,
             PassConfigKey.TL_ENABLE_AGGRESSIVE_SHARED_MEMORY_MERGE: True,
+            **BRIEF_PROOFS,
         }
 
     @staticmethod

@@ -1,9 +1,10 @@
-"""The sparse kernel's keys, constraints and heuristic."""
+"""The sparse kernel's keys, constraints and configs."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Self
 
-from gemmbench import Device, Problem, cdiv
+from gemmbench import Device, Problem
 from gemmbench_providers.tilelang.config import PipelinedConfig
 
 _OPERANDS = ("ss", "rs", "sr", "rr")
@@ -17,7 +18,8 @@ def meta_word(problem: Problem) -> int:
 @dataclass(frozen=True)
 class SparseConfig(PipelinedConfig):
     kernel = "sparse"
-    takes_sparse = True
+    fallback = True
+    sparsities = ("2:4",)
 
     group_m: int = 8
     operands: str = "ss"
@@ -33,20 +35,11 @@ class SparseConfig(PipelinedConfig):
         return problem.sparse
 
     @classmethod
-    def heuristic(cls, problem: Problem, device: Device) -> Self:
-        fills_the_card = cdiv(problem.m, 256) * cdiv(problem.n, 128) >= device.sm_count
+    def space(cls, problem: Problem, device: Device) -> Iterator[Self]:
+        widest, depth = min(128, 1 << max(3, (problem.n - 1).bit_length())), 64 if problem.k % 128 else 128
+        yield cls(64, widest, depth, num_stages=2, specialize=False).fitted(problem, device)
         # TMA needs 16 bytes of metadata from each row, which is 128 columns.
-        if device.capability == 90 and problem.k % 128 == 0 and fills_the_card:
+        if device.capability == 90 and depth == 128:
             # A is half the size of B, so a tall tile reads least. fp8 keeps a second accumulator.
-            block_m = 128 if problem.recipe.math == "fp8" else 256
-            return cls(block_m, 128, 128, threads=256, num_stages=4)
-        block_n = min(128, 1 << max(3, (problem.n - 1).bit_length()))
-        block_k = 128 if problem.k % 128 == 0 else 64
-        return cls(64, block_n, block_k, num_stages=2, specialize=False)
-
-    def tuning_candidates(self, problem: Problem, device: Device) -> list[Self]:
-        return [
-            *super().tuning_candidates(problem, device),
-            *(replace(self, operands=operands) for operands in _OPERANDS),
-            replace(self, block_n=self.block_n // 2),
-        ]
+            rows = 128 if problem.recipe.math == "fp8" else 256
+            yield cls(rows, 128, 128, threads=256, num_stages=4).fitted(problem, device)

@@ -20,6 +20,11 @@ template <class Sum> __device__ __forceinline__ void add_four(Sum *sums, int ind
   const uint4 four = *(uint4 *)memory;
   for (int v = 0; v < 4; ++v) sums[index + v] += ((const Sum *)&four)[v];
 }
+template <class Half> __device__ __forceinline__ void store_transposed(Half *chunk, int eight, void *memory) {
+  const unsigned *pairs = (const unsigned *)chunk + 2 * eight;
+  asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};"
+               :: "r"((unsigned)__cvta_generic_to_shared(memory)), "r"(pairs[0]), "r"(pairs[1]) : "memory");
+}
 """
 
 
@@ -34,7 +39,7 @@ def _accumulator_layout(shape: Any) -> Any:
 
 @T.macro
 def prefetch(consumer: Consumer, item: Item) -> None:
-    """Bring in the row scales and the bias while the main loop runs."""
+    """Bring in the row scales, the bias and what is added to, while the main loop runs."""
     block, args = consumer.block, consumer.block.args
     within = T.min(item.tile_n * block.width + block.thread % 32 * block.width // 31, block.n - 1)
     column = within + block.thread // 32 % block.halves * block.n
@@ -43,6 +48,11 @@ def prefetch(consumer: Consumer, item: Item) -> None:
         T.prefetch_l1(args.b_scale[item.group, column, 0])
     if block.problem.bias:
         T.prefetch_l1(args.bias[item.group, column])
+    if block.problem.accumulate:
+        for m_sub, line in T.grid(len(consumer.tops), T.ceildiv(block.width, 2 * consumer.width)):
+            row = item.row + consumer.tops[0] + m_sub * consumer.tops.step + consumer.thread // 2
+            left = item.tile_n * block.width + (2 * line + consumer.thread % 2) * consumer.width
+            T.prefetch_l1(args.out[T.min(row, block.m - 1), T.min(left, block.n - 1)])
 
 
 def _counter(block: Block, part: Any) -> Any:
@@ -77,8 +87,7 @@ def write(consumer: Consumer, item: Item) -> None:
 @T.macro
 def _store(consumer: Consumer, item: Item, chunk: int) -> None:
     block, stages, (m_sub, left) = consumer.block, len(consumer.staged), consumer.chunks[chunk]
-    row, column = item.row + consumer.tops[m_sub], item.tile_n * block.width + left
-    staged, mine = consumer.staged[chunk % stages], consumer.thread // 32 * 16
+    top, staged, warp = consumer.tops[m_sub], consumer.staged[chunk % stages], consumer.thread // 32
     acc, layout = consumer.accs[m_sub], _accumulator_layout(consumer.chunk.shape)
     if block.halves > 1:  # a loop can read a fragment at only one place
         for i, j in T.Parallel(MMA_M, consumer.width, loop_layout=layout):
@@ -86,30 +95,44 @@ def _store(consumer: Consumer, item: Item, chunk: int) -> None:
     for i, j in T.Parallel(MMA_M, consumer.width, loop_layout=layout):
         value = acc[i, (block.halves - 1) * block.width + left + j]
         sums = [consumer.gates[i, j], value] if block.halves > 1 else [value]
-        consumer.chunk[i, j] = block.finished(sums, item, row + i, column + j)
-    if row + consumer.warp * 16 < item.end:
+        consumer.chunk[i, j] = block.finished(sums, item, *block.place(item, top + i, left + j))
+    if block.is_real(item, top + consumer.warp * 16):
+        (row, column), rows = block.place(item, top + 16 * warp, left), staged.shape[0] // 4
         T.tma_store_wait(stages - 1 if chunk else 0)
         T.sync_warp()
-        T.copy(consumer.chunk, staged)
+        if block.config.swap:
+            for eight in T.unroll(consumer.width // 8):
+                _store_transposed(consumer, staged, eight)
+        else:
+            T.copy(consumer.chunk, staged)
         T.fence_proxy_async()
         T.sync_warp()
         T.tma_copy(
-            staged[mine : mine + 16, :],
-            block.args.out[row + mine : row + mine + 16, column : column + consumer.width],
+            staged[warp * rows : (warp + 1) * rows, :],
+            block.args.out[row : row + rows, column : column + staged.shape[1]],
             leader_scope_threads=32,
         )
+    elif len(consumer.tops) > 1:  # an empty group, since the next chunk's wait counts this one's store
+        T.tma_store_arrive()
+
+
+def _store_transposed(consumer: Consumer, staged: Any, eight: Any) -> None:
+    """Eight of a warp's columns become rows of 32 bytes."""
+    row = consumer.thread // 32 * consumer.width + 8 * eight + consumer.thread % 8
+    place = T.address_of(staged[row, consumer.thread // 8 % 2 * 8])
+    T.evaluate(T.call_extern("handle", "store_transposed", consumer.chunk.data, eight, place))
 
 
 @T.macro
 def _sum_in_cluster(consumer: Consumer, item: Item) -> None:
     """The parts take the warps' rows in turn. Each adds the others' sums to its own, in a fixed order."""
     block, parts, m_subs = consumer.block, consumer.block.config.cluster_parts, len(consumer.accs)
-    warp, words = block.warp, 16 * m_subs * block.config.block_n
+    warp, words = block.warp, 16 * m_subs * block.config.breadth
     T.assume(0 <= warp < block.received.shape[0])
     inbox = warp // parts * (parts - 1) * words + block.thread % 32 * 4
     T.cluster_arrive_relaxed()  # no block reads its stages any more
     T.cluster_wait()
-    if item.row + consumer.tops[0] + consumer.warp * 16 < item.end:
+    if block.is_real(item, consumer.tops[0] + consumer.warp * 16):
         if warp % parts != item.part:
             each(_send, m_subs, consumer, inbox + (item.part + parts - 1 - warp % parts) % parts * words)
         else:
@@ -122,7 +145,7 @@ def _sum_in_cluster(consumer: Consumer, item: Item) -> None:
 
 
 def _slot(block: Block, first: Any, m_sub: int, four: Any) -> Any:
-    word = first + 16 * m_sub * block.config.block_n + 128 * four
+    word = first + 16 * m_sub * block.config.breadth + 128 * four
     return T.handle_add_byte_offset(block.inbox.data, 4 * word)
 
 
@@ -130,7 +153,7 @@ def _slot(block: Block, first: Any, m_sub: int, four: Any) -> Any:
 def _send(consumer: Consumer, first: Any, m_sub: int) -> None:
     block, acc, warp = consumer.block, consumer.accs[m_sub].data, consumer.block.thread // 32
     owner, barrier = warp % block.config.cluster_parts, T.address_of(block.received[warp])
-    for four in T.unroll(block.config.block_n // 8):
+    for four in T.unroll(block.config.breadth // 8):
         sums = [T.call_extern("float32", "bits_of", acc, 4 * four + v) for v in range(4)]
         T.call_extern("handle", "send", owner, _slot(block, first, m_sub, four), barrier, *sums)
 
@@ -138,7 +161,7 @@ def _send(consumer: Consumer, first: Any, m_sub: int) -> None:
 @T.macro
 def _add_received(consumer: Consumer, first: Any, m_sub: int) -> None:
     block, acc = consumer.block, consumer.accs[m_sub].data
-    for four in T.unroll(block.config.block_n // 8):
+    for four in T.unroll(block.config.breadth // 8):
         T.call_extern("handle", "add_four", acc, 4 * four, _slot(block, first, m_sub, four))
 
 
@@ -148,7 +171,7 @@ def _store_partial(consumer: Consumer, item: Item, m_sub: int) -> None:
     block, top, acc = consumer.block, consumer.tops[m_sub], consumer.accs[m_sub]
     index = block.index
     T.assume(0 <= index < block.args.partials.shape[0])
-    if item.row + top + consumer.warp * 16 < item.end:
+    if block.is_real(item, top + consumer.warp * 16):
         for i, j in T.Parallel(*acc.shape):
             block.args.partials[index, (top + i) // 16, j // 16 * 256 + i % 16 * 16 + j % 16] = acc[i, j]
 
@@ -163,14 +186,14 @@ def _sum_partials(consumer: Consumer, item: Item, shares: list[Any], m_sub: int)
     band, lane, units = (
         consumer.tops[m_sub] // 16 + consumer.thread // 32,
         block.thread % 32,
-        block.width // 8,
+        block.config.breadth // block.halves // 8,
     )
     first, last = T.truncdiv(shares[0] * units, item.parts), T.truncdiv(shares[1] * units, item.parts)
     halves, together = block.halves, _AT_ONCE // block.halves
     loaded = T.alloc_local((_AT_ONCE, _AT_ONCE, 4), partials.dtype)
     total = T.alloc_local((_AT_ONCE, 4), partials.dtype)
     values = T.alloc_local((4,), block.args.out.dtype)
-    if item.row + consumer.tops[m_sub] + consumer.warp * 16 < item.end:
+    if block.is_real(item, consumer.tops[m_sub] + consumer.warp * 16):
         for start in T.serial(first, last, together):
             T.clear(total)
             for base in T.serial(0, item.parts, _AT_ONCE):
@@ -189,10 +212,14 @@ def _sum_partials(consumer: Consumer, item: Item, shares: list[Any], m_sub: int)
                         for v in T.unroll(4):
                             total[unit, v] += loaded[other, unit, v]
             for unit in T.unroll(together):
-                row = item.row + band * 16 + (start + unit) % 2 * 8 + lane // 4
-                column = item.tile_n * block.width + (start + unit) // 2 * 16 + lane % 4 * 4
+                down = band * 16 + (start + unit) % 2 * 8 + lane // 4
+                row, column = block.place(item, down, (start + unit) // 2 * 16 + lane % 4 * 4)
                 if start + unit < last and row < item.end and column < block.n:
                     for v in T.unroll(4):
                         sums = [total[unit * halves + half, v] for half in range(halves)]
-                        values[v] = block.finished(sums, item, row, column + v)
-                    store_vector(block.args.out[row, column], values)
+                        if block.config.swap:
+                            block.args.out[row + v, column] = block.finished(sums, item, row + v, column)
+                        else:
+                            values[v] = block.finished(sums, item, row, column + v)
+                    if not block.config.swap:
+                        store_vector(block.args.out[row, column], values)

@@ -1,15 +1,17 @@
-"""The tiled kernel's keys, constraints and heuristic."""
+"""The tiled kernel's keys, constraints and configs."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Self
 
-from gemmbench import Device, Problem, cdiv
+from gemmbench import Device, Problem
 from gemmbench_providers.tilelang.config import PipelinedConfig, line_of_k
 
 
 @dataclass(frozen=True)
 class TiledConfig(PipelinedConfig):
     kernel = "tiled"
+    fallback = True
 
     group_m: int = 8
 
@@ -21,7 +23,7 @@ class TiledConfig(PipelinedConfig):
         return not problem.sparse
 
     @classmethod
-    def heuristic(cls, problem: Problem, device: Device) -> Self:
+    def space(cls, problem: Problem, device: Device) -> Iterator[Self]:
         hopper = device.capability == 90 and not problem.misaligned()
         # wgmma can transpose only 16-bit operands.
         direct = hopper and (problem.layout == "nt" or problem.recipe.b_format.bits == 16)
@@ -30,15 +32,7 @@ class TiledConfig(PipelinedConfig):
             sizes += [(192, 128)]
         elif direct:  # any multiple of 16 is one wgmma, so the width can be fitted to the last wave
             sizes += [(128, width) for width in (range(96, 257, 16) if problem.layout[1] == "t" else (256,))]
-        options = [
-            cls(m, n, line_of_k(problem), threads=2 * m, num_stages=5 if direct else 3) for m, n in sizes
-        ]
-        return min(options, key=lambda config: config.cost(problem, device))
-
-    def cost(self, problem: Problem, device: Device) -> int:
-        """The busiest SM's products and loads in a step along K, in elements of a tile."""
-        waves = cdiv(self.tiles(problem), device.sm_count)
-        return waves * (self.block_m * self.block_n + 64 * (self.block_m + self.block_n))
-
-    def tuning_candidates(self, problem: Problem, device: Device) -> list[Self]:
-        return [*super().tuning_candidates(problem, device), replace(self, block_n=self.block_n // 2)]
+        for m, n in sizes:
+            yield cls(m, n, line_of_k(problem), threads=2 * m, num_stages=5 if direct else 3).fitted(
+                problem, device
+            )

@@ -1,12 +1,16 @@
-"""The decode kernel's keys, constraints and heuristic."""
+"""The decode kernel's keys, constraints and configs."""
 
-from dataclasses import dataclass, replace
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Self
 
-from gemmbench import Device, Problem, cdiv
+from gemmbench import Device, Problem
 from gemmbench_providers.common.config import with_decode_epilogue
-from gemmbench_providers.common.cost import DECODE_ROWS
+from gemmbench_providers.common.cost import Terms
 from gemmbench_providers.common.elements import unswappable
+from gemmbench_providers.common.schedule import DECODE_ROWS
+from gemmbench_providers.common.terms import SMALL, Grid
 from gemmbench_providers.triton.config import (
     SplitKConfig,
     line_of_k,
@@ -23,6 +27,10 @@ class DecodeConfig(SplitKConfig):
     swap: bool = True
     """Compute the transpose."""
     tma: bool = False
+
+    @property
+    def swapped(self) -> bool:
+        return self.swap
 
     @classmethod
     def fused_problem(cls, problem: Problem) -> Problem:
@@ -46,26 +54,21 @@ class DecodeConfig(SplitKConfig):
         return uses_tensor_cores(problem) and problem.m <= DECODE_ROWS
 
     @classmethod
-    def heuristic(cls, problem: Problem, device: Device) -> Self:
-        sms, block_m, narrow = device.sm_count, next_power_of_2(problem.m), problem.recipe.b_format.bits == 8
-        # A full 64 rows need no swap, and unswapped a thread scales two rows in place of sixteen columns.
-        config = cls(block_m, 64, line_of_k(problem), swap=block_m < 64)
-        # Each tile reads the activations again. With many rows, take wide tiles if they make one full wave.
-        if block_m == 64 and 0.75 * sms <= cdiv(problem.n, 128) <= sms:
-            tma = narrow and device.capability >= 90 and not problem.misaligned(output=False)
-            tma &= problem.activation != "swiglu"
-            return replace(config, block_n=128, num_stages=5 if narrow else 6, tma=tma)
-        tiles = config.tiles(problem)
-        split_k = max(1, sms // tiles)
-        # Too few SMs could not draw the full bandwidth, nor one swapped program keep up with 8-bit weights.
-        if tiles < sms and (tiles * split_k < 0.7 * sms or (narrow and config.swap)):
-            split_k = 2 * sms // tiles
-        config = replace(config, split_k=max(1, min(split_k, 16, problem.k // 512)))
-        # All programs must be resident at once: a second wave of a few would leave the memory idle.
-        resident = min(3, cdiv(config.programs(problem, device), sms))
-        room = device.shared_memory // resident - 3072
-        # About 96 KiB of weights in each SM's pipelines covers the latency; more only lengthens the queues.
-        if resident == 1 and not narrow:
-            config = replace(config, block_k=2 * config.block_k)
-        stages = {1: 8 if narrow else 5, 2: 5 if narrow else 6, 3: 4 if narrow and block_m > 16 else 5}
-        return replace(config, num_stages=max(3, min(stages[resident], room // config.stage_bytes(problem))))
+    def space(cls, problem: Problem, device: Device) -> Iterator[Self]:
+        """A full 64 rows need no swap, and unswapped a thread scales two rows in place of sixteen columns."""
+        rows, line = next_power_of_2(problem.m), line_of_k(problem)
+        for width, depth, stages, tma in itertools.product(
+            (64, 128), (line, 2 * line), (4, 6), (False, True)
+        ):
+            config = cls(rows, width, depth, num_stages=stages, swap=rows < 64, tma=tma)
+            yield from list(config.splits(problem, device)) or [config]
+
+    def grid(self, problem: Problem, device: Device) -> Grid:
+        return super().grid(problem, device)._replace(missing_rows=self.tma * (self.block_m - problem.m))
+
+    def terms(self, problem: Problem, device: Device) -> Terms:
+        terms = super().terms(problem, device)
+        loads = (
+            {"serial.tma": SMALL, "factor.tma": 1} if self.tma else {"issue.copies": terms["shared.written"]}
+        )
+        return terms | loads

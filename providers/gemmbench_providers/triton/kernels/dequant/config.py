@@ -1,9 +1,13 @@
-"""The dequantising kernel's keys, constraints and heuristic."""
+"""The dequantising kernel's keys, constraints and configs."""
 
-from dataclasses import dataclass, replace
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Self
 
 from gemmbench import Device, Problem, cdiv
+from gemmbench_providers.common.cost import Terms
+from gemmbench_providers.common.terms import unpacking
 from gemmbench_providers.common.weights import narrow_weights, scale_word_depth
 from gemmbench_providers.triton.config import SplitKConfig, next_power_of_2
 
@@ -19,6 +23,10 @@ class DequantConfig(SplitKConfig):
     kernel = "dequant"
 
     group_m: int = 8
+
+    @property
+    def swapped(self) -> bool:
+        return True
 
     @classmethod
     def fused_problem(cls, problem: Problem) -> Problem:
@@ -48,17 +56,14 @@ class DequantConfig(SplitKConfig):
         return narrow_weights(problem)
 
     @classmethod
-    def heuristic(cls, problem: Problem, device: Device) -> Self:
-        # Each tile of rows unpacks the weights again. Experts get uneven shares, so they need room to spare.
+    def space(cls, problem: Problem, device: Device) -> Iterator[Self]:
+        """Experts get uneven shares, so they need room to spare."""
         rows = cdiv(2 * problem.m, problem.groups.count) if problem.groups else problem.m
-        # A program unpacks and multiplies in turn, so an SM needs several to keep its tensor cores busy.
-        config = cls(min(128, next_power_of_2(rows)), 64, _LEAST_BLOCK_K, num_stages=4 if rows <= 32 else 3)
-        if has_tensor_memory(device):
-            config = replace(config, block_m=min(config.block_m, 64), block_k=256, num_stages=3)
-        resident = 2 if config.block_m == 128 else 3
-        # A wider tile reads the activations less often. With fp8, two accumulators leave no room.
-        waves = config.tiles(problem) / (resident * device.sm_count)
-        if config.block_m == 128 and waves > 1 and problem.recipe.b_format.bits == 4:
-            return replace(config, block_n=128)
-        most = max(1, min(int(1 / waves), 8, problem.k // (4 * config.block_k)))
-        return replace(config, split_k=1 << most.bit_length() - 1)
+        tallest, depth = (64, 256) if has_tensor_memory(device) else (128, _LEAST_BLOCK_K)
+        tallest = min(tallest, next_power_of_2(rows))
+        for height, width, stages in itertools.product((tallest, max(16, tallest // 2)), (64, 128), (3, 4)):
+            yield from cls(height, width, depth, num_stages=stages).splits(problem, device)
+
+    def terms(self, problem: Problem, device: Device) -> Terms:
+        terms = super().terms(problem, device)
+        return terms | unpacking(problem, self.grid(problem, device), terms)

@@ -1,23 +1,22 @@
-"""The persistent kernel's keys, constraints and heuristic."""
+"""The persistent kernel's keys, constraints and configs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from gemmbench import ELEMENTS, Device, Problem, cdiv
-from gemmbench_providers.common.cost import DECODE_ROWS
+from gemmbench import ELEMENTS, Device, Problem
+from gemmbench_providers.common.schedule import DECODE_ROWS
+from gemmbench_providers.common.terms import Grid
 from gemmbench_providers.triton.config import PipelinedConfig, line_of_k, needs_tma, uses_tensor_cores
 
 
 @dataclass(frozen=True)
 class PersistentConfig(PipelinedConfig):
     kernel = "persistent"
+    fallback = True
 
     ctas_per_sm: int = 1
     group_m: int = 8
-
-    @property
-    def co_resident(self) -> bool:
-        return True
 
     def programs(self, problem: Problem, device: Device) -> int:
         return min(self.tiles(problem), self.ctas_per_sm * device.sm_count)
@@ -45,17 +44,22 @@ class PersistentConfig(PipelinedConfig):
         if not uses_tensor_cores(problem) or problem.m <= DECODE_ROWS or device.capability < 90:
             return False
         # wgmma can transpose only 16-bit operands.
-        feeds_directly = problem.layout == "nt" or problem.recipe.b_format.bits == 16
-        fills_the_card = cdiv(problem.m, 128) * cdiv(problem.n, 128) >= device.sm_count // 2
-        return feeds_directly and fills_the_card
+        return problem.layout == "nt" or problem.recipe.b_format.bits == 16
 
     @classmethod
-    def heuristic(cls, problem: Problem, device: Device) -> Self:
-        if problem.recipe.scaled or problem.recipe.math == "int8":
-            # These wait for each wgmma, so two small programs an SM overlap better than one large.
-            return cls(64, 128, 128, num_stages=4, ctas_per_sm=2)
-        wide = cls(128, 256, line_of_k(problem), num_warps=8, num_stages=4)
-        square = cls(128, 128, line_of_k(problem), num_stages=5)
-        # The wide tile reads less for its work, which is worth 6% unless its last wave is emptier.
-        wide_waves, square_waves = (cdiv(config.tiles(problem), device.sm_count) for config in (wide, square))
-        return wide if 2 * wide_waves <= 1.06 * square_waves else square
+    def space(cls, problem: Problem, device: Device) -> Iterator[Self]:
+        """Scaled types wait for each wgmma, so two small programs on an SM may beat one large."""
+        for rows, width, warps, ctas in (
+            (128, 128, 4, 1),
+            (128, 128, 8, 1),
+            (128, 256, 8, 1),
+            (64, 128, 4, 2),
+        ):
+            config = cls(rows, width, line_of_k(problem), warps, ctas, num_stages=6 - ctas).fitted(
+                problem, device
+            )
+            if warps == 8 or config.resident(problem, device):
+                yield config
+
+    def grid(self, problem: Problem, device: Device) -> Grid:
+        return super().grid(problem, device)._replace(resident=self.ctas_per_sm)

@@ -1,4 +1,4 @@
-"""The specialized kernel's keys, constraints and heuristic."""
+"""The specialized kernel's keys, constraints and configs."""
 
 import itertools
 from collections.abc import Iterator
@@ -7,25 +7,27 @@ from typing import Self
 
 from gemmbench import ELEMENTS, Device, Problem
 from gemmbench_providers.common.config import halves, with_epilogue
-from gemmbench_providers.common.cost import DECODE_ROWS, TUNED_TILINGS, Tile, beyond_decode, ranked
+from gemmbench_providers.common.cost import Terms
 from gemmbench_providers.common.elements import CACHE_LINE_BITS, promotes
 from gemmbench_providers.common.schedule import (
     BAND_ROWS,
     HEIGHTS,
     MMA_M,
     MOST_PARTS,
+    SplitKMode,
     deepest_pipeline,
     misaligned_groups,
     products_in_flight,
     too_many_tiles,
+    worth_a_tile,
 )
+from gemmbench_providers.common.terms import SMALL, Grid
 from gemmbench_providers.triton.config import (
     WarpSpecializedConfig,
     line_of_k,
     next_power_of_2,
     uses_tensor_cores,
 )
-from gemmbench_providers.triton.kernels.decode.config import DecodeConfig
 
 _WIDTHS = (16, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256)
 
@@ -62,9 +64,14 @@ class SpecializedConfig(WarpSpecializedConfig):
         most = self.num_stages // 2 if self.consumers == 1 else min(2, self.num_stages // 2)
         return products_in_flight(problem, self.block_m, self.block_n, most)
 
-    def tile(self, problem: Problem) -> Tile:
-        n_subs = self.n_subs(problem)
-        return Tile(self.block_m, n_subs, n_subs[-1] * ELEMENTS[problem.out_dtype].bits < CACHE_LINE_BITS)
+    def last_rows(self, problem: Problem) -> int | None:
+        """TMA is slow to fill rows that do not exist with zeros, so a lone tile's last m_sub loads fewer."""
+        rows = problem.stored_rows - (self.block_m - MMA_M)
+        return next_power_of_2(rows) if 0 < rows <= MMA_M // 2 else None
+
+    def spills(self, problem: Problem) -> bool:
+        m_subs = self.block_m // (MMA_M * self.consumers) + promotes(problem)
+        return m_subs * self.block_n // 2 > (128 if self.consumers == 3 else 192)
 
     def fits(self, problem: Problem, device: Device) -> bool:
         """Gluon allocates just what the kernel asks for."""
@@ -76,7 +83,7 @@ class SpecializedConfig(WarpSpecializedConfig):
         recipe = problem.recipe
         if device.capability != 90:
             return "the specialized kernel needs sm_90"
-        if reason := self.not_one_nt_product(problem):
+        if reason := self.not_one_nt_product(problem, accumulates=True):
             return reason
         if recipe.a != recipe.b or recipe.a_format.bits > 16 or ELEMENTS[problem.out_dtype].bits < 16:
             return "the specialized kernel takes like operands of 8 or 16 bits, with 16- or 32-bit outputs"
@@ -88,8 +95,7 @@ class SpecializedConfig(WarpSpecializedConfig):
             return "block_n must be a power of two from 16 to 256, or the sum of two"
         if halves(problem) > 1 and self.block_n not in (32, 64, 128, 256):
             return "with swiglu, block_n must be a power of two from 32 to 256"
-        m_subs = self.block_m // (MMA_M * self.consumers) + promotes(problem)
-        if m_subs * self.block_n // 2 > (128 if self.consumers == 3 else 192):
+        if self.spills(problem):
             return "the tile's accumulators do not fit in the registers"
         if not 1 <= self.tail_pieces <= MOST_PARTS:
             return f"tail_pieces must be from 1 to {MOST_PARTS}"
@@ -108,37 +114,31 @@ class SpecializedConfig(WarpSpecializedConfig):
         return uses_tensor_cores(problem)
 
     @classmethod
-    def leads(cls, problem: Problem, device: Device) -> bool:
-        if beyond_decode(problem, device):
-            return True
-        narrow = problem.recipe.b_format.bits == 8
-        if problem.m <= DECODE_ROWS // 2 and not narrow:
-            return False
-        # A swapped decode kernel's work on 8-bit weights grows with the rows. With fewer, or with wider
-        # weights, this kernel wins where its narrow tiles spare it a split.
-        if narrow and problem.m > DECODE_ROWS // 4:
-            return True
-        decode, own = DecodeConfig.heuristic(problem, device), cls.heuristic(problem, device)
-        return decode.split_k > 1 and (own.tail_pieces == 1 or problem.m > 3 * DECODE_ROWS // 4)
+    def space(cls, problem: Problem, device: Device) -> Iterator[Self]:
+        for rows, width in itertools.product(HEIGHTS, _WIDTHS[1:]):
+            tile = cls(rows, width, line_of_k(problem), group_m=BAND_ROWS // rows)
+            if worth_a_tile(problem, rows, width) and not tile.spills(problem):
+                yield from tile.splits(problem, device, MOST_PARTS)
 
-    @classmethod
-    def heuristic(cls, problem: Problem, device: Device) -> Self:
-        return next(cls.by_cost(problem, device), cls(MMA_M, MMA_M, line_of_k(problem)))
+    def grid(self, problem: Problem, device: Device) -> Grid:
+        grid = Grid(self.block_m, self.block_n, self.block_k, self.num_stages, self.consumers)
+        grid = grid.scheduled(self.schedule(problem, device), SplitKMode.SHARED)
+        missing = 0 if problem.groups else -problem.m % (self.last_rows(problem) or MMA_M)
+        return grid._replace(products=self.products(problem), missing_rows=missing)
 
-    @classmethod
-    def by_cost(cls, problem: Problem, device: Device) -> Iterator[Self]:
-        """Every tile and split of K, in the cost model's order."""
-        sizes = (cls(m, n, line_of_k(problem), group_m=BAND_ROWS // m) for m in HEIGHTS for n in _WIDTHS[1:])
-        valid = {config.tile(problem): config for config in sizes if not config.invalid(problem, device)}
-        for tile, parts in ranked(problem, device, valid):
-            yield replace(valid[tile], tail_pieces=parts).fitted(problem, device)
+    def terms(self, problem: Problem, device: Device) -> Terms:
+        """A second n_sub reads A again, and one that is narrower than a line cannot leave by TMA."""
+        terms, n_subs = super().terms(problem, device), self.n_subs(problem)
+        direct = n_subs[-1] * ELEMENTS[problem.out_dtype].bits < CACHE_LINE_BITS
+        return terms | {
+            "shared.second_n_sub": terms["shared.left"] * (len(n_subs) - 1),
+            "between.direct_stores": terms["between.tiles"] * direct * self.block_m / MMA_M,
+            "serial.direct_stores": SMALL * direct * self.block_m / MMA_M,
+            "factor.n_subs": len(n_subs) - 1,
+        }
 
     def fitted(self, problem: Problem, device: Device) -> Self:
         stages, buffers = deepest_pipeline(
             lambda stages, buffers: replace(self, num_stages=stages, out_stages=buffers).fits(problem, device)
         )
         return replace(self, num_stages=stages, out_stages=buffers)
-
-    def tuning_candidates(self, problem: Problem, device: Device) -> Iterator[Self]:
-        yield from itertools.islice(self.by_cost(problem, device), TUNED_TILINGS)
-        yield replace(self, num_stages=max(2, self.num_stages * 2 // 3))

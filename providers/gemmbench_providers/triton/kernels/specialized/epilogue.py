@@ -19,8 +19,22 @@ def coordinates(acc: tl.tensor) -> tl.tuple:
 @gluon.jit
 def prefetch(values: tl.tensor, first: tl.tensor, end: tl.tensor, COUNT: gl.constexpr) -> None:
     """Bring scales or a bias into L2 while the main loop runs."""
-    offsets = gl.minimum(first + gl.arange(0, COUNT, gl.BlockedLayout([1], [32], [4], [0])), end - 1)
-    addresses = (values + offsets).to(gl.int64)
+    _prefetch(
+        values + gl.minimum(first + gl.arange(0, COUNT, gl.BlockedLayout([1], [32], [4], [0])), end - 1)
+    )
+
+
+@gluon.jit
+def prefetch_addend(out: tl.tensor, corner: tl.tuple, ends: tl.tuple, WIDTH: gl.constexpr) -> None:
+    """The same for what a subtile is added to, at every 16th column."""
+    index = gl.arange(0, MMA_M * WIDTH // 16, gl.BlockedLayout([1], [32], [4], [0]))
+    rows = gl.minimum(corner[0] + index % MMA_M, ends[0] - 1).to(gl.int64)
+    _prefetch(out + rows * ends[1] + gl.minimum(corner[1] + index // MMA_M * 16, ends[1] - 1))
+
+
+@gluon.jit
+def _prefetch(places: tl.tensor) -> None:
+    addresses = places.to(gl.int64)
     gl.inline_asm_elementwise("prefetch.global.L2 [$1]; // $0", "=r,l", [addresses], gl.int32, False, 1)
 
 
@@ -54,21 +68,32 @@ def activated(sums: tl.tensor, gate: tl.tensor, ACTIVATION: gl.constexpr) -> tl.
 
 
 @gluon.jit
+def _places(values: tl.tensor, out: tl.tensor, corner: tl.tuple, ends: tl.tuple) -> tl.tuple:
+    """And which of them are real. The compiler must see that columns come in pairs."""
+    row, column = corner
+    rows, columns = coordinates(values)
+    inside = (row + rows < ends[0]) & (column // 2 * 2 + columns < ends[1] // 2 * 2)
+    return out + (((row + rows).to(gl.int64) * (ends[1] // 2) + column // 2) * 2 + columns), inside
+
+
+@gluon.jit
 def store(
     values: tl.tensor, out: tl.tuple, corner: tl.tuple, ends: tl.tuple, staged: tl.tensor, slot: tl.tensor
 ) -> tl.tensor:
     """Halve an n_sub until a piece fits one of the output's buffers, and send the pieces off in turn."""
-    desc, pointer = out
+    desc, pointer, addend = out
     row, column = corner
+    if len(addend) > 0 and values.shape[1] <= desc.block_shape[1]:
+        places, inside = _places(values, addend[0], corner, ends)
+        old = gl.load(places, mask=inside)
+        values = (values + (old.to(gl.float32) if old.dtype.is_floating() else old)).to(desc.dtype)
     if values.shape[1] > desc.block_shape[1]:
         left, right = values.reshape(MMA_M, 2, values.shape[1] // 2).permute(0, 2, 1).split()
         slot = store(left, out, corner, ends, staged, slot)
         slot = store(right, out, (row, column + values.shape[1] // 2), ends, staged, slot)
     elif values.shape[1] < desc.block_shape[1]:  # a few stores for each thread, which need no staging
-        rows, columns = coordinates(values)
-        inside = (row + rows < ends[0]) & (column // 2 * 2 + columns < ends[1] // 2 * 2)
-        offsets = ((row + rows).to(gl.int64) * (ends[1] // 2) + column // 2) * 2 + columns
-        gl.store(pointer + offsets, values, mask=inside)
+        places, inside = _places(values, pointer, corner, ends)
+        gl.store(places, values, mask=inside)
     else:
         tma.store_wait(staged.shape[0] - 1)
         barrier()  # only the thread that sent the buffer off knows that it is free

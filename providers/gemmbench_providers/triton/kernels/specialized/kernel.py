@@ -134,6 +134,11 @@ def _compute(
     if len(bias):
         for n_sub in gl.static_range(len(b)):
             epilogue.prefetch(bias[0] + group * N, columns[n_sub], N, b[n_sub].block_shape[0])
+    if len(out[2]):
+        for m_sub in gl.static_range(len(m_subs)):
+            for n_sub in gl.static_range(len(b)):
+                corner = (row + m_subs[m_sub] * MMA_M, columns[n_sub])
+                epilogue.prefetch_addend(out[1], corner, (end, N), b[n_sub].block_shape[0])
     if PRODUCTS == 0:
         accs, stage, lap = accumulate(m_subs, item, ring, stage, lap)
     else:
@@ -158,7 +163,9 @@ def _compute(
                 offset = gl.program_id(0) * TILE + (m_subs[m_sub] * WIDTH + n_sub * FIRST_WIDTH) * MMA_M
                 epilogue.store_partial(acc, split[0] + offset, end - top)
             elif not GATED or n_sub == 1:
-                values = epilogue.activated(acc, gate, ACTIVATION).to(out[0].dtype)
+                values = epilogue.activated(acc, gate, ACTIVATION)
+                if not len(out[2]):
+                    values = values.to(out[0].dtype)
                 slot = epilogue.store(values, out, (top, columns[0]) if GATED else corner, ends, staged, slot)
     if len(split) > 0 and parts > 1:
         partials, counters, ticket = split
@@ -264,6 +271,7 @@ def specialized_gemm(
     PRODUCTS: gl.constexpr,
     SCALING: gl.constexpr,
     ACTIVATION: gl.constexpr,
+    ACCUMULATE: gl.constexpr,
 ) -> None:
     CONSUMERS: gl.constexpr = 2 if M_SUBS == 4 else M_SUBS
     m_subs, a_tiles = (), ()
@@ -282,10 +290,11 @@ def specialized_gemm(
         scales = (a_scale, b_scale)
     filled, emptied = barriers(STAGES, CONSUMERS)
     routing = () if group_rows is None else (group_starts, group_rows, groups)
-    split = (partials, counters) if group_rows is None else ()
+    split = (partials, counters) if group_rows is None and not ACCUMULATE else ()
     work = Work(M, N, steps, tiles_n, group_m, items, whole_tiles, parts, routing)
     ring = Ring(a_tiles, b_tiles, scale_tiles, filled, emptied)
-    shared = (n_subs, scales, () if bias is None else (bias,), (out_desc, out), split, work, ring)
+    output = (out_desc, out, (out,) if ACCUMULATE else ())
+    shared = (n_subs, scales, () if bias is None else (bias,), output, split, work, ring)
     staged = ()
     for _ in gl.static_range(CONSUMERS):
         staged += (_stages(out_desc, OUT_STAGES, MMA_M),)

@@ -24,9 +24,7 @@ class Launcher(TritonLauncher):
     def __init__(self, problem: Problem, device: Device, config: SpecializedConfig) -> None:
         super().__init__(problem, device, config)
         self.config, self.n_subs, schedule = config, config.n_subs(problem), config.schedule(problem, device)
-        # TMA is slow to fill rows that do not exist with zeros, so a lone tile's last m_sub loads fewer.
-        last_rows = problem.stored_rows - (config.block_m - MMA_M)
-        self.last_rows = next_power_of_2(last_rows) if 0 < last_rows <= MMA_M // 2 else None
+        self.last_rows = config.last_rows(problem)
         split = schedule.programs if schedule.parts > 1 else 0
         self.reserve(split * config.block_m * config.block_n, split * 32, "fp32" * problem.recipe.scaled)
         del self.fixed["K"]
@@ -37,6 +35,7 @@ class Launcher(TritonLauncher):
             "OUT_STAGES": config.out_stages,
             "PRODUCTS": config.products(problem) if promotes(problem) else 0,
             "SCALING": problem.recipe.a_scaling,
+            "ACCUMULATE": problem.accumulate,
         }
 
     def pack(self, a: Any, b: Any) -> tuple[Any, Any]:

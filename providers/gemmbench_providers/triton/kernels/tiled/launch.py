@@ -6,6 +6,7 @@ import torch
 
 from gemmbench import Device, Grouped, Problem, data_and_scale
 from gemmbench_providers.common.schedule import tile_rows
+from gemmbench_providers.triton.config import uses_tensor_cores
 from gemmbench_providers.triton.kernels.tiled.config import TiledConfig
 from gemmbench_providers.triton.kernels.tiled.kernel import tiled_gemm
 from gemmbench_providers.triton.launch import TritonLauncher, pipeline_arguments
@@ -25,6 +26,10 @@ class Launcher(TritonLauncher):
             "K_TAIL": problem.k % config.block_k != 0,
             "ACCUMULATE": problem.accumulate,
         }
+
+    def pack(self, a: Any, b: Any) -> tuple[Any, Any]:
+        """Without tensor cores a thread reads B along N, and would meet bank conflicts if it were K-major."""
+        return super().pack(a, b if uses_tensor_cores(self.problem) else b.contiguous())
 
     def operands(self, a: Any, b: Any, out: torch.Tensor) -> dict[str, Any]:
         starts, rows = (a.starts, a.rows) if isinstance(a, Grouped) else (None, None)

@@ -1,0 +1,341 @@
+name: fit
+description: Drawn from 114 weight shapes with seed 0.
+shapes:
+  - {label: kimi-k2.5 tp8 lm_head, m: 2, n: 20480, k: 7168, dtypes: [bf16]}
+  - {label: qwen3.5-35b-a3b tp1 linear_attn_in_ba, m: 4, n: 64, k: 2048, dtypes: [fp8_block]}
+  - {label: qwen3-8b tp4 qkv, m: 16, n: 1536, k: 4096, dtypes: [fp8_row], fast_accum: true}
+  - {label: qwen3.5-35b-a3b tp2 qkv, m: 2804, n: 4608, k: 2048, dtypes: [bf16_int4]}
+  - {label: llama-3.1-70b-fp8 tp8 o, m: 716, n: 8192, k: 1024, dtypes: [bf16]}
+  - {label: glm-5-fp8 tp1 down, m: 1023, n: 6144, k: 12288, dtypes: [fp8_block]}
+  - {label: gemma-4-26b-a4b tp1 gate_up, m: 26, n: 4224, k: 2816, dtypes: [fp8_row], fast_accum: true}
+  - {label: nemotron-3-nano tp2 out_proj, m: 2, n: 2688, k: 2048, dtypes: [bf16_int4_sym]}
+  - {label: llama-3.1-70b-fp8 tp8 qkv, m: 96, n: 1280, k: 8192, dtypes: [bf16]}
+  - {label: minimax-m2.5 tp8 qkv, m: 54, n: 1024, k: 3072, dtypes: [fp8_block]}
+  - {label: deepseek_v3.2 tp4 shared_gate_up, m: 100, n: 1024, k: 7168, dtypes: [fp8_row], fast_accum: true}
+  - {label: nemotron-3-nano tp8 lm_head, m: 2, n: 16384, k: 2688, dtypes: [bf16_int4]}
+  - {label: llama-3.1-70b-fp8 tp8 o, m: 753, n: 8192, k: 1024, dtypes: [bf16]}
+  - {label: gemma-4-26b-a4b tp2 qkv, m: 1, n: 4096, k: 2816, dtypes: [fp8_block]}
+  - {label: qwen3-vl-30b-a3b tp1 o, m: 909, n: 2048, k: 4096, dtypes: [fp8_row], fast_accum: true}
+  - {label: llama-4-scout tp1 qkv, m: 59, n: 7168, k: 5120, dtypes: [bf16_int4_sym]}
+  - {label: qwen3-235b-a22b tp2 o, m: 154, n: 4096, k: 4096, dtypes: [bf16]}
+  - {label: nemotron-3-nano tp8 lm_head, m: 7, n: 16384, k: 2688, dtypes: [fp8_block]}
+  - {label: gemma-4-26b-a4b tp8 o, m: 35, n: 2816, k: 512, dtypes: [fp8_row], fast_accum: true}
+  - {label: gemma-4-26b-a4b tp2 gate_up, m: 199, n: 2112, k: 2816, dtypes: [bf16_int4]}
+  - {label: qwen3-vl-30b-a3b tp4 qkv, m: 747, n: 1280, k: 2048, dtypes: [bf16]}
+  - {label: qwen3-235b-a22b tp2 o, m: 9, n: 4096, k: 4096, dtypes: [fp8_block]}
+  - {label: qwen3.5-35b-a3b tp2 shared_gate_up, m: 207, n: 512, k: 2048, dtypes: [fp8_row], fast_accum: true}
+  - {label: qwen3.5-35b-a3b tp2 shared_gate_up, m: 10, n: 512, k: 2048, dtypes: [bf16_int4_sym]}
+  - {label: deepseek_v3.2 tp4 lm_head, m: 13, n: 32320, k: 7168, dtypes: [bf16]}
+  - {label: qwen3.5-27b tp1 linear_attn_out_proj, m: 22, n: 5120, k: 6144, dtypes: [fp8_block]}
+  - {label: glm-5-fp8 tp2 o, m: 43, n: 6144, k: 8192, dtypes: [fp8_row], fast_accum: true}
+  - {label: qwen3.5-27b tp8 linear_attn_out_proj, m: 3, n: 5120, k: 768, dtypes: [bf16_int4]}
+  - {label: qwen3.5-35b-a3b tp2 qkv, m: 2, n: 4608, k: 2048, dtypes: [bf16]}
+  - {label: glm-5-fp8 tp2 o, m: 671, n: 6144, k: 8192, dtypes: [fp8_block]}
+  - {label: qwen3-8b tp4 qkv, m: 1054, n: 1536, k: 4096, dtypes: [fp8_row], fast_accum: true}
+  - {label: gemma-4-26b-a4b tp8 lm_head, m: 3709, n: 32768, k: 2816, dtypes: [bf16_int4_sym]}
+  - {label: qwen3-235b-a22b tp2 o, m: 2355, n: 4096, k: 4096, dtypes: [bf16]}
+  - {label: kimi-k2.5 tp4 lm_head, m: 5, n: 40960, k: 7168, dtypes: [fp8_block]}
+  - {label: minimax-m2.5 tp1 router, m: 1, n: 256, k: 3072, dtypes: [fp8_row], fast_accum: true}
+  - {label: glm-5-fp8 tp1 indexer_wq_b, m: 6, n: 4096, k: 2048, dtypes: [bf16_int4]}
+  - {label: qwen3.5-27b tp4 down, m: 36, n: 5120, k: 4352, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp4 shared_gate_up, m: 1405, n: 1024, k: 7168, dtypes: [fp8_block]}
+  - {label: nemotron-3-nano tp2 out_proj, m: 208, n: 2688, k: 2048, dtypes: [fp8_row], fast_accum: true}
+  - {label: minimax-m2.5 tp2 qkv, m: 688, n: 4096, k: 3072, dtypes: [bf16_int4_sym]}
+  - {label: qwen3.5-27b tp8 down, m: 34, n: 5120, k: 2176, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp1 o, m: 260, n: 7168, k: 16384, dtypes: [fp8_block]}
+  - {label: glm-5-fp8 tp8 gate_up, m: 1, n: 3072, k: 6144, dtypes: [fp8_row], fast_accum: true}
+  - {label: qwen3.5-27b tp8 linear_attn_out_proj, m: 438, n: 5120, k: 768, dtypes: [bf16_int4]}
+  - {label: deepseek_v3.2 tp1 o, m: 30, n: 7168, k: 16384, dtypes: [bf16]}
+  - {label: qwen3.5-27b tp4 down, m: 3, n: 5120, k: 4352, dtypes: [fp8_block]}
+  - {label: qwen3.5-27b tp8 down, m: 9, n: 5120, k: 2176, dtypes: [fp8_row], fast_accum: true}
+  - {label: deepseek_v3.2 tp4 shared_down, m: 218, n: 7168, k: 512, dtypes: [bf16_int4_sym]}
+  - {label: qwen3.5-35b-a3b tp1 shared_gate_up, m: 11, n: 1024, k: 2048, dtypes: [bf16]}
+  - {label: glm-5-fp8 tp8 gate_up, m: 708, n: 3072, k: 6144, dtypes: [fp8_block]}
+  - {label: llama-3.1-70b-fp8 tp1 gate_up, m: 7, n: 57344, k: 8192, dtypes: [fp8_row], fast_accum: true}
+  - {label: glm-5-fp8 tp1 q_b, m: 20, n: 16384, k: 2048, dtypes: [bf16_int4]}
+  - {label: minimax-m2.5 tp1 qkv, m: 3, n: 8192, k: 3072, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp4 gate_up, m: 4, n: 9216, k: 7168, dtypes: [fp8_block]}
+  - {label: minimax-m2.5 tp1 qkv, m: 309, n: 8192, k: 3072, dtypes: [fp8_row], fast_accum: true}
+  - {label: qwen3.5-27b tp4 down, m: 15, n: 5120, k: 4352, dtypes: [bf16_int4_sym]}
+  - {label: gemma-4-26b-a4b tp8 qkv, m: 3501, n: 1024, k: 2816, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp1 indexer_wq_b, m: 86, n: 8192, k: 1536, dtypes: [fp8_block]}
+  - {label: llama-3.1-70b-fp8 tp4 gate_up, m: 173, n: 14336, k: 8192, dtypes: [fp8_row], fast_accum: true}
+  - {label: gemma-4-26b-a4b tp2 qkv, m: 2967, n: 4608, k: 2816, dtypes: [bf16_int4]}
+  - {label: qwen3.5-35b-a3b tp4 linear_attn_in_qkvz, m: 10, n: 3072, k: 2048, dtypes: [bf16]}
+  - {label: qwen3.5-35b-a3b tp4 linear_attn_in_qkvz, m: 982, n: 3072, k: 2048, dtypes: [fp8_block]}
+  - {label: gpt-oss-120b tp1 o, m: 33, n: 2880, k: 4096, dtypes: [fp8_row], fast_accum: true}
+  - {label: nemotron-3-nano tp8 out_proj, m: 1582, n: 2688, k: 512, dtypes: [bf16_int4_sym]}
+  - {label: glm-5-fp8 tp2 o, m: 5, n: 6144, k: 8192, dtypes: [bf16]}
+  - {label: llama-3.1-70b-fp8 tp4 down, m: 10, n: 8192, k: 7168, dtypes: [fp8_block]}
+  - {label: qwen3-235b-a22b tp2 o, m: 2, n: 4096, k: 4096, dtypes: [fp8_row], fast_accum: true}
+  - {label: glm-5-fp8 tp2 gate_up, m: 61, n: 12288, k: 6144, dtypes: [bf16_int4]}
+  - {label: nemotron-3-nano tp1 in_proj, m: 1, n: 10304, k: 2688, dtypes: [bf16]}
+  - {label: nemotron-3-nano tp4 lm_head, m: 7, n: 32768, k: 2688, dtypes: [fp8_block]}
+  - {label: glm-5-fp8 tp8 gate_up, m: 840, n: 3072, k: 6144, dtypes: [fp8_row], fast_accum: true}
+  - {label: deepseek_v3.2 tp4 q_b, m: 4, n: 6144, k: 1536, dtypes: [bf16_int4_sym]}
+  - {label: llama-3.1-70b-fp8 tp4 down, m: 1500, n: 8192, k: 7168, dtypes: [bf16]}
+  - {label: glm-5-fp8 tp1 shared_down, m: 7, n: 6144, k: 2048, dtypes: [fp8_block]}
+  - {label: qwen3.5-35b-a3b tp1 qkv, m: 42, n: 9216, k: 2048, dtypes: [fp8_row], fast_accum: true}
+  - {label: qwen3.5-27b tp8 linear_attn_out_proj, m: 1970, n: 5120, k: 768, dtypes: [bf16_int4]}
+  - {label: llama-4-scout tp8 o, m: 225, n: 5120, k: 640, dtypes: [bf16]}
+  - {label: qwen3.5-27b tp8 linear_attn_out_proj, m: 148, n: 5120, k: 768, dtypes: [fp8_block]}
+  - {label: deepseek_v3.2 tp1 o, m: 463, n: 7168, k: 16384, dtypes: [fp8_row], fast_accum: true}
+  - {label: minimax-m2.5 tp2 qkv, m: 2, n: 4096, k: 3072, dtypes: [bf16_int4_sym]}
+  - {label: qwen3.5-35b-a3b tp1 qkv, m: 49, n: 9216, k: 2048, dtypes: [bf16]}
+  - {label: nemotron-3-nano tp2 lm_head, m: 35, n: 65536, k: 2688, dtypes: [fp8_block]}
+  - {label: minimax-m2.5 tp1 qkv, m: 69, n: 8192, k: 3072, dtypes: [fp8_row], fast_accum: true}
+  - {label: qwen3-235b-a22b tp8 o, m: 2912, n: 4096, k: 1024, dtypes: [bf16_int4]}
+  - {label: llama-3.1-70b-fp8 tp4 gate_up, m: 41, n: 14336, k: 8192, dtypes: [bf16]}
+  - {label: nemotron-3-nano tp8 out_proj, m: 1, n: 2688, k: 512, dtypes: [fp8_block]}
+  - {label: qwen3-8b tp8 qkv, m: 33, n: 768, k: 4096, dtypes: [fp8_row], fast_accum: true}
+  - {label: deepseek_v3.2 tp4 shared_gate_up, m: 3, n: 1024, k: 7168, dtypes: [bf16_int4_sym]}
+  - {label: nemotron-3-nano tp2 qkv, m: 335, n: 2304, k: 2688, dtypes: [bf16]}
+  - {label: llama-3.1-70b-fp8 tp8 qkv, m: 33, n: 1280, k: 8192, dtypes: [fp8_block]}
+  - {label: kimi-k2.5 tp8 q_b, m: 3865, n: 1536, k: 1536, dtypes: [fp8_row], fast_accum: true}
+  - {label: kimi-k2.5 tp4 lm_head, m: 3, n: 40960, k: 7168, dtypes: [bf16_int4]}
+  - {label: deepseek_v3.2 tp4 shared_gate_up, m: 1057, n: 1024, k: 7168, dtypes: [bf16]}
+  - {label: llama-4-scout tp4 shared_gate_up, m: 233, n: 4096, k: 5120, dtypes: [fp8_block]}
+  - {label: qwen3.5-35b-a3b tp1 router, m: 106, n: 256, k: 2048, dtypes: [fp8_row], fast_accum: true}
+  - {label: llama-3.1-70b-fp8 tp4 gate_up, m: 376, n: 14336, k: 8192, dtypes: [bf16_int4_sym]}
+  - {label: deepseek_v3.2 tp4 kv_b, m: 37, n: 8192, k: 512, dtypes: [bf16]}
+  - {label: qwen3.5-35b-a3b tp2 qkv, m: 16, n: 4608, k: 2048, dtypes: [fp8_block]}
+  - {label: llama-3.1-70b-fp8 tp1 gate_up, m: 5, n: 57344, k: 8192, dtypes: [fp8_row], fast_accum: true}
+  - {label: nemotron-3-nano tp8 out_proj, m: 2, n: 2688, k: 512, dtypes: [bf16_int4]}
+  - {label: qwen3.5-27b tp1 linear_attn_out_proj, m: 1, n: 5120, k: 6144, dtypes: [bf16]}
+  - {label: gemma-4-26b-a4b tp2 qkv, m: 109, n: 4096, k: 2816, dtypes: [fp8_block]}
+  - {label: llama-4-scout tp8 o, m: 637, n: 5120, k: 640, dtypes: [fp8_row], fast_accum: true}
+  - {label: llama-4-scout tp2 shared_gate_up, m: 1235, n: 8192, k: 5120, dtypes: [bf16_int4_sym]}
+  - {label: glm-5-fp8 tp4 shared_gate_up, m: 7, n: 1024, k: 6144, dtypes: [bf16]}
+  - {label: glm-5-fp8 tp1 down, m: 910, n: 6144, k: 12288, dtypes: [fp8_block]}
+  - {label: llama-3.1-70b-fp8 tp2 qkv, m: 11, n: 5120, k: 8192, dtypes: [fp8_row], fast_accum: true}
+  - {label: llama-4-scout tp1 qkv, m: 4, n: 7168, k: 5120, dtypes: [bf16_int4]}
+  - {label: kimi-k2.5 tp8 lm_head, m: 460, n: 20480, k: 7168, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp1 indexer_weights, m: 2, n: 64, k: 7168, dtypes: [fp8_block]}
+  - {label: gemma-4-26b-a4b tp2 qkv, m: 29, n: 4608, k: 2816, dtypes: [fp8_row], fast_accum: true}
+  - {label: glm-5-fp8 tp4 shared_gate_up, m: 856, n: 1024, k: 6144, dtypes: [bf16_int4_sym]}
+  - {label: glm-5-fp8 tp4 shared_down, m: 2655, n: 6144, k: 512, dtypes: [bf16]}
+  - {label: qwen3-vl-30b-a3b tp8 qkv, m: 1965, n: 768, k: 2048, dtypes: [fp8_block]}
+  - {label: llama-3.1-70b-fp8 tp1 down, m: 584, n: 8192, k: 28672, dtypes: [fp8_row], fast_accum: true}
+  - {label: gemma-4-26b-a4b tp2 qkv, m: 441, n: 4608, k: 2816, dtypes: [bf16_int4]}
+  - {label: glm-5-fp8 tp2 down, m: 24, n: 6144, k: 6144, dtypes: [bf16]}
+  - {label: gemma-4-26b-a4b tp8 qkv, m: 25, n: 1024, k: 2816, dtypes: [fp8_block]}
+  - {label: llama-4-scout tp8 o, m: 378, n: 5120, k: 640, dtypes: [fp8_row], fast_accum: true}
+  - {label: kimi-k2.5 tp8 q_b, m: 1671, n: 1536, k: 1536, dtypes: [bf16_int4_sym]}
+  - {label: llama-3.1-70b-fp8 tp8 qkv, m: 398, n: 1280, k: 8192, dtypes: [bf16]}
+  - {label: llama-4-scout tp2 shared_gate_up, m: 3008, n: 8192, k: 5120, dtypes: [fp8_block]}
+  - {label: deepseek_v3.2 tp4 q_b, m: 31, n: 6144, k: 1536, dtypes: [fp8_row], fast_accum: true}
+  - {label: minimax-m2.5 tp2 lm_head, m: 53, n: 100032, k: 3072, dtypes: [bf16_int4]}
+  - {label: qwen3-235b-a22b tp2 lm_head, m: 504, n: 75968, k: 4096, dtypes: [bf16]}
+  - {label: glm-5-fp8 tp8 gate_up, m: 4, n: 3072, k: 6144, dtypes: [fp8_block]}
+  - {label: llama-3.1-70b-fp8 tp2 qkv, m: 3, n: 5120, k: 8192, dtypes: [fp8_row], fast_accum: true}
+  - {label: llama-3.1-70b-fp8 tp1 down, m: 35, n: 8192, k: 28672, dtypes: [bf16_int4_sym]}
+  - {label: nemotron-3-nano tp1 in_proj, m: 417, n: 10304, k: 2688, dtypes: [bf16]}
+  - {label: glm-5-fp8 tp1 down, m: 3, n: 6144, k: 12288, dtypes: [fp8_block]}
+  - {label: gemma-4-26b-a4b tp8 qkv, m: 225, n: 1024, k: 2816, dtypes: [fp8_row], fast_accum: true}
+  - {label: glm-5-fp8 tp2 down, m: 335, n: 6144, k: 6144, dtypes: [bf16_int4]}
+  - {label: llama-3.1-70b-fp8 tp1 qkv, m: 15, n: 10240, k: 8192, dtypes: [bf16]}
+  - {label: llama-4-scout tp2 o, m: 1058, n: 5120, k: 2560, dtypes: [fp8_block]}
+  - {label: qwen3-235b-a22b tp2 o, m: 21, n: 4096, k: 4096, dtypes: [fp8_row], fast_accum: true}
+  - {label: minimax-m2.5 tp4 qkv, m: 24, n: 2048, k: 3072, dtypes: [bf16_int4_sym]}
+  - {label: qwen3.5-35b-a3b tp1 router, m: 43, n: 256, k: 2048, dtypes: [bf16]}
+  - {label: llama-3.1-70b-fp8 tp8 qkv, m: 5, n: 1280, k: 8192, dtypes: [fp8_block]}
+  - {label: nemotron-3-nano tp2 out_proj, m: 507, n: 2688, k: 2048, dtypes: [fp8_row], fast_accum: true}
+  - {label: nemotron-3-nano tp1 shared_down, m: 648, n: 2688, k: 3712, dtypes: [bf16_int4]}
+  - {label: deepseek_v3.2 tp2 o, m: 1081, n: 7168, k: 8192, dtypes: [bf16]}
+  - {label: qwen3-8b tp8 qkv, m: 42, n: 768, k: 4096, dtypes: [fp8_block]}
+  - {label: llama-4-scout tp8 o, m: 126, n: 5120, k: 640, dtypes: [fp8_row], fast_accum: true}
+  - {label: qwen3-235b-a22b tp8 o, m: 395, n: 4096, k: 1024, dtypes: [bf16_int4_sym]}
+  - {label: nemotron-3-nano tp2 qkv, m: 27, n: 2304, k: 2688, dtypes: [bf16]}
+  - {label: qwen3.5-35b-a3b tp4 linear_attn_in_qkvz, m: 4, n: 3072, k: 2048, dtypes: [fp8_block]}
+  - {label: qwen3.5-27b tp4 down, m: 999, n: 5120, k: 4352, dtypes: [fp8_row], fast_accum: true}
+  - {label: glm-5-fp8 tp4 lm_head, m: 3, n: 38720, k: 6144, dtypes: [bf16_int4]}
+  - {label: qwen3.5-27b tp4 down, m: 156, n: 5120, k: 4352, dtypes: [bf16]}
+  - {label: llama-3.1-70b-fp8 tp1 qkv, m: 3709, n: 10240, k: 8192, dtypes: [fp8_block]}
+  - {label: gemma-4-26b-a4b tp8 qkv, m: 3, n: 1024, k: 2816, dtypes: [fp8_row], fast_accum: true}
+  - {label: deepseek_v3.2 tp4 o, m: 3088, n: 7168, k: 4096, dtypes: [bf16_int4_sym]}
+  - {label: qwen3.5-27b tp8 linear_attn_out_proj, m: 2489, n: 5120, k: 768, dtypes: [bf16]}
+  - {label: gemma-4-26b-a4b tp1 o, m: 1277, n: 2816, k: 4096, dtypes: [fp8_block]}
+  - {label: deepseek_v3.2 tp4 o, m: 2, n: 7168, k: 4096, dtypes: [fp8_row], fast_accum: true}
+  - {label: gemma-4-26b-a4b tp8 lm_head, m: 41, n: 32768, k: 2816, dtypes: [bf16_int4]}
+  - {label: qwen3.5-35b-a3b tp2 shared_gate_up, m: 212, n: 512, k: 2048, dtypes: [bf16]}
+  - {label: llama-3.1-70b-fp8 tp1 qkv, m: 1211, n: 10240, k: 8192, dtypes: [fp8_block]}
+  - {label: llama-4-scout tp4 shared_gate_up, m: 698, n: 4096, k: 5120, dtypes: [fp8_row], fast_accum: true}
+  - {label: deepseek_v3.2 tp1 down, m: 7, n: 7168, k: 18432, dtypes: [bf16_int4_sym]}
+  - {label: qwen3-8b tp8 down, m: 164, n: 4096, k: 1536, dtypes: [bf16]}
+  - {label: llama-3.1-70b-fp8 tp1 qkv, m: 176, n: 10240, k: 8192, dtypes: [fp8_block]}
+  - {label: kimi-k2.5 tp8 lm_head, m: 21, n: 20480, k: 7168, dtypes: [fp8_row], fast_accum: true}
+  - {label: deepseek_v3.2 tp1 indexer_weights, m: 2887, n: 64, k: 7168, dtypes: [bf16_int4]}
+  - {label: llama-3.1-70b-fp8 tp1 qkv, m: 3015, n: 10240, k: 8192, dtypes: [bf16]}
+  - {label: gemma-4-26b-a4b tp2 qkv, m: 100, n: 4096, k: 2816, dtypes: [fp8_block]}
+  - {label: glm-5-fp8 tp2 o, m: 50, n: 6144, k: 8192, dtypes: [fp8_row], fast_accum: true}
+  - {label: qwen3.5-35b-a3b tp1 shared_gate_up, m: 2, n: 1024, k: 2048, dtypes: [bf16_int4_sym]}
+  - {label: glm-5-fp8 tp4 shared_down, m: 2, n: 6144, k: 512, dtypes: [bf16]}
+  - {label: glm-5-fp8 tp1 o, m: 1288, n: 6144, k: 16384, dtypes: [fp8_block]}
+  - {label: deepseek_v3.2 tp8 shared_gate_up, m: 7, n: 512, k: 7168, dtypes: [fp8_row], fast_accum: true}
+  - {label: kimi-k2.5 tp8 lm_head, m: 662, n: 20480, k: 7168, dtypes: [bf16_int4]}
+  - {label: llama-4-scout tp1 qkv, m: 1142, n: 7168, k: 5120, dtypes: [bf16]}
+  - {label: nemotron-3-nano tp4 lm_head, m: 595, n: 32768, k: 2688, dtypes: [fp8_block]}
+  - {label: llama-3.1-70b-fp8 tp4 down, m: 5, n: 8192, k: 7168, dtypes: [fp8_row], fast_accum: true}
+  - {label: gemma-4-26b-a4b tp8 o, m: 37, n: 2816, k: 512, dtypes: [bf16_int4_sym]}
+  - {label: minimax-m2.5 tp4 qkv, m: 19, n: 2048, k: 3072, dtypes: [bf16]}
+  - {label: nemotron-3-nano tp1 lm_head, m: 675, n: 131072, k: 2688, dtypes: [fp8_block]}
+  - {label: glm-5-fp8 tp1 o, m: 73, n: 6144, k: 16384, dtypes: [fp8_row], fast_accum: true}
+  - {label: llama-4-scout tp8 o, m: 847, n: 5120, k: 640, dtypes: [bf16_int4]}
+  - {label: gemma-4-26b-a4b tp2 qkv, m: 2, n: 4096, k: 2816, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp8 shared_gate_up, m: 7, n: 512, k: 7168, dtypes: [fp8_block]}
+  - {label: deepseek_v3.2 tp4 lm_head, m: 7, n: 32320, k: 7168, dtypes: [fp8_row], fast_accum: true}
+  - {label: qwen3.5-27b tp2 linear_attn_out_proj, m: 3219, n: 5120, k: 3072, dtypes: [bf16_int4_sym]}
+  - {label: qwen3.5-27b tp1 down, m: 991, n: 5120, k: 17408, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp1 indexer_weights, m: 241, n: 64, k: 7168, dtypes: [fp8_block]}
+  - {label: kimi-k2.5 tp4 lm_head, m: 536, n: 40960, k: 7168, dtypes: [fp8_row], fast_accum: true}
+  - {label: nemotron-3-nano tp2 lm_head, m: 481, n: 65536, k: 2688, dtypes: [bf16_int4]}
+  - {label: llama-4-scout tp2 shared_gate_up, m: 487, n: 8192, k: 5120, dtypes: [bf16]}
+  - {label: qwen3.5-35b-a3b tp2 shared_gate_up, m: 5, n: 512, k: 2048, dtypes: [fp8_block]}
+  - {label: gemma-4-26b-a4b tp1 qkv, m: 193, n: 9216, k: 2816, dtypes: [fp8_row], fast_accum: true}
+  - {label: qwen3.5-27b tp1 down, m: 195, n: 5120, k: 17408, dtypes: [bf16_int4_sym]}
+  - {label: deepseek_v3.2 tp1 shared_gate_up, m: 12, n: 4096, k: 7168, dtypes: [bf16]}
+  - {label: qwen3-235b-a22b tp2 o, m: 48, n: 4096, k: 4096, dtypes: [fp8_block]}
+  - {label: qwen3.5-35b-a3b tp1 linear_attn_in_ba, m: 209, n: 64, k: 2048, dtypes: [fp8_row], fast_accum: true}
+  - {label: nemotron-3-nano tp8 out_proj, m: 214, n: 2688, k: 512, dtypes: [bf16_int4]}
+  - {label: qwen3-235b-a22b tp8 o, m: 5, n: 4096, k: 1024, dtypes: [bf16]}
+  - {label: gemma-4-26b-a4b tp4 o, m: 3, n: 2816, k: 1024, dtypes: [fp8_block]}
+  - {label: llama-3.1-70b-fp8 tp8 qkv, m: 302, n: 1280, k: 8192, dtypes: [fp8_row], fast_accum: true}
+  - {label: glm-5-fp8 tp1 indexer_wq_b, m: 130, n: 4096, k: 2048, dtypes: [bf16_int4_sym]}
+  - {label: llama-4-scout tp4 shared_gate_up, m: 3966, n: 4096, k: 5120, dtypes: [bf16]}
+  - {label: glm-5-fp8 tp8 gate_up, m: 7, n: 3072, k: 6144, dtypes: [fp8_block]}
+  - {label: gemma-4-26b-a4b tp2 gate_up, m: 336, n: 2112, k: 2816, dtypes: [fp8_row], fast_accum: true}
+  - {label: deepseek_v3.2 tp1 down, m: 317, n: 7168, k: 18432, dtypes: [bf16_int4]}
+  - {label: glm-5-fp8 tp8 shared_gate_up, m: 409, n: 512, k: 6144, dtypes: [bf16]}
+  - {label: kimi-k2.5 tp8 lm_head, m: 152, n: 20480, k: 7168, dtypes: [fp8_block]}
+  - {label: qwen3-vl-30b-a3b tp1 o, m: 1860, n: 2048, k: 4096, dtypes: [fp8_row], fast_accum: true}
+  - {label: qwen3-235b-a22b tp2 lm_head, m: 577, n: 75968, k: 4096, dtypes: [bf16_int4_sym]}
+  - {label: qwen3-vl-30b-a3b tp8 qkv, m: 68, n: 768, k: 2048, dtypes: [bf16]}
+  - {label: qwen3-235b-a22b tp2 o, m: 54, n: 4096, k: 4096, dtypes: [fp8_block]}
+  - {label: llama-4-scout tp4 qkv, m: 1, n: 1792, k: 5120, dtypes: [fp8_row], fast_accum: true}
+  - {label: llama-3.1-70b-fp8 tp2 qkv, m: 83, n: 5120, k: 8192, dtypes: [bf16_int4]}
+  - {label: glm-5-fp8 tp1 q_b, m: 132, n: 16384, k: 2048, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp4 gate_up, m: 147, n: 9216, k: 7168, dtypes: [fp8_block]}
+  - {label: nemotron-3-nano tp2 qkv, m: 265, n: 2304, k: 2688, dtypes: [fp8_row], fast_accum: true}
+  - {label: gemma-4-26b-a4b tp2 qkv, m: 7, n: 4608, k: 2816, dtypes: [bf16_int4_sym]}
+  - {label: llama-3.1-70b-fp8 tp8 o, m: 27, n: 8192, k: 1024, dtypes: [bf16]}
+  - {label: glm-5-fp8 tp1 shared_down, m: 3, n: 6144, k: 2048, dtypes: [fp8_block]}
+  - {label: nemotron-3-nano tp8 lm_head, m: 3912, n: 16384, k: 2688, dtypes: [fp8_row], fast_accum: true}
+  - {label: nemotron-3-nano tp4 out_proj, m: 121, n: 2688, k: 1024, dtypes: [bf16_int4]}
+  - {label: gemma-4-26b-a4b tp1 o, m: 80, n: 2816, k: 4096, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp8 shared_gate_up, m: 161, n: 512, k: 7168, dtypes: [fp8_block]}
+  - {label: qwen3.5-27b tp1 down, m: 7, n: 5120, k: 17408, dtypes: [fp8_row], fast_accum: true}
+  - {label: deepseek_v3.2 tp1 indexer_wq_b, m: 168, n: 8192, k: 1536, dtypes: [bf16_int4_sym]}
+  - {label: qwen3.5-35b-a3b tp2 shared_gate_up, m: 1, n: 512, k: 2048, dtypes: [bf16]}
+  - {label: kimi-k2.5 tp8 kv_b, m: 5, n: 2048, k: 512, dtypes: [fp8_block]}
+  - {label: nemotron-3-nano tp1 in_proj, m: 2, n: 10304, k: 2688, dtypes: [fp8_row], fast_accum: true}
+  - {label: qwen3.5-35b-a3b tp1 qkv, m: 10, n: 9216, k: 2048, dtypes: [bf16_int4]}
+  - {label: qwen3-8b tp2 gate_up, m: 41, n: 12288, k: 4096, dtypes: [bf16]}
+  - {label: deepseek_v3.2 tp8 shared_gate_up, m: 2, n: 512, k: 7168, dtypes: [fp8_block]}
+  - {label: nemotron-3-nano tp2 qkv, m: 84, n: 2304, k: 2688, dtypes: [fp8_row], fast_accum: true}
+  - {label: deepseek_v3.2 tp1 shared_gate_up, m: 271, n: 4096, k: 7168, dtypes: [bf16_int4_sym]}
+  - {label: glm-5-fp8 tp8 shared_gate_up, m: 12, n: 512, k: 6144, dtypes: [bf16]}
+  - {label: gemma-4-26b-a4b tp8 qkv, m: 1677, n: 1024, k: 2816, dtypes: [fp8_block]}
+  - {label: deepseek_v3.2 tp4 shared_gate_up, m: 2, n: 1024, k: 7168, dtypes: [fp8_row], fast_accum: true}
+  - {label: qwen3.5-35b-a3b tp2 qkv, m: 90, n: 4608, k: 2048, dtypes: [bf16_int4]}
+  - {label: llama-3.1-70b-fp8 tp4 lm_head, m: 476, n: 32064, k: 8192, dtypes: [bf16]}
+  - {label: glm-5-fp8 tp2 gate_up, m: 2, n: 12288, k: 6144, dtypes: [fp8_block]}
+  - {label: deepseek_v3.2 tp2 o, m: 80, n: 7168, k: 8192, dtypes: [fp8_row], fast_accum: true}
+  - {label: deepseek_v3.2 tp1 indexer_weights, m: 185, n: 64, k: 7168, dtypes: [bf16_int4_sym]}
+  - {label: qwen3-235b-a22b tp8 experts_gate_up, m: 5808, n: 384, k: 4096, groups: 128, dtypes: [bf16]}
+  - {label: minimax-m2.5 tp4 experts_down, m: 6600, n: 3072, k: 384, groups: 256, dtypes: [fp8_block]}
+  - {label: qwen3-vl-30b-a3b tp2 experts_down, m: 32, n: 2048, k: 384, groups: 128, dtypes: [bf16_int4]}
+  - {label: qwen3-235b-a22b tp4 experts_down, m: 24, n: 4096, k: 384, groups: 128, dtypes: [bf16]}
+  - {label: qwen3.5-35b-a3b tp1 experts_down, m: 16, n: 2048, k: 512, groups: 256, dtypes: [fp8_block]}
+  - {label: qwen3.5-35b-a3b tp8 experts_gate_up, m: 112, n: 128, k: 2048, groups: 256, dtypes: [bf16_int4]}
+  - {label: qwen3.5-35b-a3b tp4 experts_gate_up, m: 32, n: 256, k: 2048, groups: 256, dtypes: [bf16]}
+  - {label: llama-4-scout tp4 experts_gate_up, m: 7464, n: 4096, k: 5120, groups: 16, dtypes: [fp8_block]}
+  - {label: qwen3-235b-a22b tp4 experts_gate_up, m: 520, n: 768, k: 4096, groups: 128, dtypes: [bf16_int4]}
+  - {label: qwen3-vl-30b-a3b tp2 experts_down, m: 8, n: 2048, k: 384, groups: 128, dtypes: [bf16]}
+  - {label: minimax-m2.5 tp8 experts_gate_up, m: 1176, n: 384, k: 3072, groups: 256, dtypes: [fp8_block]}
+  - {label: qwen3-vl-30b-a3b tp2 experts_down, m: 80, n: 2048, k: 384, groups: 128, dtypes: [bf16_int4]}
+  - {label: qwen3-vl-30b-a3b tp2 experts_down, m: 8368, n: 2048, k: 384, groups: 128, dtypes: [bf16]}
+  - {label: qwen3.5-35b-a3b tp2 experts_down, m: 2704, n: 2048, k: 256, groups: 256, dtypes: [fp8_block]}
+  - {label: qwen3-vl-30b-a3b tp1 experts_down, m: 224, n: 2048, k: 768, groups: 128, dtypes: [bf16_int4]}
+  - {label: qwen3-vl-30b-a3b tp4 experts_gate_up, m: 296, n: 384, k: 2048, groups: 128, dtypes: [bf16]}
+  - {label: llama-4-scout tp4 experts_gate_up, m: 40, n: 4096, k: 5120, groups: 16, dtypes: [fp8_block]}
+  - {label: qwen3-vl-30b-a3b tp4 experts_gate_up, m: 20880, n: 384, k: 2048, groups: 128, dtypes: [bf16_int4]}
+  - {label: qwen3.5-35b-a3b tp8 experts_gate_up, m: 48, n: 128, k: 2048, groups: 256, dtypes: [bf16]}
+  - {label: qwen3-vl-30b-a3b tp2 experts_gate_up, m: 3512, n: 768, k: 2048, groups: 128, dtypes: [fp8_block]}
+  - {label: qwen3-vl-30b-a3b tp2 experts_gate_up, m: 16, n: 768, k: 2048, groups: 128, dtypes: [bf16_int4]}
+  - {label: deepseek_v3.2 tp8 experts_down, m: 360, n: 7168, k: 256, groups: 256, dtypes: [bf16]}
+  - {label: qwen3-235b-a22b tp8 experts_gate_up, m: 624, n: 384, k: 4096, groups: 128, dtypes: [fp8_block]}
+  - {label: qwen3.5-35b-a3b tp8 experts_gate_up, m: 896, n: 128, k: 2048, groups: 256, dtypes: [bf16_int4]}
+  - {label: qwen3-235b-a22b tp4 experts_gate_up, m: 4048, n: 768, k: 4096, groups: 128, dtypes: [bf16]}
+  - {label: llama-4-scout tp8 experts_down, m: 27680, n: 5120, k: 1024, groups: 16, dtypes: [fp8_block]}
+  - {label: qwen3-235b-a22b tp8 experts_gate_up, m: 20672, n: 384, k: 4096, groups: 128, dtypes: [bf16_int4]}
+  - {label: minimax-m2.5 tp8 experts_gate_up, m: 12696, n: 384, k: 3072, groups: 256, dtypes: [bf16]}
+  - {label: qwen3-235b-a22b tp4 experts_gate_up, m: 240, n: 768, k: 4096, groups: 128, dtypes: [fp8_block]}
+  - {label: qwen3-vl-30b-a3b tp2 experts_gate_up, m: 64, n: 768, k: 2048, groups: 128, dtypes: [bf16_int4]}
+  - {label: llama-4-scout tp8 experts_gate_up, m: 1056, n: 2048, k: 5120, groups: 16, dtypes: [bf16]}
+  - {label: qwen3-vl-30b-a3b tp2 experts_gate_up, m: 576, n: 768, k: 2048, groups: 128, dtypes: [fp8_block]}
+  - {label: qwen3-vl-30b-a3b tp8 experts_gate_up, m: 56, n: 192, k: 2048, groups: 128, dtypes: [bf16_int4]}
+  - {label: llama-4-scout tp4 experts_down, m: 64, n: 5120, k: 2048, groups: 16, dtypes: [bf16]}
+  - {label: llama-4-scout tp2 experts_down, m: 328, n: 5120, k: 4096, groups: 16, dtypes: [fp8_block]}
+  - {label: llama-4-scout tp8 experts_down, m: 472, n: 5120, k: 1024, groups: 16, dtypes: [bf16_int4]}
+  - {label: gemma-4-26b-a4b tp2 experts_gate_up, m: 272, n: 704, k: 2816, groups: 128, dtypes: [bf16]}
+  - {label: qwen3-235b-a22b tp4 experts_gate_up, m: 216, n: 768, k: 4096, groups: 128, dtypes: [fp8_block]}
+  - {label: qwen3-vl-30b-a3b tp2 experts_gate_up, m: 3784, n: 768, k: 2048, groups: 128, dtypes: [bf16_int4]}
+  - {label: qwen3-vl-30b-a3b tp8 experts_gate_up, m: 19744, n: 192, k: 2048, groups: 128, dtypes: [bf16]}
+  - {label: qwen3-235b-a22b tp8 experts_gate_up, m: 8, n: 384, k: 4096, groups: 128, dtypes: [fp8_block]}
+  - {label: qwen3-235b-a22b tp4 experts_down, m: 272, n: 4096, k: 384, groups: 128, dtypes: [bf16_int4]}
+  - {label: gemma-4-26b-a4b tp1 o, m: 714, n: 2816, k: 4096, dtypes: [bf16_nvfp4]}
+  - {label: glm-5-fp8 tp1 q_b, m: 2, n: 16384, k: 2048, dtypes: [bf16_nvfp4]}
+  - {label: qwen3.5-35b-a3b tp1 linear_attn_in_ba, m: 99, n: 64, k: 2048, dtypes: [bf16_nvfp4]}
+  - {label: qwen3.5-27b tp8 down, m: 891, n: 5120, k: 2176, dtypes: [bf16_nvfp4]}
+  - {label: llama-3.1-70b-fp8 tp1 down, m: 284, n: 8192, k: 28672, dtypes: [bf16_nvfp4]}
+  - {label: llama-3.1-70b-fp8 tp8 qkv, m: 304, n: 1280, k: 8192, dtypes: [bf16_nvfp4]}
+  - {label: llama-3.1-70b-fp8 tp8 o, m: 2, n: 8192, k: 1024, dtypes: [bf16_mxfp4]}
+  - {label: llama-4-scout tp8 shared_gate_up, m: 255, n: 2048, k: 5120, dtypes: [bf16_mxfp4]}
+  - {label: llama-4-scout tp8 o, m: 1, n: 5120, k: 640, dtypes: [bf16_mxfp4]}
+  - {label: kimi-k2.5 tp8 lm_head, m: 25, n: 20480, k: 7168, dtypes: [bf16_mxfp4]}
+  - {label: llama-4-scout tp2 o, m: 3342, n: 5120, k: 2560, dtypes: [bf16_mxfp4]}
+  - {label: glm-5-fp8 tp2 gate_up, m: 46, n: 12288, k: 6144, dtypes: [bf16_mxfp4]}
+  - {label: gemma-4-26b-a4b tp8 lm_head, m: 932, n: 32768, k: 2816, dtypes: [bf16_fp8]}
+  - {label: gemma-4-26b-a4b tp2 qkv, m: 14, n: 4096, k: 2816, dtypes: [bf16_fp8]}
+  - {label: qwen3-8b tp4 qkv, m: 462, n: 1536, k: 4096, dtypes: [bf16_fp8]}
+  - {label: nemotron-3-nano tp4 out_proj, m: 312, n: 2688, k: 1024, dtypes: [bf16_fp8]}
+  - {label: deepseek_v3.2 tp8 shared_gate_up, m: 4, n: 512, k: 7168, dtypes: [bf16_fp8]}
+  - {label: glm-5-fp8 tp1 q_b, m: 1, n: 16384, k: 2048, dtypes: [bf16_fp8]}
+  - {label: llama-4-scout tp4 qkv, m: 11, n: 1792, k: 5120, dtypes: [fp32]}
+  - {label: deepseek_v3.2 tp2 o, m: 1850, n: 7168, k: 8192, dtypes: [fp32]}
+  - {label: nemotron-3-nano tp1 shared_down, m: 11, n: 2688, k: 3712, dtypes: [fp32]}
+  - {label: nemotron-3-nano tp2 qkv, m: 37, n: 2304, k: 2688, dtypes: [fp32]}
+  - {label: gemma-4-26b-a4b tp8 lm_head, m: 1, n: 32768, k: 2816, dtypes: [fp32]}
+  - {label: nemotron-3-nano tp2 out_proj, m: 5, n: 2688, k: 2048, dtypes: [fp32]}
+  - {label: llama-3.1-70b-fp8 tp4 gate_up, m: 2, n: 14336, k: 8192, dtypes: [bf16], layout: nn}
+  - {label: deepseek_v3.2 tp4 q_b, m: 577, n: 6144, k: 1536, dtypes: [bf16], layout: nn}
+  - {label: nemotron-3-nano tp2 qkv, m: 18, n: 2304, k: 2688, dtypes: [bf16], layout: nn}
+  - {label: gemma-4-26b-a4b tp1 o, m: 6, n: 2816, k: 4096, dtypes: [bf16], layout: nn}
+  - {label: qwen3.5-27b tp8 linear_attn_out_proj, m: 2849, n: 5120, k: 768, dtypes: [bf16], layout: nn}
+  - {label: gpt-oss-120b tp2 o, m: 4, n: 2880, k: 2048, dtypes: [bf16], layout: nn}
+  - {label: glm-5-fp8 tp1 down, m: 9, n: 6144, k: 12288, dtypes: [bf16], layout: nn}
+  - {label: minimax-m2.5 tp1 qkv, m: 5, n: 8192, k: 3072, dtypes: [bf16], layout: nn}
+  - {label: deepseek_v3.2 tp4 lm_head, m: 1, n: 32320, k: 7168, dtypes: [bf16], layout: nn}
+  - {label: gemma-4-26b-a4b tp1 o, m: 104, n: 2816, k: 4096, dtypes: [bf16], layout: nn}
+  - {label: qwen3-vl-30b-a3b tp8 qkv, m: 27, n: 768, k: 2048, dtypes: [bf16], layout: nn}
+  - {label: llama-3.1-70b-fp8 tp8 o, m: 6, n: 8192, k: 1024, dtypes: [bf16], layout: nn}
+  - {label: kimi-k2.5 tp4 lm_head, m: 64, n: 40960, k: 7168, dtypes: [bf16], layout: tn, accumulate: true}
+  - {label: qwen3.5-27b tp8 lm_head, m: 376, n: 31040, k: 5120, dtypes: [bf16], layout: tn, accumulate: true}
+  - {label: glm-5-fp8 tp1 o, m: 152, n: 6144, k: 16384, dtypes: [bf16], layout: tn, accumulate: true}
+  - {label: qwen3.5-35b-a3b tp2 qkv, m: 240, n: 4608, k: 2048, dtypes: [bf16], layout: tn, accumulate: true}
+  - {label: qwen3-vl-30b-a3b tp4 qkv, m: 2120, n: 1280, k: 2048, dtypes: [bf16], layout: tn, accumulate: true}
+  - {label: qwen3.5-35b-a3b tp4 linear_attn_in_qkvz, m: 608, n: 3072, k: 2048, dtypes: [bf16], layout: tn, accumulate: true}
+  - {label: llama-3.1-70b-fp8 tp2 gate_up, m: 40, n: 28672, k: 8192, dtypes: [bf16], layout: tn, accumulate: true}
+  - {label: minimax-m2.5 tp1 qkv, m: 8, n: 8192, k: 3072, dtypes: [bf16], layout: tn, accumulate: true}
+  - {label: nemotron-3-nano tp8 lm_head, m: 81, n: 16384, k: 2688, dtypes: [bf16], layout: nt, sparsity: '2:4'}
+  - {label: gemma-4-26b-a4b tp8 lm_head, m: 578, n: 32768, k: 2816, dtypes: [bf16], layout: nt, sparsity: '2:4'}
+  - {label: qwen3-8b tp8 down, m: 3096, n: 4096, k: 1536, dtypes: [bf16], layout: nt, sparsity: '2:4'}
+  - {label: glm-5-fp8 tp2 gate_up, m: 3, n: 12288, k: 6144, dtypes: [bf16], layout: nt, sparsity: '2:4'}
+  - {label: llama-4-scout tp2 o, m: 3, n: 5120, k: 2560, dtypes: [bf16], layout: nt, sparsity: '2:4'}
+  - {label: minimax-m2.5 tp2 qkv, m: 11, n: 4096, k: 3072, dtypes: [bf16], layout: nt, sparsity: '2:4'}
+  - {label: qwen3.5-27b tp4 down, m: 842, n: 5120, k: 4352, dtypes: [bf16], layout: nn, sparsity: '2:4'}
+  - {label: kimi-k2.5 tp8 q_b, m: 4, n: 1536, k: 1536, dtypes: [bf16], layout: nn, sparsity: '2:4'}
+  - {label: nemotron-3-nano tp2 lm_head, m: 23, n: 65536, k: 2688, dtypes: [bf16], layout: nn, sparsity: '2:4'}
+  - {label: deepseek_v3.2 tp8 kv_b, m: 12, n: 4096, k: 512, dtypes: [bf16], layout: nn, sparsity: '2:4'}
+  - {label: deepseek_v3.2 tp4 shared_down, m: 78, n: 7168, k: 512, dtypes: [bf16], layout: nn, sparsity: '2:4'}
+  - {label: qwen3.5-27b tp1 linear_attn_out_proj, m: 3, n: 5120, k: 6144, dtypes: [bf16], layout: nn, sparsity: '2:4'}
