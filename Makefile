@@ -15,7 +15,7 @@ PINS := requirements/$(STACK).txt
 BACKENDS = $(shell sed -n 's/==.*//p' $(PINS))
 GO_ON = echo "warning: $(1) did not install, and is left out; to try again, delete $(RUNTIME)" >&2
 
-.PHONY: bench nightly test lint install install-dev
+.PHONY: bench nightly reference test lint install install-dev
 
 bench: $(RUNTIME)
 	$(BIN)/gemmbench run $(SUITE) $(ARGS)
@@ -28,6 +28,11 @@ endif
 # Adds to $(NIGHTLY)/runs, and rewrites $(NIGHTLY)/site and summary.md even if it then fails on an open problem.
 nightly: $(RUNTIME)
 	$(BIN)/gemmbench nightly $(SUITE) --out "$(NIGHTLY)" $(if $(filter gpu,$(STACK)),--device cuda) $(ARGS)
+
+# Measures the runs that the docs quote, or only those in PARTS, and rewrites the docs' tables.
+reference: $(RUNTIME)
+	PATH="$(abspath $(BIN)):$$PATH" tools/reference.sh $(PARTS)
+	$(BIN)/python tools/update_docs.py
 
 test: $(TOOLS)
 	$(BIN)/python -m pytest $(if $(filter cpu,$(STACK)),-n auto --maxprocesses 4 --dist worksteal) $(ARGS)

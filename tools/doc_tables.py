@@ -1,4 +1,4 @@
-"""The docs' generated tables, from results/reference and from the providers. See update_docs.py."""
+"""The docs' generated tables, from the runs under results/ and from the providers. See update_docs.py."""
 
 import functools
 import io
@@ -12,16 +12,17 @@ import numpy as np
 from rich.console import Console
 
 from gemmbench import DTYPES, Device, Groups, Problem, Provider, Run, load_run
+from gemmbench.analysis.dtype_choice import dtype_choices
 from gemmbench.analysis.step_choice import step_choices
-from gemmbench.analysis.winners import CaseResult, case_results, sparse_beside_dense
+from gemmbench.analysis.winners import CaseResult, case_results
 from gemmbench.core.provider import BASE_FEATURES
 from gemmbench.plugins.loading import load
 from gemmbench.plugins.specs import installed
 from gemmbench.render.blocks import Blocks
+from gemmbench.render.dtype_text import dtype_blocks
 from gemmbench.render.step_text import step_blocks
 from gemmbench.render.text.run import run_blocks
 from gemmbench.render.text.terminal import show
-from gemmbench.render.wording import winners_text
 from gemmbench.store.table import FAILURES, row_key
 
 ROOT = Path(__file__).parent.parent
@@ -29,13 +30,13 @@ OPPONENTS, OURS = (
     ("torch", "cublaslt", "deepgemm", "flashinfer", "humming", "vllm", "inductor"),
     ("triton", "tilelang"),
 )
-RACES = ("decode", "quant")
-"""Spaced, and against every opponent."""
-BACK_TO_BACK = (
-    *((suite, "h200") for suite in ("serving", "drawn", "prefill", "moe")),
-    *((suite, "h100") for suite in ("serving", "deepseek")),
+DENSE = tuple(
+    suite
+    for suite in ("decode", "serving", "prefill", "quant")
+    if (ROOT / "results/reference" / suite).exists()
 )
-LONG_US = 50  # calls that overlap gain about a microsecond
+HEADLINES = {"quant": ("bf16", "fp8_row", "fp8_block", "bf16_int4_sym"), "moe-layer": ("fp8_block",)}
+METHOD = "checks/h100/method"
 Part = tuple[str, list[CaseResult]]
 
 
@@ -45,12 +46,16 @@ def markdown(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int
 
 
 @functools.cache
-def reference(name: str, card: str = "h200") -> Run:
-    return load_run(ROOT / "results/reference" / card / name)
+def stored(folder: str) -> Run:
+    return load_run(ROOT / "results" / folder)
 
 
-def gpu(name: str, card: str = "h200") -> str:
-    return reference(name, card).manifest["device"]["name"].removeprefix("NVIDIA ").split()[0]
+def reference(suite: str) -> Run:
+    return stored(f"reference/{suite}")
+
+
+def gpu(run: Run) -> str:
+    return run.device.removeprefix("NVIDIA ").split()[0]
 
 
 def features() -> str:
@@ -130,28 +135,29 @@ def _band(problem: Problem) -> str:
     return "above 64" if problem.experts else "65 to 1024" if problem.m <= 1024 else "above 1024"
 
 
-def _races(suites: Sequence[str] = RACES) -> list[Part]:
+def _races(runs: Iterable[Run]) -> list[Part]:
     def title(problem: Problem) -> str:
         return f"{problem.dtype}, M {_band(problem)}"
 
     return [
-        (f"{suite}, {name} ({gpu(suite)})", results)
-        for suite in suites
-        for name, results in sorted(_grouped(case_results(reference(suite).rows), title), key=_dtype_order)
+        (f"{run.manifest['suite']['name']}, {name} ({gpu(run)})", results)
+        for run in runs
+        for name, results in sorted(_grouped(case_results(run.rows), title), key=_order)
     ]
 
 
-def _dtype_order(part: Part) -> int:
-    return list(DTYPES).index(part[1][0].case.problem.dtype)
+def _order(part: Part) -> tuple[int, int]:
+    problem = part[1][0].case.problem
+    return list(DTYPES).index(problem.dtype), problem.m
 
 
 def _ours(results: Sequence[CaseResult]) -> list[str]:
     return [mean(speed(result, [name], OPPONENTS) for result in results) for name in OURS]
 
 
-def _against_opponents(heading: str, parts: Iterable[Part]) -> str:
+def _against_opponents(runs: Iterable[Run]) -> str:
     rows = []
-    for title, results in parts:
+    for title, results in _races(runs):
         best = [ratio for result in results if (ratio := speed(result, OURS, OPPONENTS))]
         floors = [
             mean(max(row["roofline"] for row in r.ranking if row["provider"] in side) for r in results)
@@ -159,40 +165,26 @@ def _against_opponents(heading: str, parts: Iterable[Part]) -> str:
         ]
         rows.append([title, len(best), *_ours(results), figure(min(best)), sum(r < 1 for r in best), *floors])
     headers = ["problems", "Triton", "TileLang", "worst", "losses", "roofline, opponent", "roofline, ours"]
-    return markdown([f"{heading} (GPU)", *headers], rows)
+    return markdown(["suite, dtype, M (GPU)", *headers], rows)
 
 
 def against_opponents() -> str:
-    return _against_opponents("suite, dtype, M", _races())
+    return _against_opponents(map(reference, DENSE))
 
 
 def moe_layers() -> str:
-    return _against_opponents("suite, dtype, M", _races(["moe-layer"]))
-
-
-def long_calls() -> str:
-    parts = []
-    for suite, card in BACK_TO_BACK:
-        results = case_results(reference(suite, card).filtered(["dtype=bf16,fp8_block"]).rows)
-        long = (result for result in results if result.ranking[0]["latency_us"] > LONG_US)
-        by_dtype = _grouped(long, lambda problem: problem.dtype)
-        parts += [(f"{suite}, {dtype} ({gpu(suite, card)})", part) for dtype, part in by_dtype]
-    return _against_opponents("suite, dtype", parts)
+    return _against_opponents([reference("moe-layer")])
 
 
 def headline() -> str:
     """The better of ours, with few rows and with many."""
     rows = []
-    for suite in ("quant", "moe-layer"):
-        results = case_results(reference(suite).filtered("dtype=bf16,fp8_row,fp8_block,bf16_int4_sym").rows)
-        for dtype, part in sorted(_grouped(results, lambda problem: problem.dtype), key=_dtype_order):
-            sides = ([r for r in part if (r.case.problem.m > 64) == many] for many in (False, True))
-            rows.append(
-                [
-                    f"{suite}, {dtype} ({gpu(suite)})",
-                    *(mean(speed(r, OURS, OPPONENTS) for r in side) for side in sides),
-                ]
-            )
+    for suite, dtypes in HEADLINES.items():
+        parts = dict(_grouped(case_results(reference(suite).rows), lambda problem: problem.dtype))
+        for dtype in dtypes:
+            sides = ([r for r in parts[dtype] if (r.case.problem.m > 64) == many] for many in (False, True))
+            means = (mean(speed(result, OURS, OPPONENTS) for result in side) for side in sides)
+            rows.append([f"{suite}, {dtype} ({gpu(reference(suite))})", *means])
     return markdown(["suite, dtype (GPU)", "M up to 64", "above 64"], rows)
 
 
@@ -208,6 +200,11 @@ def first_rows() -> str:
     return f"```text\n{table}\n```"
 
 
+def which_dtype() -> str:
+    choices = dtype_choices(case_results((run := reference("decode")).filtered("label=qkv").rows))
+    return f"On an {run.device}:\n\n```text\n{_printed(dtype_blocks(choices, everything=True))}```"
+
+
 def model_steps() -> str:
     run = reference("qwen3-8b-dtypes")
     return f"```text\n{_printed(step_blocks(step_choices(run), run.device))}```"
@@ -219,9 +216,8 @@ def each_opponent() -> str:
         return mean(speeds) + (f" ({len(speeds)})" if 0 < len(speeds) < len(results) else "")
 
     names = [name for name in OPPONENTS if name != "inductor"]
-    rows = (
-        [title, *(cell(name, results) for name in names)] for title, results in _races([*RACES, "moe-layer"])
-    )
+    parts = _races(map(reference, [*DENSE, "moe-layer"]))
+    rows = ([title, *(cell(name, results) for name in names)] for title, results in parts)
     return markdown(["suite, dtype, M (GPU)", *names], rows)
 
 
@@ -239,41 +235,18 @@ def same_launch_gaps(run: Run, quantize: Collection[bool] = (False, True)) -> li
 
 def same_launches() -> str:
     rows = (
-        [f"{suite} ({gpu(suite, card)})", len(gaps), sum(gap > 0.01 for gap in gaps), f"{max(gaps):.1%}"]
-        for suite, card in (*((suite, "h200") for suite in (*RACES, "qwen3-8b-dtypes")), *BACK_TO_BACK)
-        if (gaps := same_launch_gaps(reference(suite, card)))
+        [f"{suite} ({gpu(reference(suite))})", len(gaps), sum(gap > 0.01 for gap in gaps), f"{max(gaps):.1%}"]
+        for suite in (*DENSE, "qwen3-8b-dtypes")
+        if (gaps := same_launch_gaps(reference(suite)))
     )
     return markdown(["suite (GPU)", "problems", "over 1% apart", "largest gap"], rows)
 
 
 def inductor() -> str:
-    results = case_results(reference("inductor").rows)
+    results = case_results((run := stored("checks/h200/inductor")).rows)
     names = list(results[0].rows)
     rows = ([r.case.problem, *(f"{r.rows[name]['latency_us']:.2f}" for name in names)] for r in results)
-    return markdown([f"µs ({gpu('inductor')})", *names], rows)
-
-
-def heuristics_and_tuning() -> str:
-    runs = [case_results(reference(name).rows) for name in ("unseen", "unseen-tuned")]
-    rows = []
-    for name in OURS:
-        shares = [
-            tuned.rows[name]["latency_us"] / untuned.rows[name]["latency_us"]
-            for untuned, tuned in zip(*runs, strict=True)
-        ]
-        rows.append([name, f"{statistics.geometric_mean(shares):.1%}", f"{min(shares):.1%}"])
-    return markdown([gpu("unseen-tuned"), "geometric mean", "worst"], rows)
-
-
-def sparse_and_dense() -> str:
-    def fastest(result: CaseResult) -> list[str]:
-        return [winners_text(result.winners), f"{result.ranking[0]['latency_us']:.0f}"]
-
-    rows = (
-        [twins[0].case.problem, *(cell for result in twins for cell in fastest(result))]
-        for *twins, _ in sparse_beside_dense(case_results(reference("sparse").rows))
-    )
-    return markdown([f"problem ({gpu('sparse')})", "fastest sparse", "µs", "fastest dense", "µs"], rows)
+    return markdown([f"µs ({gpu(run)})", *names], rows)
 
 
 def methods() -> str:
@@ -285,16 +258,16 @@ def methods() -> str:
         "hot": "`--cache hot`",
         "sustained": "`--regime sustained`",
     }
-    runs = {title: case_results(reference(f"method/{name}", "h100").rows) for name, title in titles.items()}
+    runs = {title: case_results(stored(f"{METHOD}/{name}").rows) for name, title in titles.items()}
     shapes = [str(result.case.problem).split()[0] for result in runs[titles["burst"]]]
     return markdown(
-        [gpu("method/burst", "h100"), *shapes],
+        [gpu(stored(f"{METHOD}/burst")), *shapes],
         ([title, *(f"{r.rows['torch']['latency_us']:.2f}" for r in run)] for title, run in runs.items()),
     )
 
 
 def repeatability() -> str:
-    first, second = reference("repeat/forward"), reference("repeat/reversed")
+    first, second = (stored(f"checks/h200/repeat/{order}") for order in ("forward", "reversed"))
     times = [
         {row_key(row): row["latency_us"] for row in run.rows if row["status"] == "ok"}
         for run in (first, second)
@@ -302,16 +275,15 @@ def repeatability() -> str:
     gaps = [abs(times[1][key] / latency - 1) for key, latency in times[0].items()]
     rows = [
         [
-            f"Two decode runs ({gpu('repeat/forward')}), in opposite order: {name} of {len(gaps)} rows",
+            f"Two decode runs ({gpu(first)}), in opposite order: {name} of {len(gaps)} rows",
             f"{np.percentile(gaps, share):.2%}",
         ]
         for name, share in (("median", 50), ("95th percentile", 95), ("largest", 100))
     ]
     for regime in ("burst", "sustained"):
-        twins = case_results(reference(f"method/{regime}", "h100").rows)[-1]
+        twins = case_results((run := stored(f"{METHOD}/{regime}")).rows)[-1]
         gap = abs(twins.rows["torch#2"]["latency_us"] / twins.rows["torch"]["latency_us"] - 1)
-        card = gpu(f"method/{regime}", "h100")
-        rows.append([f"torch entered twice at {twins.case.problem}, {regime} ({card})", f"{gap:.2%}"])
+        rows.append([f"torch entered twice at {twins.case.problem}, {regime} ({gpu(run)})", f"{gap:.2%}"])
     return markdown(["", "difference"], rows)
 
 
@@ -323,7 +295,7 @@ def cost() -> str:
         ["GPU", *phases.values(), "each measured row"],
         [
             [
-                gpu("decode"),
+                gpu(run),
                 *(f"{seconds[phase]:.0f}" for phase in phases),
                 f"{seconds['measuring'] / measured:.2f}",
             ]
@@ -337,15 +309,13 @@ TABLES: dict[str, Callable[[], str]] = {
         features,
         against_opponents,
         moe_layers,
-        long_calls,
         headline,
         first_rows,
         model_steps,
+        which_dtype,
         each_opponent,
         same_launches,
         inductor,
-        heuristics_and_tuning,
-        sparse_and_dense,
         methods,
         repeatability,
         cost,

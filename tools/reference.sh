@@ -1,71 +1,58 @@
 #!/usr/bin/env bash
-# Measure everything that the docs quote. Then run tools/update_docs.py.
+# Measure the runs that the docs quote, on this machine's GPU. `make reference` also rewrites the docs' tables.
 #
-#   tools/reference.sh results/reference/h200 [decode|inductor|repeat|method|unseen|tune-one|SUITE ...]
+#   tools/reference.sh [PART ...]
 #
-# ARGS holds extra flags for the decode and SUITE runs.
+# With no part, it measures each suite of results/reference. The parts drawn, inductor, method and repeat go to
+# results/checks, and need measuring only when their subject changes. ARGS holds extra flags.
 set -euo pipefail
-out=$1
+cd "$(dirname "$0")/.."
+[ $# -gt 0 ] || set -- decode quant qwen3-8b-dtypes serving prefill moe-layer
 export GEMMBENCH_TUNING=/dev/null  # the reference is what a user gets without tuning
-shift
-[ $# -gt 0 ] || set -- decode qwen3-8b-dtypes inductor repeat method unseen tune-one \
-    serving drawn prefill deepseek dtypes sparse moe quant moe-layer
 everyone=torch,cublaslt,deepgemm,flashinfer,humming,vllm,tilelang,triton
+card=$(nvidia-smi --id=0 --query-gpu=name --format=csv,noheader | awk '{ print tolower($2) }')
+checks=results/checks/$card
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-empty_caches() {
-    caches=$(mktemp -d -p "$scratch")
-    export TRITON_CACHE_DIR=$caches/triton TILELANG_CACHE_DIR=$caches/tilelang \
-        DG_JIT_CACHE_DIR=$caches/deepgemm TRTLLM_DG_CACHE_DIR=$caches/flashinfer
+status=0
+measure() { # SUITE FOLDER [FLAG ...]; a failure does not cost the later parts
+    # shellcheck disable=SC2086
+    gemmbench run "suites/$1.yaml" --device cuda --overwrite --out "${@:2}" ${ARGS:-} || status=$?
 }
 
 for part in "$@"; do
     case $part in
-    decode)
-        (
-            empty_caches
-            # shellcheck disable=SC2086
-            time gemmbench run suites/decode.yaml --providers $everyone --out "$out/decode" --overwrite ${ARGS:-}
-        )
+    decode) # from empty compile caches, since the docs quote how long it takes
+        TRITON_CACHE_DIR=$scratch/triton TILELANG_CACHE_DIR=$scratch/tilelang \
+            DG_JIT_CACHE_DIR=$scratch/deepgemm TRTLLM_DG_CACHE_DIR=$scratch/flashinfer HUMMING_CACHE_DIR=$scratch/humming \
+            measure decode results/reference/decode --providers $everyone
         ;;
-    inductor)
-        # It tunes afresh in the measuring process, so compiling ahead would only add time.
-        gemmbench run suites/method.yaml --providers torch,cublaslt,deepgemm,inductor --jobs 1 \
-            --out "$out/inductor" --overwrite --no-plots
+    quant | qwen3-8b-dtypes | serving | prefill | moe-layer)
+        measure "$part" "results/reference/$part" --providers $everyone --no-plots
+        ;;
+    drawn)
+        measure drawn "$checks/drawn" --providers $everyone --no-plots
+        ;;
+    inductor) # it tunes afresh in the measuring process, so compiling ahead would only add time
+        measure method "$checks/inductor" --providers torch,cublaslt,deepgemm,inductor --jobs 1 --no-plots
         ;;
     repeat)
-        gemmbench run suites/decode.yaml --out "$out/repeat/forward" --overwrite --no-plots
-        gemmbench run suites/decode.yaml --providers vllm,triton,tilelang,humming,deepgemm,cublaslt,torch \
-            --out "$out/repeat/reversed" --overwrite --no-plots
-        ;;
-    unseen)
-        gemmbench tune suites/unseen.yaml --providers triton,tilelang --tuning "$scratch/tuning.jsonl" \
-            --out "$out/unseen-tuned" --overwrite --no-plots
-        gemmbench run suites/unseen.yaml --untuned --out "$out/unseen" --overwrite --no-plots
-        ;;
-    tune-one)
-        (
-            empty_caches
-            time gemmbench tune suites/unseen.yaml --filter n=2560 --providers triton \
-                --tuning "$scratch/one.jsonl" --out "$out/tune-one" --overwrite --no-plots
-        )
+        measure decode "$checks/repeat/forward" --no-plots
+        measure decode "$checks/repeat/reversed" --no-plots \
+            --providers vllm,triton,tilelang,humming,deepgemm,cublaslt,torch
         ;;
     method)
         for setting in regime=burst regime=sustained timer=eager timer=kernel cache=flush cache=hot; do
             providers=torch
             [[ $setting != regime=* ]] || providers=torch,torch
-            gemmbench run suites/method.yaml "--$setting" --providers $providers --jobs 1 \
-                --out "$out/method/${setting#*=}" --overwrite --no-plots
+            measure method "$checks/method/${setting#*=}" "--$setting" --providers $providers --jobs 1 --no-plots
         done
         ;;
-    qwen3-8b-dtypes)
-        gemmbench run "suites/$part.yaml" --providers $everyone --out "$out/$part" --overwrite --no-plots
-        python tools/profiler_check.py "$out/$part"
-        ;;
     *)
-        # shellcheck disable=SC2086
-        gemmbench run "suites/$part.yaml" --providers $everyone --out "$out/$part" --overwrite ${ARGS:-}
+        echo "$0: there is no part called $part" >&2
+        exit 2
         ;;
     esac
 done
+exit $status

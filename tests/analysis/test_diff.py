@@ -17,7 +17,7 @@ from gemmbench.measure.outcome import Outcome
 from gemmbench.store.table import COLUMNS, format_csv, row_key
 from helpers import ROOT, cli, edit_json, store_run
 
-REFERENCE = ROOT / "results/reference/h200/repeat"
+REFERENCE = ROOT / "results/checks/h200/repeat"
 ONE = Problem(1, 1, 1)
 
 

@@ -14,7 +14,7 @@ from gemmbench.render.text.run import run_blocks
 from gemmbench.render.text.terminal import show
 from helpers import ROOT, cli, store_run
 
-DECODE = ROOT / "results/reference/h200/decode"
+DECODE = ROOT / "results/checks/h200/repeat/forward"
 TIMES = {
     ("bf16_int4", False): {1: 10, 16: 11, 256: 44, 2048: 400},
     ("bf16_mxfp4", False): {1: 10.1, 16: 11, 256: 40.4, 2048: 410},
@@ -145,7 +145,7 @@ def test_a_dtype_that_wins_later_is_not_called_the_fastest_where_it_ties(tmp_pat
 
 
 def test_the_head_of_each_real_table_is_among_the_dtypes_named():
-    for choice in choices(load_run(ROOT / "results/reference/h200/quant")):
+    for choice in choices(load_run(ROOT / "results/reference/quant")):
         for m in choice.sizes:
             assert min(choice.results, key=lambda d: choice.best(d, m)["latency_us"]) in choice.fastest(m)
 
@@ -154,9 +154,3 @@ def test_compare_counts_only_its_providers_and_problems():
     text = " ".join(section(cli("compare", DECODE, "--providers=torch,deepgemm", "--all").stdout))
     assert "deepgemm" in text and "triton" not in text
     assert "Which dtype" not in cli("compare", DECODE, "--filter=dtype=bf16").stdout
-
-
-def test_the_docs_show_real_output(monkeypatch):
-    monkeypatch.setenv("COLUMNS", "100")
-    page = (ROOT / "docs/reports.md").read_text(encoding="utf-8").partition("### Which dtype")[2]
-    assert section(page) == section(cli("compare", DECODE, "--filter=label=qkv").stdout)

@@ -249,7 +249,7 @@ def test_a_broad_regression_is_not_taken_for_noise(tmp_path, share, good_nights,
 
 
 def test_real_runs_of_the_same_code_open_no_regression(tmp_path):
-    site = gemmbench.dashboard(ROOT / "results/reference/h200/repeat", tmp_path)
+    site = gemmbench.dashboard(ROOT / "results/checks/h200/repeat", tmp_path)
     assert (site.runs, [found for found in site.open if found["kind"] != "uncompared"]) == (2, [])
 
 

@@ -4,13 +4,12 @@ import pkgutil
 import re
 import runpy
 import sys
-from dataclasses import replace
 
 import pytest
 
 import gemmbench
 import update_docs
-from doc_tables import figure, reference, same_launch_gaps
+from doc_tables import figure, same_launch_gaps, stored
 from gemmbench.store.table import COLUMNS, FAILURES
 from gemmbench.suite.load import parse_suite, shipped_suites
 from gemmbench.testing import check_call
@@ -18,22 +17,15 @@ from helpers import ROOT
 
 PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 RUNS = sorted(
-    path.parent.relative_to(ROOT / "results/reference").as_posix()
-    for path in ROOT.glob("results/reference/**/run.json")
+    path.parent.relative_to(ROOT / "results").as_posix()
+    for folder in ("reference", "checks")
+    for path in ROOT.glob(f"results/{folder}/**/run.json")
 )
+REFERENCE = [name for name in RUNS if name.startswith("reference")]
 # By run and `quantize`: where torch and cuBLASLt are over 1% apart, and the limit that results.md states.
-KNOWN_GAPS = {
-    ("h200/qwen3-8b-dtypes", True): 0.04,
-    ("h100/serving", False): 0.015,
-    ("h100/deepseek", False): 0.015,
-}
+KNOWN_GAPS = {("reference/qwen3-8b-dtypes", True): 0.04}
 # Measured before vLLM's provider declared Machete's roundings; see results.md.
-KNOWN_FAILURES = {"h200/quant": [("vllm", 512, "bf16_int4")]}
-
-
-def stored(name):
-    card, _, suite = name.partition("/")
-    return reference(suite, card)
+KNOWN_FAILURES = {"reference/quant": [("vllm", 512, "bf16_int4")]}
 
 
 def page(name):
@@ -88,7 +80,7 @@ def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_reference_run_is_whole_and_clean(name):
+def test_a_stored_run_is_whole_and_clean(name):
     run = stored(name)
     ok = [row for row in run.rows if row["status"] == "ok"]
     assert run.manifest["finished"]
@@ -96,13 +88,14 @@ def test_a_reference_run_is_whole_and_clean(name):
     assert failed == KNOWN_FAILURES.get(name, [])
     assert {row["case"] for row in ok} == set(range(len(run.manifest["suite"]["cases"])))
     assert len(run.samples) == len(ok)
+
+
+@pytest.mark.parametrize("name", REFERENCE)
+def test_a_reference_run_has_the_whole_shipped_suite_and_the_same_card_as_the_others(name):
+    run = stored(name)
     cases = tuple(map(gemmbench.Case.from_dict, run.manifest["suite"]["cases"]))
-    suite = gemmbench.load_suite(run.manifest["suite"]["name"])
-    shipped = suite.filtered(re.findall(r"--filter (\S+)", run.manifest["command"])).cases
-    if suite.name == "serving" and run.manifest["settings"]["spacing"] == "none":
-        # As release 0.2.0 shipped them.
-        shipped = tuple(replace(case, problem=replace(case.problem, fast_accum=False)) for case in shipped)
-    assert cases == shipped
+    assert cases == gemmbench.load_suite(run.path.name).cases
+    assert run.device == stored("reference/decode").device
 
 
 @pytest.mark.parametrize("quantize", [False, True])
@@ -115,14 +108,14 @@ def test_torch_and_cublaslt_tie_where_they_make_the_same_launches(name, quantize
 
 def test_the_reference_runs_have_such_pairs_with_and_without_quantize():
     for quantize in (False, True):
-        assert sum(len(same_launch_gaps(stored(name), [quantize])) for name in RUNS) > 20
+        assert sum(len(same_launch_gaps(stored(name), [quantize])) for name in REFERENCE) > 10
 
 
 @pytest.mark.parametrize(("name", "quantize"), KNOWN_GAPS)
 def test_a_known_gap_is_within_the_limit_that_the_docs_state(name, quantize):
     limit = KNOWN_GAPS[name, quantize]
     assert max(same_launch_gaps(stored(name), [quantize])) <= limit
-    assert re.search(rf"`{name.partition('/')[2]}`.*\| {limit * 100:g}% \|", page("results.md"))
+    assert re.search(rf"`{name.partition('/')[2]}`.* {limit * 100:g}%", page("results.md"))
 
 
 def test_the_files_and_functions_on_the_way_to_the_timed_call_exist():

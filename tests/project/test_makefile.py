@@ -1,4 +1,4 @@
-"""What `make bench` does when a package does not install."""
+"""What `make bench` does when a package does not install, and `make reference` when a run fails."""
 
 import subprocess
 import sys
@@ -12,14 +12,16 @@ BACKENDS = ["tilelang", "nvmath-python", "humming-kernels", "gpu-no-deps.txt"]
 
 def bench(venv, broken):
     """Runs with a pip that fails for the arguments that match `broken`, and prints the others."""
+    pip = f'case "$*" in *"{broken}"*) exit 1;; esac; echo "installed $*"'
+    return make("bench", venv, {"python": pip, "gemmbench": "echo measured"})
+
+
+def make(target, venv, programs):
     (venv / "bin").mkdir()
-    for name, script in {
-        "python": f'case "$*" in *"{broken}"*) exit 1;; esac; echo "installed $*"',
-        "gemmbench": "echo measured",
-    }.items():
+    for name, script in programs.items():
         (venv / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
         (venv / "bin" / name).chmod(0o755)
-    words = ["make", "-s", "-C", ROOT, "bench", "STACK=gpu", f"VENV={venv}", f"PYTHON={sys.executable}"]
+    words = ["make", "-s", "-C", ROOT, target, "STACK=gpu", f"VENV={venv}", f"PYTHON={sys.executable}"]
     return subprocess.run(words, capture_output=True, text=True)
 
 
@@ -35,3 +37,16 @@ def test_nothing_runs_if_gemmbench_itself_does_not_install(tmp_path):
     done = bench(tmp_path, "-e .")
     assert done.returncode != 0
     assert "measured" not in done.stdout
+
+
+@pytest.mark.parametrize("failing", ["nothing", "quant"])
+def test_a_failed_reference_run_keeps_the_docs_and_does_not_stop_the_others(tmp_path, failing):
+    programs = {
+        "python": 'echo "$*"',
+        "nvidia-smi": "echo NVIDIA H200",
+        "gemmbench": f'echo "$2"; test "$2" != suites/{failing}.yaml',
+    }
+    done = make("reference", tmp_path, programs)
+    runs = [line for line in done.stdout.splitlines() if line.startswith("suites/")]
+    assert len(runs) == 6 and all((ROOT / suite).exists() for suite in runs)
+    assert ("update_docs" in done.stdout) == (done.returncode == 0) == (failing == "nothing")

@@ -146,7 +146,7 @@ def test_back_returns_to_the_rows_that_show_more_had_added(page, tmp_path):
 
 @pytest.mark.parametrize("width", [390, 1100, 1600])
 def test_no_table_of_a_real_report_hides_a_column(page, tmp_path, width):
-    run = gemmbench.load_run(ROOT / "results/reference/h200/quant").filtered("label=down")
+    run = gemmbench.load_run(ROOT / "results/reference/quant").filtered("label=down")
     page.set_viewport_size({"width": width, "height": 900})
     page.goto(gemmbench.write_report(run, tmp_path).as_uri())
     hidden = "boxes => boxes.filter(box => box.scrollWidth > box.clientWidth + 1).map(box => box.innerText)"

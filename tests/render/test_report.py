@@ -82,7 +82,7 @@ def test_a_tie_is_called_a_tie_wherever_a_winner_is_named(tmp_path):
     assert gemmbench.write_report(run).read_text().count("b = a") == 3 + 2 + 2 + 1
 
 
-@pytest.mark.parametrize("name", ["h200/quant", "h200/decode", "h200/serving"])
+@pytest.mark.parametrize("name", ["quant", "decode", "moe-layer"])
 def test_compare_leads_with_the_answer_and_fits_two_screens(name, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.chdir(ROOT)

@@ -83,6 +83,6 @@ def test_a_command_reads_its_results_once(tmp_path, monkeypatch, command):
 
 
 def test_a_run_prints_as_one_short_line(monkeypatch):
-    monkeypatch.chdir(ROOT / "results/reference")
-    run = load_run("h200/decode")
-    assert repr(run) == f"<Run h200/decode: decode on NVIDIA H200, {len(run.rows)} rows>"
+    monkeypatch.chdir(ROOT / "results/checks")
+    run = load_run("h100/decode")
+    assert repr(run) == f"<Run h100/decode: decode on NVIDIA H100 80GB HBM3, {len(run.rows)} rows>"

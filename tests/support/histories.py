@@ -18,7 +18,7 @@ TIMES = ("latency_us", "p20_us", "p80_us", "ci_low_us", "ci_high_us")
 
 @cache
 def real_run():
-    return load_run(ROOT / "results/reference/h200/repeat/forward")
+    return load_run(ROOT / "results/checks/h200/repeat/forward")
 
 
 def steady_rows(count):
