@@ -126,7 +126,7 @@ def test_the_dequant_kernels_on_ragged_edges(hopper, provider, dtype, shape, fie
 def test_a_block_of_tilelangs_dequant_kernel_takes_several_tiles(hopper, problem, block_m):
     few_sms = replace(hopper, sm_count=7)
     pins = {"kernel": "dequant", "block_m": block_m, "block_n": 128, "block_k": 128, "split_k": 1}
-    pins["num_stages"] = 3 if block_m > 128 else 4
+    pins["num_stages"] = 4 if block_m <= 128 else 2 if problem.dtype == "bf16_fp8" else 3
     assert TileLangProvider().parse(TileLangProvider().pin(problem, few_sms, pins)).persists(problem, few_sms)
     assert_right_and_repeatable(TileLangProvider, problem, few_sms, pins)
 

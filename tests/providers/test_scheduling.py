@@ -99,7 +99,7 @@ def test_several_products_in_flight_with_steps_left_over(hopper, provider, dtype
         Problem(601, 328, 1104, accumulate=True),
         Problem(601, 328, 1104, "int8", accumulate=True),
         Problem(256, 336, 400, "fp8_block", batch=3),
-        Problem(128, 336, 400, "int8_row", batch=5, bias=True),
+        Problem(128, 336, 400, "fp8_row", batch=5, bias=True),
     ],
     ids=str,
 )

@@ -58,6 +58,12 @@ def test_a_stage_is_full_once_the_producer_and_every_gathering_thread_have_arriv
             {"kernel": "decode", "split_k": 4},
             ["decode_gemm", "wgmma", "AtomicAddRet"],
         ),
+        (
+            Problem(5, 150, 1040, bias=True, activation="swiglu"),
+            H100,
+            {"kernel": "decode", "split_k": 1, "specialize": True, "block_k": 64},
+            ["decode_gemm", "tma_load"],
+        ),
         (Problem(96, 256, 32768), H100, PERSISTENT | {"split_k": 32}, ["AtomicAddRet", "AtomicLoad"]),
         (Problem(128, 5120, 4096), H100, PERSISTENT | {"split_k": 2}, ["cluster_wait", "add_four(acc"]),
         (

@@ -19,7 +19,8 @@ class Launcher(TileLangLauncher):
 
     @staticmethod
     def pass_configs(config: DecodeConfig) -> dict[str, Any]:
-        return TileLangLauncher.pass_configs(config) | BRIEF_PROOFS
+        """Placing the barriers between specialised warps takes the longer proofs."""
+        return TileLangLauncher.pass_configs(config) | ({} if config.specialize else BRIEF_PROOFS)
 
     @staticmethod
     def built_for(problem: Problem, config: DecodeConfig) -> Problem:
