@@ -125,6 +125,6 @@ class TuningFile:
 
 
 def _positive(numbers: Mapping[str, float]) -> Mapping[str, float]:
-    if not all(0 < number < math.inf for number in numbers.values()):
+    if not all(isinstance(number, int | float) and 0 < number < math.inf for number in numbers.values()):
         raise ValueError("a time or a coefficient is not a positive number")
     return numbers
