@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from gemmbench import Device, Problem
+from gemmbench import Config, Device, Problem
 from gemmbench_providers.tilelang.config import PipelinedConfig
 
 _OPERANDS = ("ss", "rs", "sr", "rr")
@@ -28,7 +28,14 @@ class SparseConfig(PipelinedConfig):
     def invalid(self, problem: Problem, device: Device) -> str | None:
         if self.operands not in _OPERANDS:
             return f"operands must be ss, rs, sr or rr, not {self.operands}"
+        if self.operands == "rs" and device.capability == 90 and 2 * self.block_m > self.threads:
+            return "with operands rs, TileLang gives wrong results for more than 64 rows to each 128 threads"
         return super().invalid(problem, device) or self.not_positive("group_m")
+
+    def pinned(self, pins: Config, problem: Problem, device: Device) -> Config:
+        """With A in registers, a warpgroup takes one MMA's rows."""
+        rows = {"block_m": self.threads // 2} if pins.get("operands") == "rs" else {}
+        return {**super().pinned(pins, problem, device), **rows, **pins}
 
     @classmethod
     def suits(cls, problem: Problem, device: Device) -> bool:
