@@ -36,7 +36,7 @@ DENSE = tuple(
     if (ROOT / "results/reference" / suite).exists()
 )
 HEADLINES = {"quant": ("bf16", "fp8_row", "fp8_block", "bf16_int4_sym"), "moe-layer": ("fp8_block",)}
-METHOD = "checks/h100/method"
+METHOD, DRAWN = "checks/h100/method", "checks/h200/drawn"
 Part = tuple[str, list[CaseResult]]
 
 
@@ -176,6 +176,30 @@ def moe_layers() -> str:
     return _against_opponents([reference("moe-layer")])
 
 
+def unseen_shapes() -> str:
+    return _against_opponents([stored(DRAWN)])
+
+
+def first_choice() -> str:
+    rows, run = [], stored(DRAWN)
+    for name in OURS:
+        own = [row for row in run.rows if row["provider"] == name and row["status"] == "ok"]
+        shares = [row["latency_us"] / (row["first_us"] or row["latency_us"]) for row in own]
+        won = sum(row["rank"] in (1, None) for row in own)
+        rows.append([name, f"{won} of {len(own)}", mean(shares), figure(min(shares))])
+    return markdown([gpu(run), "the first won", "geometric mean", "worst"], rows)
+
+
+def rarer_paths() -> str:
+    run = stored("checks/h200/paths")
+    rows = (
+        [result.case.problem, *(mean([speed(result, [name], OPPONENTS)]) for name in OURS)]
+        for result in case_results(run.rows)
+        if speed(result, OURS, OPPONENTS)
+    )
+    return markdown([f"problem ({gpu(run)})", "Triton", "TileLang"], rows)
+
+
 def headline() -> str:
     """The better of ours, with few rows and with many."""
     rows = []
@@ -309,6 +333,9 @@ TABLES: dict[str, Callable[[], str]] = {
         features,
         against_opponents,
         moe_layers,
+        unseen_shapes,
+        first_choice,
+        rarer_paths,
         headline,
         first_rows,
         model_steps,

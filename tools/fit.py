@@ -2,7 +2,7 @@
 
     python tools/fit.py
 
-`gemmbench tune --fit --tuning results/fit/h200.jsonl` measured those. Run this after a change to any term.
+`gemmbench tune --fit --tuning results/fit/h200.jsonl` adds to those. Run this after a change to any term.
 It needs no GPU.
 """
 

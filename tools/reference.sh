@@ -3,8 +3,8 @@
 #
 #   tools/reference.sh [PART ...]
 #
-# With no part, it measures each suite of results/reference. The parts drawn, inductor, method and repeat go to
-# results/checks, and need measuring only when their subject changes. ARGS holds extra flags.
+# With no part, it measures each suite of results/reference. The parts drawn, inductor, method, paths and repeat go
+# to results/checks, and need measuring only when their subject changes. ARGS holds extra flags.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 [ $# -gt 0 ] || set -- decode quant qwen3-8b-dtypes serving prefill moe-layer
@@ -31,8 +31,8 @@ for part in "$@"; do
     quant | qwen3-8b-dtypes | serving | prefill | moe-layer)
         measure "$part" "results/reference/$part" --providers $everyone --no-plots
         ;;
-    drawn)
-        measure drawn "$checks/drawn" --providers $everyone --no-plots
+    drawn | paths)
+        measure "$part" "$checks/$part" --providers $everyone --no-plots
         ;;
     inductor) # it tunes afresh in the measuring process, so compiling ahead would only add time
         measure method "$checks/inductor" --providers torch,cublaslt,deepgemm,inductor --jobs 1 --no-plots

@@ -48,8 +48,7 @@ def test_the_fit_finds_the_coefficients_behind_noisy_times_despite_outliers():
 @each_provider
 def test_the_committed_timings_give_the_shipped_coefficients(provider):
     found = fit.coefficients(provider)
-    assert found.keys() == shipped(provider.name).keys()
-    assert found.keys() >= {kernel.kernel for kernel in provider.kernels if not kernel.fallback}
+    assert found.keys() == shipped(provider.name).keys() == {kernel.kernel for kernel in provider.kernels}
     for kernel, terms in found.items():
         assert terms == pytest.approx(shipped(provider.name)[kernel], rel=0.02), kernel
 

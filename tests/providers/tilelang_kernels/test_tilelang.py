@@ -294,3 +294,10 @@ def test_there_is_a_valid_config_for_any_dense_problem(m, n, k, dtype, layout, d
 )
 def test_sparse_operands_from_shared_memory_or_registers(gpu, problem, operands):
     assert check_call(TileLangProvider, problem, gpu, {"operands": operands}) < 2**-3
+
+
+def test_sparse_a_from_registers_never_gets_the_tile_that_tilelang_gets_wrong():
+    provider, problem = TileLangProvider(), Problem(512, 1024, 768, "fp16", sparsity="2:4")
+    assert provider.parse(provider.pin(problem, H100, {"operands": "rs"})).invalid(problem, H100) is None
+    tall = provider.pin(problem, H100, {"operands": "rs", "block_m": 256, "threads": 256})
+    assert "wrong results" in provider.parse(tall).invalid(problem, H100)
