@@ -64,7 +64,7 @@ def test_with_fields_and_a_column_added(tmp_path):
     package = shutil.copytree(ROOT / "gemmbench", tmp_path / "gemmbench")
     edits = {
         "core/problem.py": ("\n    def __post_init__", '    extra: bool = False\n    style: str = "none"\n'),
-        "store/table.py": ('        "copies": int,', '        "newer": str,\n'),
+        "store/table.py": ('        **_typed(int, "copies rank"),', '        "newer": str,\n'),
     }
     for name, (place, lines) in edits.items():
         (package / name).write_text((package / name).read_text().replace(place, lines + place, 1))

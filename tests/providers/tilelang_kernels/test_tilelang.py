@@ -82,8 +82,14 @@ def test_a_stage_is_full_once_the_producer_and_every_gathering_thread_have_arriv
         (
             Problem(30, 13312, 8896, "fp8_block"),
             H100,
-            {"kernel": "decode"},
+            {"kernel": "decode", "specialize": True},
             ["wgmma", "tma_load", "b_scale["],
+        ),
+        (
+            Problem(30, 13312, 8896, "fp8_block"),
+            H100,
+            {"kernel": "decode", "specialize": False},
+            ["wgmma", "cp_async", "b_scale["],
         ),
         (
             Problem(8, 4096, 4096, "fp8_block"),

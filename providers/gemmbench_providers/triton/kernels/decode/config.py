@@ -71,4 +71,6 @@ class DecodeConfig(SplitKConfig):
         loads = (
             {"serial.tma": SMALL, "factor.tma": 1} if self.tma else {"issue.copies": terms["shared.written"]}
         )
+        if problem.recipe.a != problem.recipe.b:  # the weights are widened on their way
+            terms["unpack.fp8"] = terms["load.b"]
         return terms | loads
