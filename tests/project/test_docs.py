@@ -90,6 +90,14 @@ def test_a_stored_run_is_whole_and_clean(name):
     assert len(run.samples) == len(ok)
 
 
+@pytest.mark.parametrize("name", [name for name in RUNS if name.startswith("checks") and "vllm" not in name])
+def test_a_smaller_run_has_the_shipped_problems_that_its_command_selects(name):
+    manifest = stored(name).manifest
+    suite = gemmbench.load_suite(manifest["suite"]["name"])
+    shipped = suite.filtered(re.findall(r"--filter (\S+)", manifest["command"])).cases
+    assert tuple(map(gemmbench.Case.from_dict, manifest["suite"]["cases"])) == shipped
+
+
 @pytest.mark.parametrize("name", REFERENCE)
 def test_a_reference_run_has_the_whole_shipped_suite_and_the_same_card_as_the_others(name):
     run = stored(name)
@@ -108,7 +116,7 @@ def test_torch_and_cublaslt_tie_where_they_make_the_same_launches(name, quantize
 
 def test_the_reference_runs_have_such_pairs_with_and_without_quantize():
     for quantize in (False, True):
-        assert sum(len(same_launch_gaps(stored(name), [quantize])) for name in REFERENCE) > 10
+        assert sum(len(same_launch_gaps(stored(name), [quantize])) for name in RUNS) > 20
 
 
 @pytest.mark.parametrize(("name", "quantize"), KNOWN_GAPS)

@@ -44,7 +44,7 @@ def test_every_problem_of_the_shipped_suites_is_taken_with_its_epilogue(provider
         assert best.invalid(best.fused_problem(problem), H100) is None, case
         if best.fused_problem(problem) != replace(problem, quantize=False):
             unfused.add((best.kernel, problem.dtype, problem.activation))
-    assert unfused <= {("decode", "fp8_block", "swiglu")}
+    assert unfused == ({("decode", "fp8_block", "swiglu")} if provider is TritonProvider else set())
 
 
 @BOTH
