@@ -4,7 +4,7 @@
     python tools/draw_suite.py drawn SEED CONFIG... > suites/drawn.yaml
 
 The cost models are fitted on `fit`, and judged on `drawn`. The two have no dense weight shape in common, nor
-with the other suites that results come from.
+with the suites in `JUDGED`.
 """
 
 import random
