@@ -8,12 +8,10 @@ It needs no GPU.
 
 import json
 import warnings
-from collections import defaultdict
 from pathlib import Path
 
-from gemmbench import Coefficients, Problem
+from gemmbench import Coefficients
 from gemmbench.store.tuning import TuningFile
-from gemmbench_providers.common.config import KernelConfig
 from gemmbench_providers.common.provider import KernelProvider
 from gemmbench_providers.common.ranking import fitted
 from gemmbench_providers.tilelang import TileLangProvider
@@ -27,11 +25,10 @@ PROVIDERS = (TritonProvider(), TileLangProvider())
 def coefficients(provider: KernelProvider) -> Coefficients:
     store = TuningFile(TIMINGS, warnings.warn)
     (card,) = store.cards.values()
-    times: dict[Problem, dict[KernelConfig, float]] = defaultdict(dict)
-    for key, timings in store.timings.items():
-        if key.provider == provider.name:
-            times[key.problem] |= {provider.parse(timing.config): timing.latency_us for timing in timings}
-    return fitted(times, card)
+    own = (
+        timing for key, found in store.timings.items() if key.provider == provider.name for timing in found
+    )
+    return fitted(((problem, provider.parse(config), time) for problem, config, time in own), card)
 
 
 if __name__ == "__main__":

@@ -55,19 +55,20 @@ def fit(job: Job, device: str, share: float) -> list[dict[str, Any]]:
             keys = [key for key in keyed if key.provider == name and key in store.timings]
             if timings := [timing for key in keys for timing in store.timings[key]]:
                 store.add_fit(keys[0], workers[0].call("fit", entry, timings))
-                shares = shares_of_best(timings)
-                found = {
-                    "provider": name,
-                    "device": card.name,
-                    "problems": len(keys),
-                    "timings": len(timings),
-                }
-                rows.append(
-                    found | {"first_mean": statistics.geometric_mean(shares), "first_worst": min(shares)}
-                )
+                rows.append({"provider": name, "device": card.name, **_summary(timings)})
     if not rows:
         raise NothingMeasuredError(f"no provider with a cost model ran any of these problems on {card.name}")
     return rows
+
+
+def _summary(timings: Sequence[Timing]) -> dict[str, float]:
+    shares = shares_of_best(timings)
+    return {
+        "problems": len(shares),
+        "timings": len(timings),
+        "first_mean": statistics.geometric_mean(shares),
+        "first_worst": min(shares),
+    }
 
 
 def _survey(job: Job, pool: WorkerPool, store: TuningFile, due: dict[TuningKey, Entry], share: float) -> None:

@@ -98,6 +98,20 @@ class KernelConfig(ABC):
     def invalid(self, problem: Problem, device: Device) -> str | None:
         """The constraint that this config breaks, or None."""
 
+    @property
+    def swapped(self) -> bool:
+        """Whether the kernel computes the transpose, so that N lies along the MMA's long side."""
+        return False
+
+    @property
+    def height(self) -> int:
+        """The tile's side that the tensor cores take 64 at a time."""
+        return self.block_n if self.swapped else self.block_m
+
+    @property
+    def breadth(self) -> int:
+        return self.block_m if self.swapped else self.block_n
+
     @abstractmethod
     def grid(self, problem: Problem, device: Device) -> Grid: ...
 

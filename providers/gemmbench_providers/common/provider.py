@@ -1,7 +1,6 @@
 """The adapter: from a list of kernels to a provider."""
 
 import importlib
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from typing import Any, ClassVar
@@ -90,10 +89,8 @@ class KernelProvider(UnfusedProvider):
 
     def fit(self, timings: Sequence[Timing], device: Device) -> Coefficients:
         """A kernel without a time keeps the shipped coefficients."""
-        by_problem: dict[Problem, dict[KernelConfig, float]] = defaultdict(dict)
-        for problem, config, latency in timings:
-            by_problem[problem][self.parse(config)] = latency
-        return {**shipped(self.package), **fitted(by_problem, device)}
+        parsed = ((problem, self.parse(config), time) for problem, config, time in timings)
+        return {**shipped(self.package), **fitted(parsed, device)}
 
     def setup(self, problem: Problem, device: Device, config: Config) -> None:
         parsed = self.parse(config)

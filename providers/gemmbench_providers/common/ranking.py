@@ -3,7 +3,7 @@
 import functools
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from importlib import resources
 
 from gemmbench import Coefficients, Device, Problem
@@ -45,10 +45,13 @@ def ranked(
     return dict(sorted(times.items(), key=lambda pair: pair[1]))
 
 
-def fitted(timings: Mapping[Problem, Mapping[KernelConfig, float]], device: Device) -> dict[str, Terms]:
-    """For each kernel that has a time."""
+def fitted(timings: Iterable[tuple[Problem, KernelConfig, float]], device: Device) -> dict[str, Terms]:
+    """For each kernel that has a time. Of two times for one config, the later counts."""
+    by_problem: dict[Problem, dict[KernelConfig, float]] = defaultdict(dict)
+    for problem, config, time in timings:
+        by_problem[problem][config] = time
     rows = defaultdict(list)
-    for number, (problem, times) in enumerate(timings.items()):
+    for number, (problem, times) in enumerate(by_problem.items()):
         for config, time in times.items():
             terms = _terms(config, problem, config.fused_problem(problem), device)
             rows[config.kernel].append((terms, time, number))

@@ -77,6 +77,7 @@ def terms(problem: Problem, device: Device, grid: Grid) -> Terms:
     depth = cdiv(problem.k, grid.depth)
     steps, items = grid.whole_waves * depth + turns * cdiv(depth, parts), grid.whole_waves + turns
     together, busy = min(turns, grid.resident), min(1, tiles * parts / device.sm_count)
+    empty = (turns > together) * (-blocks % (sms * together)) / (sms * together)  # of the last wave
 
     # One step, in lines of 128 bytes.
     rows = min(block_m, problem.m * problem.batch / matrices * (2 if problem.groups else 1))
@@ -127,12 +128,7 @@ def terms(problem: Problem, device: Device, grid: Grid) -> Terms:
         "l2.unshared": step * fetched * busy * (parts > 1) * (1 - grid.whole_waves * depth / steps),
         "serial.launch": 1,
         "serial.first_stage": loaded * CLOCK,
-        "serial.last_wave": (turns > together)
-        * (-blocks % (sms * together))
-        / (sms * together)
-        * depth
-        * SMALL
-        * SMALL,
+        "serial.last_wave": empty * depth * SMALL * SMALL,
         "serial.stages": grid.stages * SMALL * SMALL,
         "serial.warpgroups": grid.warpgroups * SMALL,
         "serial.blocks": together * busy * SMALL,
@@ -154,6 +150,11 @@ def terms(problem: Problem, device: Device, grid: Grid) -> Terms:
         "factor.fp32": 4 * (recipe.math == "fp32"),
         "factor.transposed": problem.layout != "nt",
     }
+
+
+def loading(common: Terms, by_tma: bool) -> Terms:
+    """TMA starts later than plain asynchronous copies, but leaves the threads free."""
+    return {"serial.tma": SMALL, "factor.tma": 1} if by_tma else {"issue.copies": common["shared.written"]}
 
 
 def unpacking(problem: Problem, grid: Grid, common: Terms) -> Terms:

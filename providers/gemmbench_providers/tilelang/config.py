@@ -8,7 +8,7 @@ from gemmbench import SCALE_BLOCK, Device, Problem, cdiv
 from gemmbench_providers.common.config import KernelConfig
 from gemmbench_providers.common.cost import Terms
 from gemmbench_providers.common.elements import CACHE_LINE_BITS
-from gemmbench_providers.common.terms import SMALL, Grid
+from gemmbench_providers.common.terms import Grid, loading
 
 _MOST_BLOCKS = 65535  # along a grid's second and third dimensions
 
@@ -25,11 +25,6 @@ class TileLangConfig(KernelConfig):
 
     threads: int = 128
     num_stages: int = 3
-
-    @property
-    def swapped(self) -> bool:
-        """Whether the kernel computes the transpose, so that N lies along the MMA's long side."""
-        return False
 
     @property
     def scale_alignment(self) -> int:
@@ -78,8 +73,7 @@ class TileLangConfig(KernelConfig):
         return max(1, device.shared_memory // self.shared_bytes(problem))
 
     def grid(self, problem: Problem, device: Device) -> Grid:
-        sides = (self.block_n, self.block_m) if self.swapped else (self.block_m, self.block_n)
-        shape = (*sides, self.block_k, self.num_stages, self.threads // 128, self.swapped)
+        shape = self.height, self.breadth, self.block_k, self.num_stages, self.threads // 128, self.swapped
         return Grid(*shape, resident=self.resident(problem, device))
 
 
@@ -125,7 +119,5 @@ class PipelinedConfig(TileLangConfig):
         return config if has_tma else replace(config, specialize=False)
 
     def terms(self, problem: Problem, device: Device) -> Terms:
-        """TMA starts later than plain asynchronous copies, but leaves the threads free."""
         terms = super().terms(problem, device)
-        by_tma = {"serial.tma": SMALL, "factor.tma": 1}
-        return terms | (by_tma if self.specialize else {"issue.copies": terms["shared.written"]})
+        return terms | loading(terms, by_tma=self.specialize)

@@ -125,10 +125,6 @@ class PipelinedConfig(TritonConfig):
         first = dict.fromkeys(("kernel", "block_m", "block_n", "block_k", "num_warps"))
         return first | super().as_config(device)
 
-    @property
-    def swapped(self) -> bool:
-        return False
-
     def pipeline_bytes(self, problem: Problem, device: Device) -> int:
         """The shared memory that the operands' stages take; AMD's pipeliner keeps one in registers."""
         return max(1, self.num_stages - (device.vendor == "amd")) * self.stage_bytes(problem)
@@ -150,16 +146,14 @@ class PipelinedConfig(TritonConfig):
         return min(room) * (registers < 256)
 
     def grid(self, problem: Problem, device: Device) -> Grid:
-        sides = (self.block_n, self.block_m) if self.swapped else (self.block_m, self.block_n)
-        shape = (*sides, self.block_k, self.num_stages, self.num_warps / 4, self.swapped)
+        shape = self.height, self.breadth, self.block_k, self.num_stages, self.num_warps / 4, self.swapped
         return Grid(*shape, resident=max(1, self.resident(problem, device)))
 
     def terms(self, problem: Problem, device: Device) -> Terms:
         """A tile that is too low for its warps' wgmmas gets the older, synchronous instruction."""
-        height = self.block_n if self.swapped else self.block_m
         return super().terms(problem, device) | {
-            "factor.no_wgmma": height < MMA_M,
-            "factor.warps_across": height < 16 * self.num_warps,
+            "factor.no_wgmma": self.height < MMA_M,
+            "factor.warps_across": self.height < 16 * self.num_warps,
         }
 
     def invalid(self, problem: Problem, device: Device) -> str | None:

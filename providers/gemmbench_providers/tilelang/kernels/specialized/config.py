@@ -63,15 +63,6 @@ class SpecializedConfig(TileLangConfig):
         return self.swap
 
     @property
-    def height(self) -> int:
-        """The tile's side that the tensor cores take 64 at a time."""
-        return self.block_n if self.swap else self.block_m
-
-    @property
-    def breadth(self) -> int:
-        return self.block_m if self.swap else self.block_n
-
-    @property
     def team(self) -> int:
         """The warpgroups that share a tile."""
         return 1 if self.pingpong else self.threads // 128

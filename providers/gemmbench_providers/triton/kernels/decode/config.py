@@ -10,7 +10,7 @@ from gemmbench_providers.common.config import with_decode_epilogue
 from gemmbench_providers.common.cost import Terms
 from gemmbench_providers.common.elements import unswappable
 from gemmbench_providers.common.schedule import DECODE_ROWS
-from gemmbench_providers.common.terms import SMALL, Grid
+from gemmbench_providers.common.terms import Grid, loading
 from gemmbench_providers.triton.config import (
     SplitKConfig,
     line_of_k,
@@ -68,9 +68,6 @@ class DecodeConfig(SplitKConfig):
 
     def terms(self, problem: Problem, device: Device) -> Terms:
         terms = super().terms(problem, device)
-        loads = (
-            {"serial.tma": SMALL, "factor.tma": 1} if self.tma else {"issue.copies": terms["shared.written"]}
-        )
         if problem.recipe.a != problem.recipe.b:  # the weights are widened on their way
             terms["unpack.fp8"] = terms["load.b"]
-        return terms | loads
+        return terms | loading(terms, by_tma=self.tma)

@@ -23,6 +23,10 @@ _MOST_PARTS = 16
 class SpecializedDequantConfig(WarpSpecializedConfig):
     kernel = "specialized_dequant"
 
+    @property
+    def swapped(self) -> bool:
+        return True
+
     @classmethod
     def fused_problem(cls, problem: Problem) -> Problem:
         return problem
@@ -71,7 +75,7 @@ class SpecializedDequantConfig(WarpSpecializedConfig):
                 yield from tile.splits(problem, device, _MOST_PARTS if rows <= _TALLEST_SPLIT else 1)
 
     def grid(self, problem: Problem, device: Device) -> Grid:
-        grid = Grid(self.block_n, self.block_m, self.block_k, self.num_stages, self.consumers, swapped=True)
+        grid = Grid(self.height, self.breadth, self.block_k, self.num_stages, self.consumers, self.swapped)
         grid = grid._replace(missing_rows=0 if problem.groups else -problem.m % self.block_m)
         return grid.scheduled(self.schedule(problem, device), SplitKMode.LAST_ARRIVER)
 
