@@ -40,6 +40,7 @@ class Benchmarker:
     def measure(self, race: Race, idle_processes: int = 0) -> None:
         """Check, time and check again. So many other processes on the card do not make it `shared`."""
         limits = self._ceilings.limits(race.problem, cached=self._settings.cache == "hot")
+        self._sampler.begin_problem(limits)
         workload = Workload(race.problem, self._device, self._settings, limits.least)
         for kernel in list(race.running):
             with race.step(kernel, repair=workload):

@@ -28,6 +28,8 @@ class Limits:
     """The best that a kernel could do: the longer of a pure read and of pure arithmetic."""
     impossible: float = 0.0
     """Nothing honest is faster than this."""
+    arithmetic: float = 0.0
+    """Pure arithmetic alone."""
 
 
 def impossible_time(problem: Problem, device: Device, flops: float, bandwidth: float, cached: bool) -> float:
@@ -58,7 +60,8 @@ class Ceilings:
             return Limits(0, impossible)
         size = problem.bytes_moved
         read = self._read_seconds(size) if size <= _READ_BYTES // 2 else size / bandwidth
-        return Limits(max(read, problem.flops / flops / (2 if problem.sparse else 1)), impossible)
+        arithmetic = problem.flops / flops / (2 if problem.sparse else 1)
+        return Limits(max(read, arithmetic), impossible, arithmetic)
 
     def _measure_read(self, size: int) -> float:
         """The time to read `size` cold bytes, launch included, by the best of a few grids."""

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from gemmbench.core.device import Device
 from gemmbench.core.settings import Settings
+from gemmbench.measure.ceilings import Limits
 from gemmbench.measure.hardware import HEAD_START, CacheFlusher, occupy_gpu
 from gemmbench.measure.sensors import Sensors, mean_watts, seconds_waited_for_cpu
 from gemmbench.measure.trial import Samples, Trial
@@ -21,11 +22,16 @@ class Sampler:
     def __init__(self, device: Device, settings: Settings, sensors: Sensors) -> None:
         self._device, self._settings, self._sensors = device, settings, sensors
         self._flush = None if settings.cache == "hot" else self._flusher
-        self._rested_at = 0.0
+        self._rested_at, self._rest_per_busy = 0.0, float(REST_PER_BUSY)
 
     @cached_property
     def _flusher(self) -> CacheFlusher:
         return CacheFlusher(self._device)
+
+    def begin_problem(self, limits: Limits) -> None:
+        """Arithmetic is what takes a card to its power cap, so one that mostly reads needs less rest."""
+        share = limits.arithmetic / limits.least if limits.arithmetic else 1
+        self._rest_per_busy = 1 + (REST_PER_BUSY - 1) * share
 
     def warm_up(self, trial: Trial) -> None:
         """Start the trial's samples afresh."""
@@ -59,7 +65,7 @@ class Sampler:
         samples.seconds += time.perf_counter() - start
 
     def _owe_rest(self, busy: float) -> None:
-        self._rested_at = time.perf_counter() + min(_LONGEST_REST, REST_PER_BUSY * busy)
+        self._rested_at = time.perf_counter() + min(_LONGEST_REST, self._rest_per_busy * busy)
 
     def _burst(self, trial: Trial, samples: Samples) -> float:
         if not self._device.is_gpu:

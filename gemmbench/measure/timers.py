@@ -5,7 +5,7 @@ import time
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 
 import torch
 
@@ -130,21 +130,28 @@ class GraphTimer(_EventTimer):
         super().__init__(graph.replay)
 
 
+@lru_cache(maxsize=1)
+def _spacers_alone(device: Device, calls: int) -> tuple[Spacer, GraphTimer]:
+    """All the kernels of a problem share them."""
+    spacer = Spacer(device)
+
+    def spacers() -> None:
+        for _ in range(calls):
+            spacer()
+
+    timer = GraphTimer(spacers)
+    timer.drive(1)  # a graph's first replay uploads it
+    return spacer, timer
+
+
 class SpacedTimer(GraphTimer):
     """A graph with a spacer before each call. Each sample takes off the time of the spacers alone."""
 
     spaced = True
 
-    def __init__(self, batch: Action, spacer: Spacer, calls: int) -> None:
-        super().__init__(batch)
-
-        def spacers() -> None:
-            for _ in range(calls):
-                spacer()
-
-        self._spacers: GraphTimer = GraphTimer(spacers)
-        self._spacers.drive(1)  # a graph's first replay uploads it
-        self._spacer = spacer  # the graphs point into it
+    def __init__(self, batch: Callable[..., None], device: Device, calls: int) -> None:
+        self._spacer, self._spacers = _spacers_alone(device, calls)  # the graphs point into the spacer
+        super().__init__(partial(batch, Shifter(device), self._spacer))
 
     def seconds(self, repeats: int = 1, before: Action | None = None) -> float:
         # Queued at once, or the spacers' time would include a wait for the host, and flatter the calls.
@@ -183,7 +190,7 @@ def make_timer(settings: Settings, device: Device, batch: Callable[..., None], c
     timer: Timer = EagerTimer(batch)
     try:
         if settings.timer != "eager" and settings.spacing == "kernel":
-            timer = SpacedTimer(partial(batch, Shifter(device), spacer := Spacer(device)), spacer, calls)
+            timer = SpacedTimer(batch, device, calls)
         elif settings.timer != "eager":
             timer = GraphTimer(partial(batch, Shifter(device)))
     except CaptureError as error:

@@ -1,6 +1,5 @@
 """Compile on all cores before the timing, which has only one."""
 
-import collections
 import math
 import os
 import threading
@@ -45,21 +44,27 @@ def precompile(
 ) -> int:
     """Fill the backends' compile caches on all cores, and return how much of `work` was reached.
 
-    The processes work in order for at most `seconds`, and have gone on return. Failures are left for the
-    real run to meet and report.
+    Given `seconds`, the processes work in order for at most that long. Otherwise each keeps to one provider
+    while it has work, since importing a library can take as long as several builds. They have gone on return.
+    Failures are left for the real run to meet and report.
     """
     jobs = min(jobs or _default_jobs(worker.device()), cdiv(len(work), _KERNELS_WORTH_A_PROCESS))
     if jobs < 2:
         return len(work)
-    queue = collections.deque(work)
+    queue, taking = list(work), threading.Lock()
+
+    def take(last: Entry | None) -> Entry:
+        wanted = last.plugin.spec if last and seconds == math.inf else None
+        with taking:
+            return queue.pop(next((i for i, entry in enumerate(queue) if entry.plugin.spec == wanted), 0))
 
     def drain() -> None:
-        process = None
+        process = entry = None
         try:
             process = worker.start_process()
             deadline = time.monotonic() + seconds
             while time.monotonic() < deadline:
-                process.call("compile", queue.popleft(), 1 / jobs, step=worker.timeout)
+                process.call("compile", entry := take(entry), 1 / jobs, step=worker.timeout)
                 done()
         except (IndexError, WorkerLost, GemmbenchError):
             pass  # no work is left, or the other processes take it

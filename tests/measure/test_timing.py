@@ -395,3 +395,22 @@ def test_the_host_has_a_head_start_however_short_the_sample(monkeypatch, batch):
         SimpleNamespace(timer=timer, loop=SimpleNamespace(calls=1), samples=Samples(batch_seconds=batch))
     )
     assert sum(queued) >= 1e-3
+
+
+@pytest.mark.parametrize(
+    ("limits", "rest"),
+    [(Limits(1, 0, 1), 0.4), (Limits(3, 0, 1), 0.2), (Limits(1, 0, 1e-9), 0.1), (Limits(), 0.4)],
+)
+def test_the_card_rests_less_after_reading_than_after_arithmetic(monkeypatch, limits, rest):
+    slept = []
+    timer = SimpleNamespace(name="graph", seconds=lambda before: 0.1)
+    trial = SimpleNamespace(timer=timer, loop=SimpleNamespace(calls=1), samples=Samples(batch_seconds=0.1))
+    monkeypatch.setattr("gemmbench.measure.sampler.occupy_gpu", lambda _: None)
+    monkeypatch.setattr(
+        "gemmbench.measure.sampler.time", SimpleNamespace(perf_counter=lambda: 5.0, sleep=slept.append)
+    )
+    sampler = Sampler(H100, Settings(cache="hot"), Sensors(CPU))
+    sampler.begin_problem(limits)
+    sampler.sample(trial)
+    sampler.sample(trial)
+    assert slept == pytest.approx([0, rest])
