@@ -98,11 +98,13 @@ def test_a_table_has_vllms_own_look_up_and_its_entries_can_be_pinned(uncalled):
         (Problem(16, 4096, 4096, "fp8_block"), H100, ["cutlass", "triton"], "flashinfer"),
         (Problem(32, 4096, 4096, "fp8_block"), H100, ["cutlass", "triton"], "deepgemm"),
         (Problem(32, 4112, 4096, "fp8_block"), H100, ["cutlass", "triton"], "cutlass"),
+        (Problem(32, 4096, 4160, "fp8_block"), H100, ["triton"], "triton"),
     ],
     ids=str,
 )
 def test_its_kernels_contend_and_the_config_names_a_servers_choice(uncalled, problem, device, kernels, picks):
-    contending = VllmProvider().configs(problem, device)[: VllmProvider.contenders]
+    provider = VllmProvider()
+    contending = provider.configs(problem, device)[: provider.contenders]
     assert [(c["kernel"], c["vllm_picks"]) for c in contending] == [(kernel, picks) for kernel in kernels]
 
 

@@ -39,7 +39,6 @@ class VllmProvider(Provider):
     name = "vllm"
     features = (*_KERNELS, "scale_block", "bias", "activation", "quantize")
     moe = VllmMoe
-    contenders = 2
     returns_output = True
 
     def unavailable(self, device: Device) -> str | None:
@@ -82,6 +81,7 @@ class VllmProvider(Provider):
         names = [name for name, kernel in kernels.items() if not kernel.violation(problem, device)]
         picks = _outside_kernel(problem, device) or names[0]
         configs: list[Config] = [{"kernel": name, "vllm_picks": picks} for name in names]
+        self.contenders = len(names)  # the other tilings are for tuning: no server would run them
         if "triton" in names:  # it is the last
             triton, own = configs.pop(), TritonBlock.own_tiling(problem, problem.m)
             configs += [{**triton, **tiling} for tiling in (own, *candidates([problem], device))]
