@@ -27,7 +27,7 @@ for part in "$@"; do
         TRITON_CACHE_DIR=$scratch/triton TILELANG_CACHE_DIR=$scratch/tilelang \
             DG_JIT_CACHE_DIR=$scratch/deepgemm TRTLLM_DG_CACHE_DIR=$scratch/flashinfer HUMMING_CACHE_DIR=$scratch/humming \
             measure decode results/reference/decode --providers $everyone
-        find results/reference -name '*.png' ! -name decode-bf16.png -delete  # the README shows only that one
+        rm -f results/reference/decode/plots/decode-{fp16,fp8_block,dtypes}.png  # the README shows only bf16
         ;;
     quant | qwen3-8b-dtypes | serving | prefill | moe-layer)
         measure "$part" "results/reference/$part" --providers $everyone --no-plots

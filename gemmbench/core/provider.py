@@ -182,10 +182,11 @@ def apply_pins(config: Config, pins: Config) -> dict[str, Any]:
         if key not in config:
             raise InputError(unknown("config key", key, config))
         kind = type(config[key])
-        if type(value) is not kind and _reads_alike({key: config[key]}, {key: value}):
-            continue
-        if type(value) is not kind and not (kind is float and type(value) is int):
-            raise InputError(f"the config key {key} takes a value like {config[key]!r}, not {value!r}")
+        if type(value) is not kind:
+            if _reads_alike({key: config[key]}, {key: value}):
+                continue
+            if not (kind is float and type(value) is int):
+                raise InputError(f"the config key {key} takes a value like {config[key]!r}, not {value!r}")
         pinned[key] = value
     return pinned
 

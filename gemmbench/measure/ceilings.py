@@ -29,7 +29,7 @@ class Limits:
     impossible: float = 0.0
     """Nothing honest is faster than this."""
     arithmetic: float = 0.0
-    """Pure arithmetic alone."""
+    """The time of the arithmetic alone, which is `least` if the problem is compute-bound."""
 
 
 def impossible_time(problem: Problem, device: Device, flops: float, bandwidth: float, cached: bool) -> float:

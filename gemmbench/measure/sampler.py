@@ -29,7 +29,7 @@ class Sampler:
         return CacheFlusher(self._device)
 
     def begin_problem(self, limits: Limits) -> None:
-        """Arithmetic is what takes a card to its power cap, so one that mostly reads needs less rest."""
+        """Arithmetic takes a card to its power cap, so a memory-bound problem needs less rest."""
         share = limits.arithmetic / limits.least if limits.arithmetic else 1
         self._rest_per_busy = 1 + (REST_PER_BUSY - 1) * share
 

@@ -45,8 +45,8 @@ def precompile(
     """Fill the backends' compile caches on all cores, and return how much of `work` was reached.
 
     Given `seconds`, the processes work in order for at most that long. Otherwise each keeps to one provider
-    while it has work, since importing a library can take as long as several builds. They have gone on return.
-    Failures are left for the real run to meet and report.
+    while that has work left, since importing a library can take as long as several builds. The processes have
+    exited when this returns. Failures are left for the real run to meet and report.
     """
     jobs = min(jobs or _default_jobs(worker.device()), cdiv(len(work), _KERNELS_WORTH_A_PROCESS))
     if jobs < 2:
