@@ -95,17 +95,26 @@ class Race:
             if repair:
                 repair.inputs.restore()
 
-        with self._guarded(self.running[kernel], fail), kernel.scope.active():
+        with self._guarded(self.running[kernel], fail, kernel.scope.active):
             yield
 
     @contextlib.contextmanager
-    def _guarded(self, row: int, fail: Callable[[Outcome], None]) -> Iterator[None]:
+    def _guarded(
+        self,
+        row: int,
+        fail: Callable[[Outcome], None],
+        scope: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
+    ) -> Iterator[None]:
         self.announce(row)
+        entered = False
         try:
-            with unpatched():
+            with unpatched(), scope():
+                entered = True
                 yield
             synchronize(self.device)
         except (Exception, SystemExit) as error:
+            if not entered:  # the harness failed, and a `with` block cannot be skipped
+                raise
             fail(failure(error, self.device))
 
     def last_outcome(self, row: int) -> Outcome:

@@ -1,5 +1,6 @@
 """Providers share a process, yet one cannot affect another's row, nor hide a fault of its own."""
 
+import contextlib
 import os
 import sys
 import textwrap
@@ -153,6 +154,19 @@ def test_pack_may_work_in_place(device):
 
     outcomes = measure(device, PROBLEM, faulty.Honest, InPlace, faulty.Honest)
     assert [(o.status, o.repacked) for o in outcomes] == [("ok", ""), ("ok", "b"), ("ok", "")], outcomes
+
+
+def test_running_out_of_memory_just_before_a_providers_step_is_oom_and_so_is_tried_again(monkeypatch):
+    guards = iter([contextlib.nullcontext()] * 2)  # enough to list the contenders, but not to set one up
+
+    def unpatched():
+        if guard := next(guards, None):
+            return guard
+        raise MemoryError
+
+    monkeypatch.setattr("gemmbench.measure.race.unpatched", unpatched)
+    rows = measure(CPU, Problem(8, 8, 8), "torch", "torch")
+    assert [(row.status, row.retry_alone) for row in rows] == [("oom", True)] * 2
 
 
 def test_a_leak_costs_only_the_row_that_leaks():
