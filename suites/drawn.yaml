@@ -174,7 +174,7 @@ shapes:
   - {label: qwen3-235b-a22b tp2 qkv, m: 11, n: 4608, k: 4096, dtypes: [fp8_row], fast_accum: true, quantize: true}
   - {label: qwen3.5-27b tp8 gate_up, m: 275, n: 4352, k: 5120, dtypes: [bf16_int4]}
   - {label: qwen3-235b-a22b tp1 lm_head, m: 3, n: 151936, k: 4096, dtypes: [bf16]}
-  - {label: qwen3.5-27b tp1 gate_up, m: 1, n: 34816, k: 5120, dtypes: [fp8_block]}
+  - {label: qwen3.5-35b-a3b tp8 linear_attn_in_qkvz, m: 8, n: 1536, k: 2048, dtypes: [fp8_block]}
   - {label: glm-5-fp8 tp1 indexer_wk, m: 69, n: 128, k: 6144, dtypes: [int8_row], quantize: true}
   - {label: deepseek_v3.2 tp8 down, m: 3501, n: 7168, k: 2304, dtypes: [bf16_int4_sym]}
   - {label: qwen3-235b-a22b tp1 router, m: 31, n: 128, k: 4096, dtypes: [bf16]}
@@ -182,7 +182,7 @@ shapes:
   - {label: deepseek_v3.2 tp1 indexer_wk, m: 1, n: 128, k: 7168, dtypes: [fp8_row], fast_accum: true, quantize: true}
   - {label: llama-3.1-70b-fp8 tp2 down, m: 1, n: 8192, k: 14336, dtypes: [bf16_int4]}
   - {label: gemma-4-26b-a4b tp2 lm_head, m: 305, n: 131072, k: 2816, dtypes: [bf16]}
-  - {label: llama-4-scout tp1 shared_gate_up, m: 1, n: 16384, k: 5120, dtypes: [fp8_block]}
+  - {label: qwen3.5-27b tp4 gate_up, m: 122, n: 8704, k: 5120, dtypes: [fp8_block]}
   - {label: qwen3-235b-a22b tp1 qkv, m: 4, n: 9216, k: 4096, dtypes: [int8_row], quantize: true}
   - {label: llama-3.1-70b-fp8 tp2 down, m: 554, n: 8192, k: 14336, dtypes: [bf16_int4_sym]}
   - {label: qwen3.5-27b tp2 gate_up, m: 1, n: 17408, k: 5120, dtypes: [bf16]}

@@ -71,8 +71,8 @@ def main(name: str, seed: str, *configs: str) -> None:
     unseen = [layer for layer in sorted(labels.keys() - judged) if not layer[2]]
     dense = [layer for layer in unseen if (zlib.crc32(str(layer).encode()) % 5 < 2) == (name == "drawn")]
     experts = [layer for layer in sorted(labels) if layer[2]]
-    print(f"name: {name}\ndescription: Drawn from {len(dense)} weight shapes with seed {seed}.\nshapes:")
-    for keys, grouped in kinds(name):
+
+    def line(keys: dict[str, Any], grouped: bool, draw: random.Random) -> str:
         while True:
             n, k, groups = layer = draw.choice(experts if grouped else dense)
             m = round(LARGEST_M ** draw.random()) * (8 if grouped else 1)
@@ -82,7 +82,16 @@ def main(name: str, seed: str, *configs: str) -> None:
         shape = (
             {"label": labels[layer], "m": m, "n": n, "k": k} | ({"groups": groups} if groups else {}) | keys
         )
-        print("  -", yaml.safe_dump(shape, default_flow_style=True, sort_keys=False, width=200), end="")
+        return "  - " + yaml.safe_dump(shape, default_flow_style=True, sort_keys=False, width=200)
+
+    lines: list[str] = []
+    for keys, grouped in kinds(name):
+        drawn = line(keys, grouped, draw)
+        while drawn in lines:  # again with a seed of its own, so that no later problem changes
+            drawn = line(keys, grouped, random.Random(drawn))
+        lines.append(drawn)
+    print(f"name: {name}\ndescription: Drawn from {len(dense)} weight shapes with seed {seed}.\nshapes:")
+    print(*lines, sep="", end="")
 
 
 if __name__ == "__main__":

@@ -45,7 +45,8 @@ class DecodeConfig(PipelinedConfig):
     def space(cls, problem: Problem, device: Device) -> Iterator[Self]:
         """From 16 rows up, only multiples of 16 make a single MMA. A split's parts must all find room."""
         rows, line = 8 if problem.m <= 8 else cdiv(problem.m, 16) * 16, line_of_k(problem)
-        for depth, stages, specialize in ((line, 6, False), (2 * line, 4, False), (line, 5, True)):
+        pipelines = (line, 6, False), (2 * line, 4, False), (line, 4, True), (line, 5, True)
+        for depth, stages, specialize in pipelines:
             config = cls(rows, 64, depth, num_stages=stages, specialize=specialize).fitted(problem, device)
             blocks = min(config.resident(problem, device), 3) * device.sm_count
             for parts in splits(min(blocks // config.tiles(problem), problem.k // depth // 2, 16)):

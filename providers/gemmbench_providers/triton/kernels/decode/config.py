@@ -58,7 +58,7 @@ class DecodeConfig(SplitKConfig):
         """A full 64 rows need no swap, and unswapped a thread scales two rows in place of sixteen columns."""
         rows, line = next_power_of_2(problem.m), line_of_k(problem)
         for width, depth, stages, tma in itertools.product(
-            (64, 128), (line, 2 * line), (4, 6), (False, True)
+            (64, 128), (line, 2 * line), (4, 5, 6), (False, True)
         ):
             config = cls(rows, width, depth, num_stages=stages, swap=rows < 64, tma=tma)
             yield from list(config.splits(problem, device)) or [config]
