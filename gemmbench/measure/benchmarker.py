@@ -95,8 +95,6 @@ class Benchmarker:
                 break
             self._sampler.begin_round()
             for kernel in rivals:
-                if round_number == 1:
-                    self._sample(race, kernel, warm_up=True)
                 self._sample(race, kernel, brief=True)
             if round_number == 1:
                 firsts = next(
