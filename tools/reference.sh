@@ -3,8 +3,8 @@
 #
 #   tools/reference.sh [PART ...]
 #
-# With no part, it measures each suite of results/reference. The parts drawn, inductor, method, paths and repeat go
-# to results/checks, and need measuring only when their subject changes. ARGS holds extra flags.
+# With no part, it measures each suite of results/reference. The parts cold, drawn, inductor, method, paths and
+# repeat go to results/checks, and need measuring only when their subject changes. ARGS holds extra flags.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 [ $# -gt 0 ] || set -- decode quant qwen3-8b-dtypes serving prefill moe-layer
@@ -23,14 +23,17 @@ measure() { # SUITE FOLDER [FLAG ...]; a failure does not cost the later parts
 
 for part in "$@"; do
     case $part in
-    decode) # from empty compile caches, since the docs quote how long it takes
-        TRITON_CACHE_DIR=$scratch/triton TILELANG_CACHE_DIR=$scratch/tilelang \
-            DG_JIT_CACHE_DIR=$scratch/deepgemm TRTLLM_DG_CACHE_DIR=$scratch/flashinfer HUMMING_CACHE_DIR=$scratch/humming \
-            measure decode results/reference/decode --providers $everyone
+    decode)
+        measure decode results/reference/decode --providers $everyone
         rm -f results/reference/decode/plots/decode-{fp16,fp8_block,dtypes}.png  # the README shows only bf16
         ;;
     quant | qwen3-8b-dtypes | serving | prefill | moe-layer)
         measure "$part" "results/reference/$part" --providers $everyone --no-plots
+        ;;
+    cold) # the README's command, from empty compile caches
+        TRITON_CACHE_DIR=$scratch/triton TILELANG_CACHE_DIR=$scratch/tilelang \
+            DG_JIT_CACHE_DIR=$scratch/deepgemm HUMMING_CACHE_DIR=$scratch/humming measure decode "$checks/cold"
+        rm -rf "$checks/cold/plots"
         ;;
     drawn | paths)
         measure "$part" "$checks/$part" --providers $everyone --no-plots
