@@ -5,6 +5,7 @@ import os
 from dataclasses import replace
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side; read when numpy is imported
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX leaves the others no GPU memory
 
 os.environ.pop("COLUMNS", None)  # or tables would be fitted to it
 
