@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from packaging.version import Version
 
-from gemmbench import SCALE_BLOCK, Config, Device, Problem, Unsupported, cdiv, matrix_and_bias
+from gemmbench import SCALE_BLOCK, Config, Device, Problem, cdiv, matrix_and_bias
 from gemmbench_providers.common.unfused import UnfusedProvider, unfused_violation
 
 _FIX = "pip install 'flashinfer-python>=0.6.13', and put ninja and nvcc (CUDA 12.8 or later) on the PATH"
@@ -73,6 +73,8 @@ class FlashInferProvider(UnfusedProvider):
         if problem.dtype == "bf16":
             if problem.m > _TINY_ROWS or problem.n % 16 or problem.k % 64:
                 return f"tinygemm_bf16 is called for M up to {_TINY_ROWS}, N a multiple of 16 and K of 64"
+            if find_spec("flashinfer") and Version(self.version(device)) < Version(_TINY_FIXED):
+                return f"before FlashInfer {_TINY_FIXED}, tinygemm_bf16 can hang the card"
         elif problem.k % SCALE_BLOCK or problem.n % _N_MULTIPLE:
             return f"FlashInfer needs K to be a multiple of {SCALE_BLOCK}, and N of {_N_MULTIPLE}"
         return unfused_violation(replace(problem, quantize=False), device)
@@ -84,8 +86,6 @@ class FlashInferProvider(UnfusedProvider):
         """It quantises A itself, and its bf16 kernel adds the bias."""
         self._tiny = problem.dtype == "bf16"
         if self._tiny:
-            if Version(self.version(device)) < Version(_TINY_FIXED):
-                raise Unsupported(f"before FlashInfer {_TINY_FIXED}, tinygemm_bf16 can hang the card")
             from flashinfer.gemm import tinygemm_bf16
 
             self._gemm: Callable[..., Any] = partial(tinygemm_bf16, use_pdl=config["pdl"])

@@ -225,11 +225,9 @@ def test_cublaslt_rebuilds_an_algorithm_from_its_config_alone(gpu):
 
 
 def test_flashinfers_small_bf16_kernel_is_declined_in_the_releases_where_it_can_hang(monkeypatch):
-    library = SimpleNamespace(__version__="0.6.13", tinygemm_bf16=print)
-    for name in ("flashinfer", "flashinfer.gemm"):
-        monkeypatch.setitem(sys.modules, name, library)
-    arguments = Problem(16, 4096, 4096), H100, {"pdl": False}
-    with pytest.raises(Unsupported, match="can hang"):
-        FlashInferProvider().setup(*arguments)
+    library = SimpleNamespace(__version__="0.6.13", __spec__=ModuleSpec("flashinfer", None))
+    monkeypatch.setitem(sys.modules, "flashinfer", library)
+    assert "can hang" in FlashInferProvider().unsupported(Problem(16, 4096, 4096), H100)
+    assert FlashInferProvider().unsupported(Problem(16, 4096, 4096, "fp8_block"), H100) is None
     library.__version__ = "0.6.14"
-    FlashInferProvider().setup(*arguments)
+    assert FlashInferProvider().unsupported(Problem(16, 4096, 4096), H100) is None
