@@ -30,11 +30,7 @@ OPPONENTS, OURS = (
     ("torch", "cublaslt", "deepgemm", "flashinfer", "humming", "vllm", "inductor"),
     ("triton", "tilelang"),
 )
-DENSE = tuple(
-    suite
-    for suite in ("decode", "serving", "prefill", "quant")
-    if (ROOT / "results/reference" / suite).exists()
-)
+DENSE = ("decode", "serving", "prefill", "quant")
 HEADLINES = {"quant": ("bf16", "fp8_row", "fp8_block", "bf16_int4_sym"), "moe-layer": ("fp8_block",)}
 METHOD, DRAWN = "checks/h100/method", "checks/h200/drawn"
 Part = tuple[str, list[CaseResult]]
@@ -312,7 +308,7 @@ def repeatability() -> str:
 
 
 def cost() -> str:
-    run = reference("decode")
+    run = stored("checks/h200/cold")
     seconds, measured = run.manifest["seconds"], sum(row["status"] == "ok" for row in run.rows)
     phases = {"starting": "starting", "compiling": "compiling", "measuring": "checking and timing"}
     return markdown(

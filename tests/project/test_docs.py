@@ -22,10 +22,6 @@ RUNS = sorted(
     for path in ROOT.glob(f"results/{folder}/**/run.json")
 )
 REFERENCE = [name for name in RUNS if name.startswith("reference")]
-# By run and `quantize`: where torch and cuBLASLt are over 1% apart, and the limit that results.md states.
-KNOWN_GAPS = {("reference/qwen3-8b-dtypes", True): 0.04}
-# Measured before vLLM's provider declared Machete's roundings; see results.md.
-KNOWN_FAILURES = {"reference/quant": [("vllm", 512, "bf16_int4")]}
 
 
 def page(name):
@@ -84,8 +80,7 @@ def test_a_stored_run_is_whole_and_clean(name):
     run = stored(name)
     ok = [row for row in run.rows if row["status"] == "ok"]
     assert run.manifest["finished"]
-    failed = [(row["provider"], row["m"], row["dtype"]) for row in run.rows if row["status"] in FAILURES]
-    assert failed == KNOWN_FAILURES.get(name, [])
+    assert [row for row in run.rows if row["status"] in FAILURES] == []
     assert {row["case"] for row in ok} == set(range(len(run.manifest["suite"]["cases"])))
     assert len(run.samples) == len(ok)
 
@@ -108,22 +103,13 @@ def test_a_reference_run_has_the_whole_shipped_suite_and_the_same_card_as_the_ot
 
 @pytest.mark.parametrize("quantize", [False, True])
 @pytest.mark.parametrize("name", RUNS)
-def test_torch_and_cublaslt_tie_where_they_make_the_same_launches(name, quantize, request):
-    if (name, quantize) in KNOWN_GAPS:
-        request.applymarker(pytest.mark.xfail(strict=True, raises=AssertionError, reason="see results.md"))
+def test_torch_and_cublaslt_tie_where_they_make_the_same_launches(name, quantize):
     assert [gap for gap in same_launch_gaps(stored(name), [quantize]) if gap > 0.01] == []
 
 
 def test_the_reference_runs_have_such_pairs_with_and_without_quantize():
     for quantize in (False, True):
         assert sum(len(same_launch_gaps(stored(name), [quantize])) for name in RUNS) > 20
-
-
-@pytest.mark.parametrize(("name", "quantize"), KNOWN_GAPS)
-def test_a_known_gap_is_within_the_limit_that_the_docs_state(name, quantize):
-    limit = KNOWN_GAPS[name, quantize]
-    assert max(same_launch_gaps(stored(name), [quantize])) <= limit
-    assert re.search(rf"`{name.partition('/')[2]}`.* {limit * 100:g}%", page("results.md"))
 
 
 def test_the_files_and_functions_on_the_way_to_the_timed_call_exist():
