@@ -36,6 +36,7 @@ class Winner(NamedTuple):
 
 
 KEEP_TORCH = Winner(BASELINE, {}, 0.0)
+_BRIEF_NOISE = 1.01  # `first_us` rests on a few brief samples, and has no interval
 
 
 def winners(run: Run, allowed: Collection[str]) -> dict[Shape, dict[int, Winner]]:
@@ -68,10 +69,16 @@ def _usable(row: Row, allowed: Collection[str]) -> bool:
 
 
 def _winner(result: CaseResult) -> Winner:
-    best, baseline = result.ranking[0], result.rows.get(BASELINE)
-    if baseline is None:
-        return Winner(best["provider"], parse_config(best["config"]), None, best["latency_us"])
-    if not beats(best, baseline):
+    best = next((row for row in result.ranking if row["provider"] != BASELINE), None)
+    if best is None:
         return KEEP_TORCH
-    saving = baseline["latency_us"] - best["latency_us"]
+    saving = None
+    if baseline := result.rows.get(BASELINE):
+        # A layer makes torch's default call, which is its first contender, and not always its fastest.
+        default_us = baseline["first_us"] or 0
+        if default_us <= _BRIEF_NOISE * baseline["latency_us"]:
+            default_us = baseline["latency_us"]
+        if not beats(best, baseline, margin=baseline["latency_us"] / default_us):
+            return KEEP_TORCH
+        saving = default_us - best["latency_us"]
     return Winner(best["provider"], parse_config(best["config"]), saving, best["latency_us"])

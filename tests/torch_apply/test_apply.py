@@ -140,6 +140,15 @@ def test_it_says_what_it_replaced_and_what_that_should_save(model, run):
     assert [applied.saving_us(m) for m in (1, 16, 256)] == pytest.approx([4, 2, 0])
 
 
+@pytest.mark.parametrize(
+    ("default_us", "small_us", "saving"), [(15, 11, 4), (15, 8, 7), (15, 16, 0), (10.09, 10, 0)]
+)
+def test_a_winner_is_set_against_torchs_default_call(stored, model, default_us, small_us, saving):
+    times = {"torch": timed(10, rank=2, first_us=default_us), "small": small_us}
+    applied = apply(model, stored({Problem(1, 48, 32): times}), [Small])
+    assert (applied.saving_us(1), len(applied.replaced)) == (pytest.approx(saving), saving > 0)
+
+
 def test_results_and_state_are_the_models_own_and_undo_restores_it(run):
     layer, x = (
         nn.Linear(32, 48).bfloat16().requires_grad_(False),
