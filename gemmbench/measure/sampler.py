@@ -54,13 +54,12 @@ class Sampler:
         return self._device.is_gpu and self._settings.regime == "burst"
 
     def sample(self, trial: Trial, brief: bool = False) -> None:
-        """A brief one is a burst in any regime. It needs no warm-up, since the first has a lead-in."""
+        """A brief one is a burst in any regime. It needs no warm-up: a trial's first burst has a lead-in."""
         start, samples = time.perf_counter(), trial.samples
         waited = seconds_waited_for_cpu() if trial.timer.name == "eager" else None
         sustained = self._settings.regime == "sustained" and not brief
         seconds = self._sustained(trial, samples) if sustained else self._burst(trial, samples)
         samples.us.append(seconds / trial.loop.calls * 1e6)
-        samples.batch_seconds = samples.batch_seconds or seconds
         samples.batch_seconds = samples.batch_seconds or seconds
         if waited is not None:
             samples.waits.append((seconds_waited_for_cpu() - waited) / (time.perf_counter() - start))

@@ -26,7 +26,7 @@ class Samples:
     """Where the host's speed is in the time: the share of each sample that was spent waiting for a CPU."""
     seconds: float = 0.0
     batch_seconds: float = 0.0
-    """The wall time of one batch, with its flush if each needs one."""
+    """The wall time of one batch, with its flush if each needs one. Without a warm-up, the first sample's."""
 
 
 @dataclass
