@@ -14,7 +14,9 @@ from triton.testing import do_bench
 
 import gemmbench
 
-PROMPT_TOKENS, BATCHES, ROUNDS = 128, (1, 16), 7
+PROMPT_TOKENS, BATCHES = 128, (1, 16)
+CAPTURES = 15
+"""Two graphs of the same step can differ by 1%, which is over a tenth of the saving."""
 
 
 @dataclass
@@ -56,17 +58,22 @@ def main(name: str) -> None:
     shapes = sorted({layer.weight.shape for layer in model.modules() if isinstance(layer, torch.nn.Linear)})
     run = gemmbench.run([gemmbench.Problem(m, n, k, "bf16") for m in BATCHES for n, k in shapes], plots=False)
 
-    before = {m: decode_step(model, tokens[:m]) for m in BATCHES}
+    def captures() -> dict[int, list[Step]]:
+        return {m: [decode_step(model, tokens[:m]) for _ in range(CAPTURES)] for m in BATCHES}
+
+    before = captures()
     with gemmbench.apply(model, run) as applied:
-        after = {m: decode_step(model, tokens[:m]) for m in BATCHES}
+        after = captures()
         print(applied, torch.cuda.get_device_name(), sep="\n")
         for m in BATCHES:
-            rounds = [(before[m].microseconds(), after[m].microseconds()) for _ in range(ROUNDS)]
-            old, new = map(statistics.median, zip(*rounds, strict=True))
-            saving = f"saved {old - new:.0f}, predicted {applied.saving_us(m):.0f}"
-            print(f"{m} tokens: {old:.0f} us a step before, {new:.0f} after; {saving}", flush=True)
+            pairs = [(a.microseconds(), b.microseconds()) for a, b in zip(before[m], after[m], strict=True)]
+            old, new = map(statistics.median, zip(*pairs, strict=True))
+            low, _, high = statistics.quantiles(a - b for a, b in pairs)
+            saving = f"saved {old - new:.0f} (quartiles {low:.0f} to {high:.0f})"
+            print(f"{m} tokens: {old:.0f} us a step before, {new:.0f} after; {saving}", end=", ")
+            print(f"predicted {applied.saving_us(m):.0f}", flush=True)
 
-    logits = {"before": before[1].logits.float(), "after": after[1].logits.float()}
+    logits = {"before": before[1][0].logits.float(), "after": after[1][0].logits.float()}
     exact = model.float()(tokens[:1], logits_to_keep=1).logits
     for when, values in logits.items():
         distance = (values - exact).norm() / exact.norm()
