@@ -3,8 +3,8 @@
 #
 #   tools/reference.sh [PART ...]
 #
-# With no part, it measures each suite of results/reference. The parts cold, drawn, inductor, method, paths and
-# repeat go to results/checks, and need measuring only when their subject changes. ARGS holds extra flags.
+# With no part, it measures each suite of results/reference. The parts cold, drawn, inductor, method, paths, repeat
+# and search go to results/checks, and need measuring only when their subject changes. ARGS holds extra flags.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 [ $# -gt 0 ] || set -- decode quant qwen3-8b-dtypes serving prefill moe-layer
@@ -37,6 +37,13 @@ for part in "$@"; do
         ;;
     drawn | paths)
         measure "$part" "$checks/$part" --providers $everyone --no-plots
+        ;;
+    search) # every config of the draw's first problems
+        head -n 19 suites/drawn.yaml >"$scratch/drawn.yaml"
+        rm -f "$checks/search.jsonl"
+        # shellcheck disable=SC2086
+        gemmbench tune "$scratch/drawn.yaml" --device cuda --providers tilelang,triton --fit --fit-share 100 \
+            --tuning "$checks/search.jsonl" ${ARGS:-} || status=$?
         ;;
     inductor) # it tunes afresh in the measuring process, so compiling ahead would only add time
         measure method "$checks/inductor" --providers torch,cublaslt,deepgemm,inductor --jobs 1 --no-plots
