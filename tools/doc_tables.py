@@ -3,6 +3,7 @@
 import functools
 import io
 import statistics
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
@@ -23,7 +24,9 @@ from gemmbench.render.dtype_text import dtype_blocks
 from gemmbench.render.step_text import step_blocks
 from gemmbench.render.text.run import run_blocks
 from gemmbench.render.text.terminal import show
+from gemmbench.runner.fitting import shares_of_best
 from gemmbench.store.table import FAILURES, row_key
+from gemmbench.store.tuning import TuningFile
 
 ROOT = Path(__file__).parent.parent
 OPPONENTS, OURS = (
@@ -32,7 +35,7 @@ OPPONENTS, OURS = (
 )
 DENSE = ("decode", "serving", "prefill", "quant")
 HEADLINES = {"quant": ("bf16", "fp8_row", "fp8_block", "bf16_int4_sym"), "moe-layer": ("fp8_block",)}
-METHOD, DRAWN = "checks/h100/method", "checks/h200/drawn"
+METHOD, DRAWN, SEARCH = "checks/h100/method", "checks/h200/drawn", "checks/h200/search.jsonl"
 Part = tuple[str, list[CaseResult]]
 
 
@@ -186,6 +189,17 @@ def first_choice() -> str:
     return markdown([gpu(run), "the first won", "geometric mean", "worst"], rows)
 
 
+def full_search() -> str:
+    rows, store = [], TuningFile(ROOT / "results" / SEARCH, warnings.warn)
+    for name in OURS:
+        timings = [timing for key, found in store.timings.items() if key.provider == name for timing in found]
+        shares = shares_of_best(timings)
+        rows.append([name, len(shares), len(timings), mean(shares), figure(min(shares))])
+    (card,) = store.cards.values()
+    headers = ["problems", "configs", "geometric mean", "worst"]
+    return markdown([card.name.removeprefix("NVIDIA "), *headers], rows)
+
+
 def rarer_paths() -> str:
     run = stored("checks/h200/paths")
     rows = (
@@ -331,6 +345,7 @@ TABLES: dict[str, Callable[[], str]] = {
         moe_layers,
         unseen_shapes,
         first_choice,
+        full_search,
         rarer_paths,
         headline,
         first_rows,
