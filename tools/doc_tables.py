@@ -268,10 +268,11 @@ def same_launch_gaps(run: Run, quantize: Collection[bool] = (False, True)) -> li
 
 
 def same_launches() -> str:
+    runs = [*map(reference, (*DENSE, "qwen3-8b-dtypes")), stored(DRAWN)]
     rows = (
-        [f"{suite} ({gpu(reference(suite))})", len(gaps), sum(gap > 0.01 for gap in gaps), f"{max(gaps):.1%}"]
-        for suite in (*DENSE, "qwen3-8b-dtypes")
-        if (gaps := same_launch_gaps(reference(suite)))
+        [f"{run.path.name} ({gpu(run)})", len(gaps), sum(gap > 0.01 for gap in gaps), f"{max(gaps):.1%}"]
+        for run in runs
+        if (gaps := same_launch_gaps(run))
     )
     return markdown(["suite (GPU)", "problems", "over 1% apart", "largest gap"], rows)
 
