@@ -53,8 +53,12 @@ def reference(suite: str) -> Run:
     return stored(f"reference/{suite}")
 
 
+def short_name(device: str) -> str:
+    return device.removeprefix("NVIDIA ").split()[0]
+
+
 def gpu(run: Run) -> str:
-    return run.device.removeprefix("NVIDIA ").split()[0]
+    return short_name(run.device)
 
 
 def features() -> str:
@@ -192,12 +196,12 @@ def first_choice() -> str:
 def full_search() -> str:
     rows, store = [], TuningFile(ROOT / "results" / SEARCH, warnings.warn)
     for name in OURS:
-        timings = [timing for key, found in store.timings.items() if key.provider == name for timing in found]
+        timings = store.timings_of(name)
         shares = shares_of_best(timings)
         rows.append([name, len(shares), len(timings), mean(shares), figure(min(shares))])
-    (card,) = store.cards.values()
+    (card,) = store.cards
     headers = ["problems", "configs", "geometric mean", "worst"]
-    return markdown([card.name.removeprefix("NVIDIA "), *headers], rows)
+    return markdown([short_name(card), *headers], rows)
 
 
 def rarer_paths() -> str:

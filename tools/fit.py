@@ -25,9 +25,7 @@ PROVIDERS = (TritonProvider(), TileLangProvider())
 def coefficients(provider: KernelProvider) -> Coefficients:
     store = TuningFile(TIMINGS, warnings.warn)
     (card,) = store.cards.values()
-    own = (
-        timing for key, found in store.timings.items() if key.provider == provider.name for timing in found
-    )
+    own = store.timings_of(provider.name)
     return fitted(((problem, provider.parse(config), time) for problem, config, time in own), card)
 
 

@@ -38,7 +38,7 @@ for part in "$@"; do
     drawn | paths)
         measure "$part" "$checks/$part" --providers $everyone --no-plots
         ;;
-    search) # every config of the draw's first problems
+    search) # every config of the draw's first 16 problems, which follow three lines of header
         head -n 19 suites/drawn.yaml >"$scratch/drawn.yaml"
         rm -f "$checks/search.jsonl"
         # shellcheck disable=SC2086

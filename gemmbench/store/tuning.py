@@ -87,6 +87,10 @@ class TuningFile:
             raise ValueError("a config holds more than plain values")
         self.winners[key], self.records[key] = record["config"], record
 
+    def timings_of(self, provider: str) -> list[Timing]:
+        """From every card and revision."""
+        return [timing for key, found in self.timings.items() if key.provider == provider for timing in found]
+
     def fit_for(self, key: TuningKey) -> Coefficients | None:
         return self._fits.get(tuple(getattr(key, name) for name in _OF_A_FIT))
 
